@@ -1,0 +1,185 @@
+"""`Runtime`: the way in for operators and models."""
+
+import os
+import threading
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernelbay.devices.host import usable_cores
+from kernelbay.dispatch.choice import Choice
+from kernelbay.dispatch.dispatcher import Dispatcher
+from kernelbay.dispatch.executable import Executable
+from kernelbay.dispatch.prepared import Prepared
+from kernelbay.dispatch.request import Request
+from kernelbay.dispatch.table import CallTable, quick_key
+from kernelbay.errors import ArgumentError
+from kernelbay.ops.op import Op
+from kernelbay.plugins.backend import Backend
+from kernelbay.plugins.discovery import discover
+from kernelbay.plugins.registry import Registry
+
+if TYPE_CHECKING:
+    from kernelbay.model import Model
+
+MAX_THREADS = 512
+
+
+class Runtime:
+    """Runs operators and models on the installed backends. Plugins are imported on first use.
+
+    backends: the ones to use, best first. The reference remains the last resort.
+    threads: for one call; by default, the cores that this process may use.
+    cache_dir: for compiled code and perf records; by default KERNELBAY_CACHE_DIR or the platform's folder.
+    device: where host inputs are computed.
+    plugins: backends that are not installed, such as modules under test, by name.
+    """
+
+    def __init__(
+        self,
+        backends: Sequence[str] | None = None,
+        threads: int | None = None,
+        tune: bool = False,
+        cache_dir: str | os.PathLike[str] | None = None,
+        device: str = "cpu",
+        *,
+        plugins: Mapping[str, object] | None = None,
+    ) -> None:
+        if isinstance(backends, str):
+            raise ArgumentError(f"`backends` takes a list of names, as in [{backends!r}]")
+        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+            raise ArgumentError(f"`threads` takes a count from 1 to {MAX_THREADS}, got {threads!r}")
+        self.threads = threads or min(usable_cores(), MAX_THREADS)
+        self.device = device
+        self._order = None if backends is None else list(backends)
+        self._tune = tune
+        self._cache_dir = cache_dir
+        self._plugins = dict(plugins or {})
+        self._setup_lock = threading.RLock()
+        self._registry: Registry | None = None
+        self._table = CallTable()
+
+    @cached_property
+    def cache_dir(self) -> Path:
+        chosen = self._cache_dir or os.environ.get("KERNELBAY_CACHE_DIR")
+        if chosen:
+            return Path(chosen).expanduser().absolute()
+        from platformdirs import user_cache_path
+
+        return user_cache_path("kernelbay", appauthor=False)
+
+    @property
+    def registry(self) -> Registry:
+        """The operators, kernels, devices and delegates of the backends that work."""
+        with self._setup_lock:
+            if self._registry is None:
+                self._registry = Registry(discover(self._order, self._plugins))
+            return self._registry
+
+    @property
+    def backends(self) -> list[Backend]:
+        """Every installed backend, with its status and the reason if it is not ready."""
+        return self.registry.backends
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        for name in self._order or ():
+            self.registry.backend(name)  # one that is asked for by name works, or raises
+        return Dispatcher(self.registry, self._order, self.threads, self.cache_dir, self.run)
+
+    def run(
+        self,
+        op: Op | str,
+        tensors: Sequence[Any],
+        *,
+        out: Any = None,
+        backend: str | None = None,
+        kernel: str | None = None,
+    ) -> Any:
+        """Apply an operator. One output is an array; several are a tuple."""
+        key = quick_key((op, backend, kernel), tensors)
+        try:
+            quick = self._table.quick.get(key)
+        except TypeError:  # an unhashable argument, which the checks below will name
+            quick = None
+        if quick and out is None:
+            return quick(tensors)
+        request = self.request(op, tensors, backend=backend, kernel=kernel)
+        bind = partial(self._bind, request, backend=backend, kernel=kernel)
+        executable = self._table.executable((request.signature, backend, kernel), bind)
+        self._table.add_quick(key, request, executable, tensors, range(len(tensors)))
+        return request.run(executable, out)
+
+    def prepare(
+        self,
+        op: Op | str,
+        tensors: Sequence[Any],
+        constants: Collection[int] = (),
+        *,
+        backend: str | None = None,
+        kernel: str | None = None,
+    ) -> Prepared:
+        """A function of the other inputs, with its own packed copy of those at the positions `constants`."""
+        request = partial(self.request, op, constants=constants, backend=backend, kernel=kernel)
+        return Prepared(
+            request(tensors), len(tensors), request, partial(self._bind, backend=backend, kernel=kernel)
+        )
+
+    def explain(
+        self,
+        op: Op | str,
+        tensors: Sequence[Any],
+        constants: Collection[int] = (),
+        *,
+        backend: str | None = None,
+        kernel: str | None = None,
+    ) -> Choice:
+        """The kernel that `run` would use, and why each of the others would not be. Nothing is run."""
+        request = self.request(op, tensors, constants, backend=backend, kernel=kernel)
+        return self.dispatcher.choose(request.call, request.device.name, backend, kernel)
+
+    def load(self, source: Any) -> "Model":
+        """An ONNX model, from a path, bytes or a ModelProto."""
+        from kernelbay.model import Model
+
+        return Model(self, source)
+
+    def request(
+        self,
+        op: Op | str,
+        tensors: Sequence[Any],
+        constants: Collection[int] = (),
+        *,
+        backend: str | None = None,
+        kernel: str | None = None,
+    ) -> Request:
+        """The call, checked and with its tensors on the device where it will run."""
+        for option, name in (("backend", backend), ("kernel", kernel)):
+            if name is not None and not isinstance(name, str):
+                raise ArgumentError(f"`{option}` takes a string, got {name!r}")
+        dispatcher = self.dispatcher
+        registry = dispatcher.registry
+        device = dispatcher.context(self._device_for(backend, kernel)).device
+        return Request(registry.catalog.resolve(op), tensors, registry.devices.values(), device, constants)
+
+    def _device_for(self, backend: str | None, kernel: str | None) -> str:
+        """Where host inputs go: a kernel or backend that is asked for by name brings its device."""
+        if kernel is not None:
+            return self.registry.entry(kernel).place.device
+        if backend is not None:
+            devices = {found.device for found in self.registry.backend(backend).offer.kernels}
+            if len(devices) == 1:
+                return devices.pop()
+        return self.device
+
+    def _bind(
+        self,
+        request: Request,
+        packs: dict[Hashable, Any] | None = None,
+        *,
+        backend: str | None,
+        kernel: str | None,
+    ) -> Executable:
+        choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
+        return self.dispatcher.bind(request.call, choice.chosen, backend, packs)

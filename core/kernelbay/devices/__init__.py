@@ -1,0 +1,1 @@
+"""Where tensors live: devices, their memory, and how callers' objects become tensors."""

@@ -1,0 +1,67 @@
+"""A device's memory and clock. The base class is the host; `kernelbay_devices` adds others."""
+
+from collections.abc import Callable
+from math import prod
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from kernelbay.tensors import Array, DType, Shape, Tensor
+
+CACHE_LINE = 64
+_WORTH_ALIGNING = 16 * 1024  # below this, finding the address costs more than split cache lines do
+
+
+def aligned_empty(shape: Shape, dtype: DType) -> Array:
+    """An uninitialised array that starts on a cache line."""
+    memory = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+
+
+class Device:
+    """The host. Another device overrides every method."""
+
+    name = "cpu"
+
+    def adopt(self, given: Any) -> Tensor | None:
+        """`given` as one of this device's tensors, without a copy, or None if it lives elsewhere."""
+        return given if type(given) is np.ndarray else None
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[Shape, DType], Tensor]:
+        """The function that makes uninitialised contiguous tensors like this one."""
+        small = prod(shape) * dtype.itemsize < _WORTH_ALIGNING
+        return np.empty if small or dtype.hasobject else aligned_empty
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        return self.allocator(shape, dtype)(shape, dtype)
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        """Copy between two of this device's tensors of one shape, whatever their strides."""
+        target[...] = source
+
+    def overlap(self, first: Tensor, second: Tensor) -> bool:
+        """Whether the two may share memory."""
+        return np.may_share_memory(first, second)
+
+    def upload(self, array: Array) -> Tensor:
+        return array
+
+    def download(self, tensor: Tensor) -> Array:
+        array: Array = tensor
+        return array
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds that `work` takes, with all that it queues on the device."""
+        start = perf_counter()
+        work()
+        return perf_counter() - start
+
+    def describe(self) -> str:
+        """The hardware's name, to which perf records are tied."""
+        from kernelbay.devices.host import processor_name
+
+        return processor_name()
+
+
+HOST = Device()

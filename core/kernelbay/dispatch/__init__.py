@@ -1,0 +1,1 @@
+"""Who should do it: choosing a kernel for a call, and binding it."""

@@ -1,0 +1,159 @@
+"""Dispatch: the one function that picks a kernel, used to run and to explain."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kernelbay.devices.workspace import Workspace
+from kernelbay.dispatch.choice import Candidate, Choice
+from kernelbay.dispatch.executable import Executable, blamed_on
+from kernelbay.errors import BackendUnavailable, NoKernelError
+from kernelbay.kernels.delegates import Delegates
+from kernelbay.kernels.function import Decomposition
+from kernelbay.kernels.kernel import Context
+from kernelbay.ops.call import Call
+from kernelbay.ops.op import frozen
+from kernelbay.plugins.backend import REFERENCE
+from kernelbay.plugins.registry import Entry, Registry
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        registry: Registry,
+        order: Sequence[str] | None,
+        threads: int,
+        cache_dir: Path,
+        run: Callable[..., Any],
+    ) -> None:
+        self.registry = registry
+        self.threads = threads
+        self.cache_dir = cache_dir
+        self._order = list(order or ())
+        self._run = run
+        self._workspaces = {name: Workspace(device) for name, device in registry.devices.items()}
+        self._contexts: dict[tuple[str, str | None], Context] = {}
+
+    def choose(
+        self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
+    ) -> Choice:
+        """Rank the kernels for `call`. With `backend` or `kernel`, no other may serve it."""
+        entries = self.registry.entries(call.definition, call.dtype)
+        source = "backend order" if self._order else "priority"
+        if backend is not None:
+            source = f"asked for backend {self.registry.backend(backend).name!r}"
+        if kernel is not None:
+            source = "asked for by id"
+            if self.registry.entry(kernel) not in entries:
+                raise NoKernelError(f"{call.name}: kernel {kernel!r} is not for {call}")
+        able: list[Candidate] = []
+        unable: list[Candidate] = []
+        for entry in sorted(entries, key=self.rank):
+            if reason := self._obstacle(entry, call, device, backend, kernel):
+                unable.append(Candidate(entry, reason))
+            elif able:
+                able.append(Candidate(entry, self._why_behind(entry, able[0].entry)))
+            else:
+                with blamed_on(entry):
+                    configs = entry.kernel.configs(as_received(call, entry), self.context(device, backend))
+                    able.append(Candidate(entry, None, next(iter(configs))))
+        return Choice(call, (*able, *unable), source)
+
+    def rank(self, entry: Entry) -> tuple[Any, ...]:
+        """Lower is better. Nothing here depends on the order of installation."""
+        position = self._order.index(entry.backend) if entry.backend in self._order else len(self._order)
+        kernel = entry.kernel
+        return (
+            entry.backend == REFERENCE,
+            position,
+            -kernel.priority,
+            isinstance(kernel, Decomposition),
+            entry.id,
+        )
+
+    def _obstacle(
+        self, entry: Entry, call: Call, device: str, backend: str | None, kernel: str | None
+    ) -> str | None:
+        if kernel is not None and entry.id != kernel:
+            return "another kernel was asked for"
+        # A decomposition passes the request on to its members.
+        if backend is not None and entry.backend != backend and not isinstance(entry.kernel, Decomposition):
+            return "another backend was asked for"
+        if entry.place.device != device:
+            return f"runs on {entry.place.device}, and the tensors are on {device}"
+        if entry.place.layout != "plain":
+            return f"needs the layout {entry.place.layout!r}"
+        try:
+            reason = entry.kernel.declines(as_received(call, entry))
+        except Exception as error:
+            return f"raised {type(error).__name__} when asked: {error}"
+        return f"declines: {reason}" if reason else None
+
+    def _why_behind(self, entry: Entry, winner: Entry) -> str:
+        reasons = (
+            "the reference is the last resort",
+            f"{winner.backend} comes earlier in `backends`",
+            f"priority {entry.kernel.priority} is below {winner.kernel.priority}",
+            "a whole kernel comes before a decomposition",
+            "equal priority, and a later id",
+        )
+        return next(
+            why for why, own, best in zip(reasons, self.rank(entry), self.rank(winner)) if own != best
+        )
+
+    def context(self, device: str, backend: str | None = None) -> Context:
+        if (device, backend) not in self._contexts:
+            if device not in self.registry.devices:
+                if any(found.name == device for found in self.registry.backends):
+                    self.registry.backend(device)  # raises with the reason why it is not working
+                raise BackendUnavailable(f"no device {device!r}: there is {', '.join(self.registry.devices)}")
+            delegates = Delegates(found for _, found in self.registry.delegates if found.device == device)
+            self._contexts[device, backend] = Context(
+                self.threads,
+                self.registry.devices[device],
+                self._workspaces[device],
+                delegates,
+                self.cache_dir,
+                partial(_emit, self._run, backend),
+            )
+        return self._contexts[device, backend]
+
+    def launch(
+        self, call: Call, candidate: Candidate, context: Context, packs: dict[Hashable, Any] | None
+    ) -> Any:
+        """Take a kernel through `prepare` and `reshape`.
+
+        `packs` keeps what `prepare` made, for later calls with the same constants.
+        """
+        kernel, record = candidate.entry.kernel, candidate.record
+        assert record is not None
+        packs = {} if packs is None else packs
+        with blamed_on(candidate.entry):
+            key = (candidate.id, frozen(call.attributes), kernel.packing(call, record, context))
+            if key not in packs:
+                packs[key] = kernel.prepare(call, record, context)
+            return kernel.reshape(call, packs[key], record, context)
+
+    def bind(
+        self,
+        call: Call,
+        candidate: Candidate,
+        backend: str | None = None,
+        packs: dict[Hashable, Any] | None = None,
+    ) -> Executable:
+        """A candidate made ready to run on tensors with the shapes and strides of `call`."""
+        context = self.context(candidate.entry.place.device, backend)
+        received = as_received(call, candidate.entry)
+        return Executable(call, candidate.entry, self.launch(received, candidate, context, packs), context)
+
+
+def as_received(call: Call, entry: Entry) -> Call:
+    """The call as the kernel sees it, after any copies that it asks for."""
+    if not entry.kernel.contiguous or not any(spec and spec.strided for spec in call.inputs):
+        return call
+    return call._replace(inputs=tuple(spec and spec._replace(strided=None) for spec in call.inputs))
+
+
+def _emit(run: Callable[..., Any], backend: str | None, op: Any, *inputs: Any) -> Any:
+    return run(op, inputs, backend=backend)

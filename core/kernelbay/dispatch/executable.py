@@ -1,0 +1,141 @@
+"""A kernel bound to one exact signature, ready to be given tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernelbay.errors import KernelbayError, KernelError
+from kernelbay.kernels.function import FunctionKernel
+from kernelbay.kernels.kernel import Context
+from kernelbay.kernels.steps import NativeLaunch
+from kernelbay.kernels.tape import Replay, Tape, replay_in_python
+from kernelbay.ops.call import Call
+from kernelbay.plugins.registry import Entry
+from kernelbay.tensors import Spec, Tensor
+
+
+class blamed_on:
+    """Turns what a kernel raises into an error that names the operator, and the kernel if it is at fault."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, MemoryError):
+            raise blame(self._entry, error) from error
+
+
+def blame(entry: Entry, error: Exception) -> KernelbayError:
+    op = entry.kernel.op
+    if isinstance(error, KernelError):
+        return KernelError(f"{op}: kernel {entry.id}: {error}")
+    if isinstance(error, KernelbayError):
+        return type(error)(f"{op}: {str(error).removeprefix(f'{op}: ')}")
+    return KernelError(f"{op}: kernel {entry.id} raised {type(error).__name__}: {error}")
+
+
+def replay_of(tape: Tape, context: Context) -> Replay:
+    replayers = context.delegates.matching("replay")
+    replay: Replay = replayers[0].factory(context, tape) if replayers else replay_in_python(tape)
+    return replay
+
+
+class Executable:
+    """Inputs are given one for each position of the call. It is immutable, so threads share it."""
+
+    def __init__(self, call: Call, entry: Entry, launch: Any, context: Context) -> None:
+        self.entry = entry
+        self.launch = launch
+        self.outputs = call.outputs
+        self._context = context
+        self._device = context.device
+        self._allocators = [
+            (self._device.allocator(s.shape, s.dtype), s.shape, s.dtype) for s in call.outputs
+        ]
+        kernel = entry.kernel
+        self._copied = [
+            p for p, spec in enumerate(call.inputs) if kernel.contiguous and spec and spec.strided
+        ]
+        self._returns_arrays = isinstance(kernel, FunctionKernel) and not kernel.takes_out
+        self._tape: Tape | None = None
+        self.compute = self._compute
+        """`compute(inputs)`: a new array, or a tuple of several."""
+        if isinstance(launch, NativeLaunch):
+            self._tape = Tape(context.threads)
+            buffers = [(number, 0) for number in range(1, 1 + len(call.inputs) + len(call.outputs))]
+            self._tape.add(launch, buffers[: len(call.inputs)], buffers[len(call.inputs) :])
+            self._replay = replay_of(self._tape, context)
+            self._memory_size = self._tape.memory_size
+            if len(call.outputs) == 1 and not self._copied:
+                self.compute = self._shortest_path()
+        elif not call.outputs and not self._returns_arrays:
+            raise KernelError(f"{call.name}: {entry.id} must be a function: the shapes depend on the data")
+
+    def _shortest_path(self) -> Any:
+        """`_compute` for the usual native kernel, where a call on small tensors is all overhead."""
+        (allocate, shape, dtype), entry, tape = self._allocators[0], self.entry, self._tape
+        peek, size, replay = self._context.workspace.peek, self._memory_size, self._replay
+        assert tape
+
+        def compute(inputs: Sequence[Tensor | None]) -> Any:
+            output, memory = allocate(shape, dtype), peek(size)
+            if failed := replay(memory, *inputs, output):
+                raise blame(entry, tape.error(failed, memory))
+            return output
+
+        return compute
+
+    def _compute(self, inputs: Sequence[Tensor | None]) -> Any:
+        if self._returns_arrays:
+            with blamed_on(self.entry):
+                outputs = self.launch.owned_results(self._received(inputs))
+        else:
+            outputs = [allocate(shape, dtype) for allocate, shape, dtype in self._allocators]
+            self.write(inputs, outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def write(self, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
+        """Compute into contiguous outputs that overlap no input, or only as the kernel allows."""
+        inputs, workspace = self._received(inputs), self._context.workspace
+        if self._tape:
+            memory = workspace.peek(self._memory_size)
+            if failed := self._replay(memory, *inputs, *outputs):
+                raise blame(self.entry, self._tape.error(failed, memory))
+            return
+        mark = workspace.used
+        try:
+            with blamed_on(self.entry):
+                self.entry.kernel.run(self.launch, inputs, outputs, self._context)
+        finally:
+            workspace.used = mark
+
+    def write_anywhere(self, inputs: Sequence[Tensor | None], targets: Sequence[Tensor]) -> None:
+        """Compute into a caller's tensors, of any strides and overlapping anything."""
+        if self.outputs and all(self._is_safe(target, inputs) for target in targets):
+            self.write(inputs, targets)
+            return
+        results = self.compute(inputs)
+        for result, target in zip(results if isinstance(results, tuple) else [results], targets):
+            self._device.copy(result, target)
+
+    def _is_safe(self, target: Tensor, inputs: Sequence[Tensor | None]) -> bool:
+        flags = getattr(target, "flags", None)
+        if Spec.of(target).strided or not target.dtype.isnative or not getattr(flags, "aligned", True):
+            return False
+        return not any(
+            self._device.overlap(target, given) and not (given is target and self.entry.kernel.in_place)
+            for given in inputs
+            if given is not None
+        )
+
+    def _received(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        if not self._copied:
+            return inputs
+        received: list[Any] = list(inputs)
+        for position in self._copied:
+            strided = received[position]
+            received[position] = self._device.empty(strided.shape, strided.dtype)
+            self._device.copy(strided, received[position])
+        return received

@@ -1,0 +1,124 @@
+"""A caller's operator and tensors, taken in and checked."""
+
+from collections.abc import Collection, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelbay.devices.device import HOST, Device
+from kernelbay.devices.intake import take_inputs
+from kernelbay.dispatch.executable import Executable
+from kernelbay.errors import ArgumentError, DTypeError, ShapeError
+from kernelbay.ops.call import Call, Operation
+from kernelbay.ops.op import frozen
+from kernelbay.tensors import Spec, Tensor, dtype_name
+
+
+class Request:
+    """`tensors` has one entry for each position, on `device`; static inputs stay on the host."""
+
+    def __init__(
+        self,
+        operation: Operation,
+        given: Sequence[Any],
+        devices: Collection[Device],
+        default: Device,
+        constants: Collection[int] = (),
+    ) -> None:
+        self.operation = operation
+        self.tensors, self.home = take_inputs(operation, given, devices)
+        self.device = default if self.home is HOST else self.home
+        self.constants = constants
+        self.static = [
+            position
+            for position, tensor in enumerate(self.tensors)
+            if tensor is not None and operation.definition.input_at(position).role == "static"
+        ]
+        for position in constants:
+            if (
+                type(position) is not int
+                or not 0 <= position < len(self.tensors)
+                or self.tensors[position] is None
+            ):
+                raise ArgumentError(
+                    f"{operation.name}: `constants` takes positions among the {len(given)} inputs, "
+                    f"got {position!r}"
+                )
+        if self.device is not HOST:
+            for position, tensor in enumerate(self.tensors):
+                if isinstance(tensor, np.ndarray) and position not in self.static:
+                    self.tensors[position] = self.device.upload(tensor)
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for requests that one executable serves."""
+        layouts = tuple(None if t is None else (t.shape, t.dtype, t.strides) for t in self.tensors)
+        return self.operation.key, self.device.name, layouts, *(frozen(self.tensors[p]) for p in self.static)
+
+    @cached_property
+    def call(self) -> Call:
+        return self.operation.bind(
+            [self._spec(position, tensor) for position, tensor in enumerate(self.tensors)]
+        )
+
+    def _spec(self, position: int, tensor: Tensor | None) -> Spec | None:
+        if tensor is None:
+            return None
+        if position in self.static:  # copied, since the executable outlives the caller's array
+            return Spec.of(tensor)._replace(value=tensor.copy())
+        value = self.device.download(tensor) if position in self.constants else None
+        return Spec.of(tensor)._replace(value=value)
+
+    def run(self, executable: Executable, out: Any = None) -> Any:
+        """The results, on the device that the inputs came from."""
+        if out is None:
+            results = executable.compute(self.tensors)
+            if self.device is self.home:
+                return results
+            if isinstance(results, tuple):
+                return tuple(map(self.device.download, results))
+            return self.device.download(results)
+        given = list(out) if isinstance(out, list | tuple) else [out]
+        targets = [self._target(target) for target in given]
+        if executable.outputs and self.device is self.home:
+            self._check_targets(targets, executable.outputs)
+            executable.write_anywhere(self.tensors, targets)
+        else:
+            results = self.run(executable)
+            results = results if isinstance(results, tuple) else (results,)
+            self._check_targets(targets, [Spec.of(result) for result in results])
+            for result, target in zip(results, targets):
+                self.home.copy(result, target)
+        return given[0] if len(given) == 1 else tuple(given)
+
+    def _target(self, given: Any) -> Tensor:
+        name = self.operation.name
+        target = self.home.adopt(given)
+        if target is None and self.home is HOST and not isinstance(given, np.ma.MaskedArray):
+            if isinstance(given, np.ndarray):
+                target = np.asarray(given)
+            elif hasattr(given, "__dlpack__") and not hasattr(given, "__cuda_array_interface__"):
+                target = np.from_dlpack(given)
+        if target is None:
+            raise DTypeError(
+                f"{name}: `out` must be an array on {self.home.name}, got {type(given).__name__}"
+            )
+        if isinstance(target, np.ndarray) and not target.flags.writeable:
+            raise ArgumentError(f"{name}: `out` is read-only")
+        if 0 not in target.shape and any(
+            size > 1 and not step for size, step in zip(target.shape, target.strides)
+        ):
+            raise ArgumentError(f"{name}: `out` is a broadcast view, whose elements share memory")
+        return target
+
+    def _check_targets(self, targets: Sequence[Tensor], outputs: Sequence[Spec]) -> None:
+        name = self.operation.name
+        if len(targets) != len(outputs):
+            raise ArgumentError(f"{name}: `out` has {len(targets)} arrays for {len(outputs)} outputs")
+        for position, (target, wanted) in enumerate(zip(targets, outputs)):
+            if tuple(target.shape) != wanted.shape or dtype_name(target.dtype) != dtype_name(wanted.dtype):
+                kind = DTypeError if tuple(target.shape) == wanted.shape else ShapeError
+                raise kind(f"{name}: `out` is {Spec.of(target)}, but the result is {wanted}")
+            if any(self.home.overlap(target, other) for other in targets[:position]):
+                raise ArgumentError(f"{name}: the arrays in `out` overlap each other")

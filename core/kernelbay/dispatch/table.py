@@ -1,0 +1,70 @@
+"""The bounded table that makes a repeated call skip checking and dispatch."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from kernelbay.bounded import remember
+from kernelbay.dispatch.executable import Executable
+from kernelbay.dispatch.request import Request
+
+_LIMIT = 1024
+
+
+def quick_key(key: tuple[Any, ...], tensors: Any) -> Hashable | None:
+    """`key` with the tensors' exact layouts, or None unless they are a list of aligned NumPy arrays."""
+    if type(tensors) is not list and type(tensors) is not tuple:
+        return None
+    for tensor in tensors:
+        if type(tensor) is ndarray and tensor.flags.aligned:
+            key += (tensor.shape, tensor.dtype, tensor.strides)
+        elif tensor is None:
+            key += (None,)
+        else:
+            return None
+    return key
+
+
+class CallTable:
+    def __init__(self) -> None:
+        self.quick: dict[Hashable, Callable[[Sequence[Any]], Any]] = {}
+        """By `quick_key`: functions of the tensors just as the caller gives them."""
+        self._executables: dict[Hashable, Executable] = {}
+
+    def clear(self) -> None:
+        self.quick.clear()
+        self._executables.clear()
+
+    def executable(self, key: Hashable, make: Callable[[], Executable]) -> Executable:
+        return self._executables.get(key) or remember(self._executables, key, make(), _LIMIT)
+
+    def add_quick(
+        self,
+        key: Hashable,
+        request: Request,
+        executable: Executable,
+        given: Sequence[Any],
+        positions: Sequence[int],
+    ) -> None:
+        """Let later calls go straight to `executable`, if the tensors at `positions` went in as given."""
+        tensors = request.tensors
+        if key is None or request.device is not request.home:
+            return
+        if any(tensors[p] is not tensor or p in request.static for p, tensor in zip(positions, given)):
+            return
+        compute = executable.compute
+        fixed = [None if position in positions else tensor for position, tensor in enumerate(tensors)]
+        tail = fixed[len(positions) :]
+
+        def with_tail(inputs: Sequence[Any]) -> Any:
+            return compute([*inputs, *tail])
+
+        def interleaved(inputs: Sequence[Any]) -> Any:
+            arranged = fixed.copy()
+            for position, tensor in zip(positions, inputs):
+                arranged[position] = tensor
+            return compute(arranged)
+
+        leading = list(positions) == list(range(len(positions)))
+        remember(self.quick, key, (with_tail if tail else compute) if leading else interleaved, _LIMIT)

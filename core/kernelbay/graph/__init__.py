@@ -1,0 +1,1 @@
+"""Graphs: rewriting, planning and running them."""

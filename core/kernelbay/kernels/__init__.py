@@ -1,0 +1,1 @@
+"""How a kernel is written and made ready: its life cycle, native steps and delegates."""

@@ -1,0 +1,48 @@
+"""Delegates: shared routines that one plugin provides and any kernel may bind."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from kernelbay.errors import NoKernelError
+
+GENERAL = "general"
+
+
+class Delegate(NamedTuple):
+    name: str
+    """The kind of routine, which fixes what `factory` returns: "gemm" gives a `GemmRoutine`."""
+    factory: Callable[..., Any]
+    """Called with the kernel's context and the dtype's name."""
+    implementation: str
+    """This routine's own name, which perf records store."""
+    dtype: str | None = None
+    """None for a routine that does not depend on one."""
+    device: str = "cpu"
+    tag: str = GENERAL
+    """The special case that it is for, such as "vector" for a gemm with one row or column."""
+    priority: int = 50
+
+
+class Delegates:
+    """The delegates of one device."""
+
+    def __init__(self, delegates: Iterable[Delegate]) -> None:
+        self._delegates = sorted(delegates, key=lambda found: (-found.priority, found.implementation))
+        self._matches: dict[tuple[str, str | None, str], list[Delegate]] = {}
+
+    def matching(self, name: str, dtype: str | None = None, tag: str = GENERAL) -> list[Delegate]:
+        """Best first: those with the tag, then the general ones, each by priority."""
+        key = (name, dtype, tag)
+        if key not in self._matches:
+            usable = [
+                found for found in self._delegates if found.name == name and found.dtype in (dtype, None)
+            ]
+            tags = dict.fromkeys([tag, GENERAL])
+            self._matches[key] = [found for wanted in tags for found in usable if found.tag == wanted]
+        return self._matches[key]
+
+    def best(self, name: str, dtype: str | None = None, tag: str = GENERAL) -> Delegate:
+        found = self.matching(name, dtype, tag)
+        if not found:
+            raise NoKernelError(f"no backend provides a {name!r} delegate for {dtype}")
+        return found[0]

@@ -1,0 +1,181 @@
+"""The function form of a kernel: inputs by position, attributes by keyword, arrays returned."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from kernelbay.devices.device import HOST
+from kernelbay.errors import KernelError
+from kernelbay.kernels.kernel import Context, Kernel
+from kernelbay.kernels.record import PerfRecord
+from kernelbay.ops.call import Call, output_keyword
+from kernelbay.ops.definition import OpDefinition
+from kernelbay.ops.op import frozen
+from kernelbay.tensors import Spec, Tensor, dtype_name
+
+Parameter = inspect.Parameter
+
+
+class FunctionKernel(Kernel):
+    """What `@kernel` makes. It can still be called as the function that it wraps."""
+
+    def __init__(
+        self, function: Callable[..., Any], declines: Callable[[Call], str | None] | None = None, **place: Any
+    ) -> None:
+        self.function = function
+        self._declines = declines
+        vars(self).update(place)
+
+    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+        return self.function(*inputs, **attributes)
+
+    @property
+    def summary(self) -> str:
+        return (self.function.__doc__ or f"{self.op} as a Python function.").strip().partition("\n")[0]
+
+    @cached_property
+    def _parameters(self) -> dict[str, Parameter]:
+        return dict(inspect.signature(self.function).parameters)
+
+    @property
+    def takes_out(self) -> bool:
+        return "out" in self._parameters
+
+    def _has(self, kind: object) -> bool:
+        return any(parameter.kind is kind for parameter in self._parameters.values())
+
+    def _positions(self, call: Call) -> list[Parameter]:
+        keywords = {*call.attributes, "out", "outputs"}
+        kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+        return [p for p in self._parameters.values() if p.kind in kinds and p.name not in keywords]
+
+    def declines(self, call: Call) -> str | None:
+        # A function that does not name an attribute or input would silently ignore it.
+        for name, value in call.attributes.items():
+            named = name in self._parameters or self._has(Parameter.VAR_KEYWORD)
+            if not named and frozen(value) != frozen(call.definition.attributes[name].default):
+                return f"does not take the attribute {name!r}"
+        if not self._has(Parameter.VAR_POSITIONAL) and _given(call) > len(self._positions(call)):
+            return f"does not take {_given(call)} inputs"
+        if self.takes_out and not call.outputs:
+            return "needs `out`, but the output's shape depends on the data"
+        return self._declines(call) if self._declines else None
+
+    def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> "FunctionLaunch":
+        keywords = dict(call.attributes)
+        if not self._has(Parameter.VAR_KEYWORD):
+            keywords = {name: value for name, value in keywords.items() if name in self._parameters}
+        if "outputs" in self._parameters:
+            keywords["outputs"] = call.output_count
+        required = sum(parameter.default is Parameter.empty for parameter in self._positions(call))
+        return FunctionLaunch(partial(self.function, **keywords), max(required, _given(call)), call, context)
+
+    def run(
+        self, launch: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], context: Context
+    ) -> None:
+        if self.takes_out:
+            out = outputs[0] if len(outputs) == 1 else tuple(outputs)
+            launch.function(*inputs[: launch.arity], out=out)
+        else:
+            for result, output in zip(launch.results(inputs), outputs):
+                context.device.copy(result, output)
+
+
+class Decomposition(FunctionKernel):
+    """An operator computed as the operators that it is defined by, each on its own best kernel."""
+
+    def __init__(self, definition: OpDefinition, device: str) -> None:
+        assert definition.decompose
+        place = {"op": definition.name, "domain": definition.domain, "device": device}
+        super().__init__(definition.decompose, name="decomposed", priority=0, **place)
+
+    @property
+    def summary(self) -> str:
+        return "Runs the operators that this one is defined by."
+
+    def declines(self, call: Call) -> None:
+        return None
+
+    def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> "FunctionLaunch":
+        keywords = {**call.attributes, **output_keyword(self.function, call.output_count)}
+        return FunctionLaunch(
+            partial(self.function, context.emit, **keywords), len(call.inputs), call, context
+        )
+
+
+class FunctionLaunch:
+    """Calls the function and holds what it returns to the operator's definition."""
+
+    def __init__(self, function: Callable[..., Any], arity: int, call: Call, context: Context) -> None:
+        self.function = function
+        self.arity = arity
+        self._count = call.output_count
+        self._outputs = call.outputs
+        self._device = context.device
+
+    def results(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+        with np.errstate(all="ignore"):  # infinity and NaN are answers, as in native kernels
+            returned = self.function(*inputs[: self.arity])
+        results = list(returned[: self._count]) if isinstance(returned, tuple | list) else [returned]
+        if self._device is HOST:
+            results = [np.asarray(result) for result in results]
+        if len(results) < (self._count or 0):
+            raise KernelError(f"returned {len(results)} of {self._count} outputs")
+        for result, wanted in zip(results, self._outputs):
+            if result.shape != wanted.shape or dtype_name(result.dtype) != dtype_name(wanted.dtype):
+                raise KernelError(f"returned {Spec(result.shape, result.dtype)} in place of {wanted}")
+        return results
+
+    def owned_results(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+        """The results, copied if anything else can reach them: an input, or a buffer kept for reuse."""
+        results = self.results(inputs)
+        for position in range(len(results)):
+            if self._device is not HOST or not _is_private(results, position):
+                shared = results[position]
+                results[position] = self._device.empty(shared.shape, shared.dtype)
+                self._device.copy(shared, results[position])
+        return results
+
+
+def _given(call: Call) -> int:
+    """The number of inputs, up to the last that is present."""
+    return max((position + 1 for position, spec in enumerate(call.inputs) if spec), default=0)
+
+
+def _references(results: list[Tensor], position: int) -> int:
+    return sys.getrefcount(results[position])
+
+
+_UNSHARED = _references([object()], 0)  # measured, because Python versions count differently
+
+
+def _is_private(results: list[Tensor], position: int) -> bool:
+    if _references(results, position) > _UNSHARED:
+        return False
+    flags = results[position].flags
+    return bool(flags.owndata and flags.c_contiguous and flags.writeable)
+
+
+def kernel(
+    op: str,
+    *,
+    dtypes: Sequence[str] | None = None,
+    name: str | None = None,
+    domain: str = "",
+    device: str = "cpu",
+    priority: int = 50,
+    contiguous: bool = False,
+    declines: Callable[[Call], str | None] | None = None,
+) -> Callable[[Callable[..., Any]], FunctionKernel]:
+    """Make a kernel of a function that takes inputs by position and attributes by keyword.
+
+    It returns its outputs, or writes them to a parameter `out`. A parameter `outputs` gets their number.
+    """
+    place = {"domain": domain, "device": device, "priority": priority, "contiguous": contiguous}
+    return lambda function: FunctionKernel(
+        function, declines, op=op, dtypes=dtypes, name=name or function.__name__, **place
+    )

@@ -1,0 +1,77 @@
+"""The class form of a kernel, and the context that it works in."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernelbay.devices.device import Device
+from kernelbay.devices.workspace import Workspace
+from kernelbay.kernels.delegates import Delegates
+from kernelbay.kernels.record import PerfRecord
+from kernelbay.ops.call import Call
+from kernelbay.tensors import Tensor
+
+
+class Context(NamedTuple):
+    """What the runtime lends to a kernel."""
+
+    threads: int
+    device: Device
+    workspace: Workspace
+    delegates: Delegates
+    cache_dir: Path
+    emit: Callable[..., Any]
+    """`emit(op, *inputs)` runs another operator, on the backend that the caller asked for if any."""
+
+
+class Kernel:
+    """One way to compute an operator.
+
+    The stages run in the order below. What they return is never changed afterwards, and a kernel keeps
+    no state of its own, so threads share both. Inputs are aligned and native-endian; outputs are
+    contiguous and overlap no input unless `in_place` allows it.
+    """
+
+    op: str
+    domain: str = ""
+    name: str = "default"
+    """Tells apart a backend's kernels for one operator and place."""
+    device: str = "cpu"
+    dtypes: Sequence[str] | None = None
+    """None for every dtype of the operator."""
+    layout: str = "plain"
+    priority: int = 50
+    contiguous: bool = False
+    """Ask for inputs in row-major order; others are then copied first."""
+    in_place: bool = False
+    """The first output may be the very memory of a contiguous input of the same shape and dtype."""
+
+    @property
+    def summary(self) -> str:
+        return (type(self).__doc__ or "").strip().partition("\n")[0]
+
+    def declines(self, call: Call) -> str | None:
+        """Why this kernel cannot serve `call`, or None if it can."""
+        return None
+
+    def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
+        """The records worth timing, default first. Dispatch reads only the first, so it may be lazy."""
+        return (PerfRecord(),)
+
+    def packing(self, call: Call, record: PerfRecord, context: Context) -> Hashable:
+        """Calls with equal constants, attributes and packing share what `prepare` returned."""
+        return record
+
+    def prepare(self, call: Call, record: PerfRecord, context: Context) -> Any:
+        """Pack the constants (inputs that have a `value`). The result must not depend on other shapes."""
+        return None
+
+    def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> Any:
+        """Work out a launch for these shapes: a `NativeLaunch`, or whatever `run` wants."""
+        return prepared
+
+    def run(
+        self, launch: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], context: Context
+    ) -> None:
+        """Write every element of `outputs`. It is not called for a `NativeLaunch`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `run`, or native steps from `reshape`")

@@ -1,0 +1,23 @@
+"""Public names for kernels in compiled code: native steps, tapes and the gemm delegate's contract."""
+
+from kernelbay.devices.device import CACHE_LINE, aligned_empty
+from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
+from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
+from kernelbay.kernels.tape import Header, Replay, Tape
+
+__all__ = [
+    "CACHE_LINE",
+    "Address",
+    "Epilogue",
+    "GemmProblem",
+    "GemmRoutine",
+    "Header",
+    "Matrices",
+    "NativeLaunch",
+    "Replay",
+    "Step",
+    "StepFunction",
+    "Tape",
+    "aligned_empty",
+    "python_step",
+]

@@ -1,0 +1,66 @@
+"""What operators mean: attributes, checks, output shapes and test cases.
+
+The names here are public, for plugins that define operators or need their shape arithmetic.
+"""
+
+from kernelbay.ops.definition import (
+    Attribute,
+    Case,
+    Emit,
+    Input,
+    OpDefinition,
+    Random,
+    flag,
+    index,
+    operator,
+    static,
+)
+from kernelbay.ops.shapes import broadcast, broadcast_strides, broadcasts_to, normal_axes, normal_axis
+from kernelbay.tensors import (
+    BOOL,
+    EVERY,
+    FLOATS,
+    INDICES,
+    INTEGERS,
+    NUMBERS,
+    SIGNED,
+    UNSIGNED,
+    DType,
+    Shape,
+    Tensor,
+    dense_strides,
+    dtype_name,
+    dtype_named,
+)
+
+__all__ = [
+    "BOOL",
+    "EVERY",
+    "FLOATS",
+    "INDICES",
+    "INTEGERS",
+    "NUMBERS",
+    "SIGNED",
+    "UNSIGNED",
+    "Attribute",
+    "Case",
+    "DType",
+    "Emit",
+    "Input",
+    "OpDefinition",
+    "Random",
+    "Shape",
+    "Tensor",
+    "broadcast",
+    "broadcast_strides",
+    "broadcasts_to",
+    "dense_strides",
+    "dtype_name",
+    "dtype_named",
+    "flag",
+    "index",
+    "normal_axes",
+    "normal_axis",
+    "operator",
+    "static",
+]

@@ -1,0 +1,48 @@
+"""The operators that a runtime knows."""
+
+from collections.abc import Iterable, Iterator
+
+from kernelbay.bounded import remember
+from kernelbay.errors import ArgumentError, DTypeError, UnknownOperatorError, suggestion
+from kernelbay.ops.call import Operation
+from kernelbay.ops.definition import OpDefinition, qualified
+from kernelbay.ops.op import Op
+
+
+class Catalog:
+    def __init__(self, definitions: Iterable[OpDefinition]) -> None:
+        self._definitions = {definition.qualified_name: definition for definition in definitions}
+        self._operations: dict[Op | str, Operation] = {}
+
+    def __iter__(self) -> Iterator[OpDefinition]:
+        return iter(self._definitions.values())
+
+    def __contains__(self, qualified_name: str) -> bool:
+        return qualified_name in self._definitions
+
+    def add(self, definition: OpDefinition) -> None:
+        self._definitions[definition.qualified_name] = definition
+
+    def find(self, name: str, domain: str = "") -> OpDefinition:
+        wanted = qualified(domain, name)
+        if wanted in self._definitions:
+            return self._definitions[wanted]
+        elsewhere = [definition.domain for definition in self if definition.name == name]
+        hint = f"; did you mean Op({name!r}, domain={elsewhere[0]!r})?" if elsewhere else ""
+        raise UnknownOperatorError(f"no operator {wanted!r}{hint or suggestion(wanted, self._definitions)}")
+
+    def resolve(self, op: Op | str) -> Operation:
+        """`op` in its current form, with its attributes checked."""
+        if not isinstance(op, Op | str):
+            raise DTypeError(f"an operator is a name or an Op, got {type(op).__name__}")
+        return self._operations.get(op) or remember(self._operations, op, self._resolve(op), 4096)
+
+    def _resolve(self, op: Op | str) -> Operation:
+        op = Op(op) if isinstance(op, str) else op
+        definition = self.find(op.name, op.domain)
+        if op.opset is not None and not (isinstance(op.opset, int) and op.opset > 0):
+            raise ArgumentError(f"{op.name}: `opset` takes a positive integer, got {op.opset!r}")
+        if op.opset is not None and definition.upgrade:
+            op = definition.upgrade(op, op.opset)
+            definition = self.find(op.name, op.domain)
+        return Operation(definition, op)

@@ -1,0 +1,1 @@
+"""Who can do it: finding plugins and registering what they offer."""

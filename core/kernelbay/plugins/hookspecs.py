@@ -1,0 +1,51 @@
+"""The hooks that a backend may implement. Each is called once, when a runtime is first used."""
+# mypy: disable-error-code="empty-body"
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pluggy
+
+from kernelbay.devices.device import Device
+from kernelbay.kernels.delegates import Delegate
+from kernelbay.kernels.kernel import Kernel
+from kernelbay.kernels.record import PerfRecord
+from kernelbay.ops.definition import OpDefinition
+
+hookspec = pluggy.HookspecMarker("kernelbay")
+hookimpl = pluggy.HookimplMarker("kernelbay")
+
+
+@hookspec
+def kernelbay_kernels() -> Iterable[Kernel]:
+    """Kernels: functions decorated with `@kernel`, or `Kernel` objects."""
+
+
+@hookspec
+def kernelbay_perf_records() -> Mapping[str, Callable[..., PerfRecord]]:
+    """Constructors of perf records, by the type name under which they are stored."""
+
+
+@hookspec
+def kernelbay_delegates() -> Iterable[Delegate]:
+    """Shared routines, such as a gemm, for any backend's kernels to bind."""
+
+
+@hookspec
+def kernelbay_ops() -> Iterable[OpDefinition]:
+    """Definitions of new operators."""
+
+
+@hookspec
+def kernelbay_devices() -> Iterable[Device]:
+    """Devices, with their memory and timers."""
+
+
+@hookspec
+def kernelbay_rewrites() -> Iterable[Any]:
+    """Graph rules, made with `kernelbay.rewrite.rule`."""
+
+
+@hookspec
+def kernelbay_fingerprint() -> str:
+    """A string that changes whenever the kernels do. Perf records are tied to it and to the version."""

@@ -1,0 +1,191 @@
+"""Everything that the working backends offer, with kernels by operator, place and name."""
+
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from kernelbay.devices.device import HOST, Device
+from kernelbay.errors import BackendUnavailable, KernelbayWarning, NoKernelError, PluginError, suggestion
+from kernelbay.kernels.delegates import Delegate
+from kernelbay.kernels.function import Decomposition, FunctionKernel
+from kernelbay.kernels.kernel import Kernel
+from kernelbay.kernels.record import PerfRecord
+from kernelbay.ops import fused, standard
+from kernelbay.ops.catalog import Catalog
+from kernelbay.ops.definition import OpDefinition, qualified
+from kernelbay.plugins.backend import REFERENCE, Backend, Offer
+from kernelbay.tensors import EVERY
+
+
+class Place(NamedTuple):
+    device: str
+    dtype: str
+    layout: str
+
+
+class Entry(NamedTuple):
+    """A kernel at one place."""
+
+    backend: str
+    op: str
+    place: Place
+    kernel: Kernel
+
+    @property
+    def id(self) -> str:
+        """backend/operator/device/dtype/layout/name"""
+        return "/".join((self.backend, self.op, *self.place, self.kernel.name))
+
+
+class Registry:
+    def __init__(self, backends: list[Backend]) -> None:
+        self.backends = backends
+        self.catalog = Catalog([*standard.definitions(), *fused.definitions()])
+        self.devices: dict[str, Device] = {HOST.name: HOST}
+        self.record_types: dict[str, Callable[..., PerfRecord]] = {"base": PerfRecord}
+        self.delegates: list[tuple[str, Delegate]] = []
+        """Each with its backend's name."""
+        self.rewrites: list[Any] = []
+        self._kernels: dict[str, list[tuple[str, Kernel]]] = {}
+        self._entries: dict[tuple[str, str], list[Entry]] = {}
+        # In a clash the later backend loses, so ours go first.
+        for backend in sorted(backends, key=lambda found: (found.name != REFERENCE, found.name != "numba")):
+            self._admit(backend)
+
+    def backend(self, name: str) -> Backend:
+        """The working backend of this name. Raises with the reason if there is none."""
+        claims = [backend for backend in self.backends if backend.name == name]
+        if not claims:
+            names = sorted({backend.name for backend in self.backends})
+            raise NoKernelError(
+                f"no backend {name!r}: installed are {', '.join(names)}{suggestion(name, names)}"
+            )
+        for backend in claims:
+            if backend.status == "ready":
+                return backend
+        raise BackendUnavailable(f"backend {name!r} is {claims[0].status}: {claims[0].reason}")
+
+    def entries(self, definition: OpDefinition, dtype: str) -> list[Entry]:
+        """The kernels for an operator and dtype, on every device."""
+        op = definition.qualified_name
+        if (op, dtype) not in self._entries:
+            kernels = [
+                *self._kernels.get(op, ()),
+                *((REFERENCE, own) for own in self._own_kernels(definition)),
+            ]
+            self._entries[op, dtype] = [
+                Entry(backend, op, Place(kernel.device, dtype, kernel.layout), kernel)
+                for backend, kernel in kernels
+                if kernel.dtypes is None or dtype in kernel.dtypes
+            ]
+        return self._entries[op, dtype]
+
+    def __iter__(self) -> Iterator[Entry]:
+        for definition in sorted(self.catalog, key=lambda found: found.qualified_name):
+            principal = [formal for formal in definition.inputs if formal.group == "T"] or definition.inputs
+            for dtype in principal[0].dtypes if principal else EVERY:
+                yield from self.entries(definition, dtype)
+
+    def entry(self, kernel_id: str) -> Entry:
+        """The kernel that an id names."""
+        parts = kernel_id.split("/")
+        if len(parts) != 6:
+            raise NoKernelError(
+                f"{kernel_id!r} is not a kernel id: backend/operator/device/dtype/layout/name"
+            )
+        try:
+            self.backend(parts[0])
+        except (NoKernelError, BackendUnavailable) as error:
+            raise type(error)(f"kernel {kernel_id!r} is not available: {error}") from None
+        entries = self.entries(self.catalog.find(parts[1]), parts[3]) if parts[1] in self.catalog else []
+        known = {entry.id: entry for entry in entries}
+        if kernel_id not in known:
+            raise NoKernelError(f"no kernel {kernel_id!r} is installed{suggestion(kernel_id, known)}")
+        return known[kernel_id]
+
+    def _own_kernels(self, definition: OpDefinition) -> Iterator[Kernel]:
+        if definition.reference:
+            place = {"op": definition.name, "domain": definition.domain}
+            yield FunctionKernel(definition.reference, name="definition", priority=0, **place)
+        if definition.decompose:
+            yield from (Decomposition(definition, device) for device in self.devices)
+
+    def _admit(self, backend: Backend) -> None:
+        if backend.status == "ready":
+            try:
+                self._check(backend.offer)
+            except PluginError as error:
+                backend.status, backend.reason, backend.offer = "failed", str(error), Offer()
+        if backend.status == "failed":
+            origin = f" from {backend.package}" if backend.package else ""
+            message = f"backend {backend.name!r}{origin} is skipped: {backend.reason}"
+            warnings.warn(message, KernelbayWarning, stacklevel=2)
+        offer = backend.offer
+        for definition in offer.ops:
+            self.catalog.add(definition)
+        for kernel in offer.kernels:
+            self._kernels.setdefault(qualified(kernel.domain, kernel.op), []).append((backend.name, kernel))
+        self.devices |= {device.name: device for device in offer.devices}
+        self.record_types |= offer.perf_records
+        self.delegates += [(backend.name, delegate) for delegate in offer.delegates]
+        self.rewrites += offer.rewrites
+
+    def _check(self, offer: Offer) -> None:
+        _expect("kernels", offer.kernels, Kernel)
+        _expect("ops", offer.ops, OpDefinition)
+        _expect("devices", offer.devices, Device)
+        _expect("delegates", offer.delegates, Delegate)
+        if offer.rewrites:
+            from kernelbay.graph.rules import Rule
+
+            _expect("rewrites", offer.rewrites, Rule)
+        for kernel in offer.kernels:
+            self._check_kernel(kernel)
+        for definition in offer.ops:
+            if not definition.reference and not definition.decompose:
+                raise PluginError(f"operator {definition.name!r} needs a reference or a decomposition")
+        kernels = [
+            f"{qualified(kernel.domain, kernel.op)}/{kernel.device}/{dtype}/{kernel.layout}/{kernel.name}"
+            for kernel in offer.kernels
+            for dtype in kernel.dtypes or EVERY
+        ]
+        _refuse_repeats("kernel", kernels, ())
+        known_ops = (definition.qualified_name for definition in self.catalog)
+        _refuse_repeats("operator", [definition.qualified_name for definition in offer.ops], known_ops)
+        _refuse_repeats("record type", offer.perf_records, self.record_types)
+        _refuse_repeats("device", [device.name for device in offer.devices], self.devices)
+        _refuse_repeats("rule", [rule.name for rule in offer.rewrites], (rule.name for rule in self.rewrites))
+        known_delegates = (_delegate_key(delegate) for _, delegate in self.delegates)
+        _refuse_repeats("delegate", map(_delegate_key, offer.delegates), known_delegates)
+
+    def _check_kernel(self, kernel: Kernel) -> None:
+        if not isinstance(getattr(kernel, "op", None), str):
+            raise PluginError(f"kernel {type(kernel).__name__} does not name its `op`")
+        label = f"kernel {kernel.name!r} for {kernel.op}"
+        if not isinstance(kernel.name, str) or "/" in kernel.name:
+            raise PluginError(f"{label}: a name is a string without '/'")
+        if not isinstance(kernel.priority, int | float):
+            raise PluginError(f"{label}: priority is a number, got {kernel.priority!r}")
+        if kernel.dtypes is not None and not isinstance(kernel.dtypes, list | tuple | set | frozenset):
+            raise PluginError(f"{label}: dtypes is a list of names, as in ['float32'], got {kernel.dtypes!r}")
+        for dtype in kernel.dtypes or ():
+            if not isinstance(dtype, str) or dtype not in EVERY:
+                raise PluginError(f"{label}: no dtype is named {dtype!r}{suggestion(str(dtype), EVERY)}")
+
+
+def _delegate_key(delegate: Delegate) -> str:
+    return f"{delegate.name}/{delegate.device}/{delegate.dtype}/{delegate.tag}/{delegate.implementation}"
+
+
+def _expect(hook: str, offered: list[Any], kind: type) -> None:
+    for item in offered:
+        if not isinstance(item, kind):
+            raise PluginError(f"kernelbay_{hook} must return {kind.__name__} objects, got {item!r}")
+
+
+def _refuse_repeats(what: str, offered: Iterable[Hashable], taken: Iterable[Hashable]) -> None:
+    seen = set(taken)
+    for key in offered:
+        if key in seen:
+            raise PluginError(f"{what} {key!r} is already registered")
+        seen.add(key)

@@ -1,0 +1,105 @@
+"""Element types, and what is known of a tensor before anything runs."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Tensor: TypeAlias = Any
+"""An array on any device: it has `shape`, `dtype` and byte `strides`."""
+
+# Types go by name, so that listing bfloat16 does not import ml_dtypes.
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+SIGNED = ("int64", "int32", "int16", "int8")
+UNSIGNED = ("uint64", "uint32", "uint16", "uint8")
+INTEGERS = SIGNED + UNSIGNED
+NUMBERS = FLOATS + INTEGERS
+INDICES = ("int64", "int32")
+BOOL = ("bool",)
+STRING = ("object",)
+NARROW = (
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
+)
+EVERY = NUMBERS + BOOL + STRING + NARROW + ("complex64", "complex128")
+
+
+@cache
+def dtype_name(dtype: DType) -> str:
+    """`dtype.name`, which NumPy works out afresh in Python on every access."""
+    return dtype.name
+
+
+@cache
+def dtype_named(name: str) -> DType:
+    if name == "bfloat16" or name in NARROW:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    """Row-major strides, in elements."""
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))
+
+
+def unless_dense(shape: Shape, strides: Shape) -> Shape | None:
+    """`strides`, or None where they lay the elements out in row-major order."""
+    expected = 1
+    for size, stride in zip(reversed(shape), reversed(strides)):
+        if size != 1 and stride != expected:
+            return None if 0 in shape else strides
+        expected *= size
+    return None
+
+
+class Spec(NamedTuple):
+    """A tensor's description. `value` is there for constants and for inputs that decide shapes."""
+
+    shape: Shape
+    dtype: DType
+    strided: Shape | None = None
+    """Strides in elements, or None for a contiguous tensor."""
+    value: Array | None = None
+
+    @classmethod
+    def of(cls, tensor: Tensor, *, known: bool = False) -> "Spec":
+        shape, dtype = tuple(tensor.shape), tensor.dtype
+        strides = tuple(stride // dtype.itemsize for stride in tensor.strides)
+        return cls(shape, dtype, unless_dense(shape, strides), tensor if known else None)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        """Strides in elements."""
+        return self.strided or dense_strides(self.shape)
+
+    def tolist(self) -> list[Any]:
+        """The elements of a known value, flattened."""
+        assert self.value is not None, "only static inputs and constants have values"
+        elements: list[Any] = self.value.ravel().tolist()
+        return elements
+
+    def __str__(self) -> str:
+        return f"{dtype_name(self.dtype)}[{','.join(map(str, self.shape))}]"

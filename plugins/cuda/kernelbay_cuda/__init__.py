@@ -1,0 +1,1 @@
+"""NVIDIA GPU kernels for Kernelbay, compiled by numba.cuda."""

@@ -1,0 +1,1 @@
+"""Multi-threaded SIMD CPU kernels for Kernelbay, compiled by numba."""
