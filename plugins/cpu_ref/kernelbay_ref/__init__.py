@@ -1,10 +1,14 @@
-"""The reference backend: each operator's definition, in NumPy."""
+"""The reference backend: each operator's definition, in NumPy. A new module's kernels are found unasked."""
 
-import numpy as np
+from importlib import import_module
+from pkgutil import iter_modules
 
 import kernelbay
 
 
 @kernelbay.hookimpl
 def kernelbay_kernels() -> list[kernelbay.Kernel]:
-    return [kernelbay.kernel("MatMul", name="numpy", priority=0)(lambda a, b: np.matmul(a, b))]
+    modules = [import_module(f"{__name__}.{family.name}") for family in iter_modules(__path__)]
+    found = (value for module in modules for value in vars(module).values())
+    # One family may import another's kernel, which must still be offered once.
+    return list(dict.fromkeys(value for value in found if isinstance(value, kernelbay.Kernel)))
