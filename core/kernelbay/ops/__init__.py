@@ -16,6 +16,7 @@ from kernelbay.ops.definition import (
     static,
 )
 from kernelbay.ops.shapes import broadcast, broadcast_strides, broadcasts_to, normal_axes, normal_axis
+from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
     BOOL,
     EVERY,
@@ -51,6 +52,7 @@ __all__ = [
     "Random",
     "Shape",
     "Tensor",
+    "Window",
     "broadcast",
     "broadcast_strides",
     "broadcasts_to",
@@ -62,5 +64,7 @@ __all__ = [
     "normal_axes",
     "normal_axis",
     "operator",
+    "sliding_window",
     "static",
+    "transposed_window",
 ]

@@ -1,0 +1,54 @@
+"""Reading windows out of an image, and adding them back into one."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from kernelbay import Array
+from kernelbay.ops import DType, Shape, Window
+
+
+def windows_of(x: Array, window: Window, fill: Any) -> Array:
+    """A view [N, C, *kernel, *output] of `x` [N, C, ...], with `fill` wherever a tap lies outside."""
+    sizes = x.shape[2:]
+    lengths = _padded_lengths(sizes, window)
+    if lengths != sizes:
+        padded = np.full((*x.shape[:2], *lengths), fill, x.dtype)
+        padded[_interior(sizes, window)] = x
+        x = padded
+    every = sliding_window_view(x, _spans(window), tuple(range(2, x.ndim)))
+    taps = (slice(0, extent, step) for extent, step in zip(window.extents, window.dilations))
+    return every[:, :, *taps, *(slice(None, None, step) for step in window.strides)]
+
+
+def taps_of(x: Array, window: Window, fill: Any) -> Iterator[Array]:
+    """For each position in the kernel, in row-major order, what it reads: [N, C, *output]."""
+    windows = windows_of(x, window, fill)
+    return (windows[:, :, *tap] for tap in np.ndindex(window.kernel))
+
+
+def overlap_add(shape: Shape, dtype: DType, window: Window, contribution: Callable[[Shape], Array]) -> Array:
+    """The transpose of `taps_of`: zeros, with `contribution(tap)` added where that tap would have read."""
+    sizes = shape[2:]
+    padded = np.zeros((*shape[:2], *_padded_lengths(sizes, window)), dtype)
+    for tap in np.ndindex(window.kernel):
+        starts = (position * dilation for position, dilation in zip(tap, window.dilations))
+        read = (slice(at, at + span, step) for at, span, step in zip(starts, _spans(window), window.strides))
+        padded[:, :, *read] += contribution(tap)
+    return padded[_interior(sizes, window)]
+
+
+def _spans(window: Window) -> Shape:
+    """The distance that one tap travels."""
+    return tuple((count - 1) * step + 1 for count, step in zip(window.output, window.strides))
+
+
+def _padded_lengths(sizes: Shape, window: Window) -> Shape:
+    axes = zip(sizes, window.pads_begin, _spans(window), window.extents)
+    return tuple(max(begin + size, span + extent - 1) for size, begin, span, extent in axes)
+
+
+def _interior(sizes: Shape, window: Window) -> tuple[Any, ...]:
+    return (..., *(slice(begin, begin + size) for begin, size in zip(window.pads_begin, sizes)))
