@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from kernelbay.ops.op import Op
@@ -16,6 +17,8 @@ class ValueInfo(NamedTuple):
     shape: tuple[int | str | None, ...] | None = None
     """A string labels a dynamic size and None leaves it unnamed. None as a whole: the rank is unknown."""
     kind: Literal["tensor", "sequence", "optional", "map"] = "tensor"
+    element: "ValueInfo | None" = None
+    """What a sequence, optional or map holds. `dtype` and `shape` are its tensors'; a map's are its keys'."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,11 @@ class Node:
     captures: tuple[str, ...] = ()
     """Names from the enclosing graphs that the subgraphs read."""
 
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Every name that the node needs."""
+        return (*filter(None, self.inputs), *self.captures)
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -38,3 +46,11 @@ class Graph:
     nodes: tuple[Node, ...]
     constants: Mapping[str, Array]
     """Initialisers and the values of Constant nodes, read-only. For an input, its default."""
+
+    @cached_property
+    def outer_names(self) -> tuple[str, ...]:
+        """The names that the graph reads and does not define."""
+        own = {*self.constants, *(value.name for value in self.inputs)}
+        own.update(name for node in self.nodes for name in node.outputs if name)
+        read = [*(name for node in self.nodes for name in node.reads), *(v.name for v in self.outputs)]
+        return tuple(name for name in dict.fromkeys(read) if name not in own)

@@ -1,0 +1,132 @@
+"""A model's edge: checking what the caller feeds, and handing over results that are theirs alone."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelbay.devices.intake import cast_literal, host_array, is_literal
+from kernelbay.errors import ArgumentError, DTypeError, ShapeError, suggestion
+from kernelbay.graph.ir import Graph, ValueInfo
+from kernelbay.tensors import Array, Spec, dtype_name
+
+
+def required_inputs(graph: Graph) -> tuple[ValueInfo, ...]:
+    """The inputs that have no default."""
+    return tuple(value for value in graph.inputs if value.name not in graph.constants)
+
+
+def checked_feeds(graph: Graph, feeds: Any) -> dict[str, Any]:
+    """The feeds as host arrays of the declared types, in the graph's order. Defaults are not filled in."""
+    if not isinstance(feeds, Mapping):
+        names = _listed(required_inputs(graph))
+        raise DTypeError(f"feeds go in a dict by input name ({names}); got {type(feeds).__name__}")
+    values, missing, found = {}, [], 0
+    for info in graph.inputs:
+        if info.name in feeds:
+            values[info.name] = _checked(info, feeds[info.name])
+            found += 1
+        elif info.name not in graph.constants:
+            if info.kind == "optional":
+                values[info.name] = None
+            else:
+                missing.append(info)
+    if found != len(feeds):
+        _refuse_unknown("input", feeds, graph.inputs)
+    if missing:
+        raise ArgumentError(
+            f"no feed for {_listed(missing)}: the model takes {_listed(required_inputs(graph))}"
+        )
+    return values
+
+
+def checked_outputs(graph: Graph, outputs: Sequence[str] | None) -> tuple[str, ...]:
+    """The names asked for, or all of the graph's."""
+    if outputs is None:
+        return tuple(value.name for value in graph.outputs)
+    if isinstance(outputs, str) or not isinstance(outputs, Iterable):
+        raise ArgumentError(f"`outputs` takes a list of names, got {outputs!r}")
+    names = tuple(outputs)
+    _refuse_unknown("output", names, graph.outputs)
+    return names
+
+
+def owned(results: Iterable[Any], feeds: Iterable[Any] = ()) -> list[Any]:
+    """The results, each copied if it is a constant, a feed, a view, or the same as an earlier one."""
+    taken = {id(array) for feed in feeds for array in _arrays(feed)}
+
+    def own(value: Any) -> Any:
+        if isinstance(value, list):
+            return [own(element) for element in value]
+        if isinstance(value, dict):
+            return {key: own(element) for key, element in value.items()}
+        if not isinstance(value, np.ndarray):
+            return value
+        if id(value) in taken or not (value.flags.owndata and value.flags.writeable):
+            return value.copy()
+        taken.add(id(value))
+        return value
+
+    return [own(result) for result in results]
+
+
+def _arrays(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | dict):
+        for element in value.values() if isinstance(value, dict) else value:
+            yield from _arrays(element)
+    else:
+        yield value
+
+
+def _checked(info: ValueInfo, given: Any) -> Any:
+    if info.kind == "tensor":
+        return _checked_tensor(info, given)
+    assert info.element
+    if info.kind == "optional":
+        return None if given is None else _checked(info.element, given)
+    if info.kind == "map" and isinstance(given, Mapping):
+        return {key: _checked(info.element, element) for key, element in given.items()}
+    if info.kind == "sequence" and isinstance(given, list | tuple):
+        # Exporters declare one element's shape for sequences whose elements differ.
+        return [_checked(info.element._replace(shape=None), element) for element in given]
+    wanted = "dict" if info.kind == "map" else "list"
+    raise DTypeError(f"input {info.name!r} is a {info.kind}: pass a {wanted}, got {type(given).__name__}")
+
+
+def _checked_tensor(info: ValueInfo, given: Any) -> Array:
+    label = f"input {info.name!r}"
+    if is_literal(given):
+        array = np.array(given) if info.dtype is None else cast_literal(given, info.dtype, label)
+    else:
+        array = host_array(given, label)
+    if info.dtype is not None and array.dtype != info.dtype:
+        raise DTypeError(
+            f"{label} is {Spec.of(array)}, but the model takes {_declared(info)}; "
+            f"cast it with .astype({dtype_name(info.dtype)!r})"
+        )
+    if info.shape is not None and (
+        array.ndim != len(info.shape)
+        or any(type(wanted) is int and size != wanted for size, wanted in zip(array.shape, info.shape))
+    ):
+        raise ShapeError(f"{label} is {Spec.of(array)}, but the model takes {_declared(info)}")
+    return array
+
+
+def _declared(info: ValueInfo) -> str:
+    sizes = ",".join("?" if size is None else str(size) for size in info.shape or ())
+    return ("" if info.dtype is None else dtype_name(info.dtype)) + (
+        "" if info.shape is None else f"[{sizes}]"
+    )
+
+
+def _refuse_unknown(what: str, names: Iterable[Any], declared: Sequence[ValueInfo]) -> None:
+    known = [value.name for value in declared]
+    for name in names:
+        if name not in known:
+            raise ArgumentError(
+                f"the model has no {what} {name!r}: it has {_listed(declared)}{suggestion(str(name), known)}"
+            )
+
+
+def _listed(values: Iterable[ValueInfo]) -> str:
+    return ", ".join(repr(value.name) for value in values) or "none"

@@ -1,0 +1,116 @@
+"""Running a graph node by node. It serves any node, and on the reference it is the oracle for plans."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from kernelbay.bounded import remember
+from kernelbay.errors import KernelbayError, at_node
+from kernelbay.graph.control_flow import CONTROL_FLOW
+from kernelbay.graph.ir import Graph, Node
+from kernelbay.graph.order import needed_nodes
+from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
+from kernelbay.ops.definition import qualified
+from kernelbay.ops.op import Op
+from kernelbay.tensors import Array
+
+if TYPE_CHECKING:
+    from kernelbay._runtime import Runtime
+
+Prepare: TypeAlias = Callable[[Op, Sequence[Any], list[int]], Callable[..., Any]]
+"""As `Runtime.prepare`: from an operator, inputs and the constant positions, a function of the rest."""
+
+
+def is_tensor_node(node: Node) -> bool:
+    """Whether `runtime.run(node.op, tensors)` serves the node, as against control flow and containers."""
+    name = qualified(node.op.domain, node.op.name)
+    return name not in CONTROL_FLOW and name not in CONTAINER_OPS
+
+
+class Evaluator:
+    """Values are arrays, lists for sequences, dicts for maps, and None for an empty optional.
+
+    It changes no value that it is given, but may return one. Threads can share it.
+    """
+
+    def __init__(self, prepare: Prepare, graph: Graph, outer: Mapping[str, Array] | None = None) -> None:
+        self.graph = graph
+        self._prepare = prepare
+        self._defaults = {**(outer or {}), **graph.constants}
+        inputs = {value.name for value in graph.inputs}
+        self._fixed = {name: value for name, value in self._defaults.items() if name not in inputs}
+        self._outputs = tuple(value.name for value in graph.outputs)
+        self._schedules: dict[tuple[str, ...], list[tuple[Node, list[str]]]] = {}
+        self._prepared: dict[Node, tuple[Callable[..., Any], list[int]]] = {}
+        self._bodies: dict[Node, dict[str, Evaluator]] = {}
+
+    def run(self, values: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """The graph's outputs, or the values named in `outputs`, running only the nodes that they need."""
+        wanted = self._outputs if outputs is None else tuple(outputs)
+        schedule = self._schedules.get(wanted) or remember(
+            self._schedules, wanted, self._schedule(wanted), 16
+        )
+        live = dict(values)
+        for node, dead in schedule:
+            live.update((name, value) for name, value in zip(node.outputs, self.run_node(node, live)) if name)
+            for name in dead:
+                live.pop(name, None)
+        return {name: self._read(name, live) for name in wanted}
+
+    def run_node(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
+        """One result for each of `node.outputs`. `values` holds what it reads, apart from constants."""
+        inputs = [self._read(name, values) if name else None for name in node.inputs]
+        name = qualified(node.op.domain, node.op.name)
+        try:
+            if name in CONTROL_FLOW:
+                return CONTROL_FLOW[name](node, inputs, partial(self._run_body, node, values))
+            if name in CONTAINER_OPS:
+                return [run_container_op(name, inputs, node.op.attributes)]
+            return self._run_operator(node, inputs)
+        except KernelbayError as error:
+            raise at_node(error, node.op.name, node.name) from error.__cause__
+
+    def _read(self, name: str, values: Mapping[str, Any]) -> Any:
+        return values[name] if name in values else self._defaults[name]
+
+    def _run_operator(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if node not in self._prepared:
+            constants = [position for position, name in enumerate(node.inputs) if name in self._fixed]
+            varying = [position for position in range(len(inputs)) if position not in constants]
+            self._prepared[node] = self._prepare(node.op, inputs, constants), varying
+        function, varying = self._prepared[node]
+        results = function(*[inputs[position] for position in varying])
+        return list(results) if isinstance(results, tuple) else [results]
+
+    def _run_body(self, node: Node, values: Mapping[str, Any], key: str, inputs: Sequence[Any]) -> list[Any]:
+        if node not in self._bodies:
+            outer = {name: self._fixed[name] for name in node.captures if name in self._fixed}
+            self._bodies[node] = {
+                label: Evaluator(self._prepare, graph, _visible(outer, graph))
+                for label, graph in node.subgraphs.items()
+            }
+        body = self._bodies[node][key]
+        given = _visible({name: self._read(name, values) for name in node.captures}, body.graph)
+        results = body.run(given | {info.name: value for info, value in zip(body.graph.inputs, inputs)})
+        return [results[info.name] for info in body.graph.outputs]
+
+    def _schedule(self, outputs: tuple[str, ...]) -> list[tuple[Node, list[str]]]:
+        """Each node with the names that nothing needs after it."""
+        later, schedule = set(outputs), []
+        for node in reversed(needed_nodes(self.graph, outputs)):
+            touched = {*node.reads, *filter(None, node.outputs)}
+            schedule.append((node, list(touched - later)))
+            later |= touched
+        return schedule[::-1]
+
+
+class Interpreter(Evaluator):
+    """Runs a graph on a runtime's kernels, or on those of one backend. Weights are prepared once."""
+
+    def __init__(self, runtime: "Runtime", graph: Graph, backend: str | None = None) -> None:
+        super().__init__(partial(runtime.prepare, backend=backend), graph)
+
+
+def _visible(outer: Mapping[str, Any], graph: Graph) -> dict[str, Any]:
+    """`outer` without the names that `graph` has for its own: a sibling's captures may clash with them."""
+    return {name: outer[name] for name in graph.outer_names if name in outer}

@@ -1,0 +1,130 @@
+"""Operators on values that are not tensors: sequences (lists), optionals (None if empty) and maps (dicts)."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, OutOfRangeError, ShapeError
+from kernelbay.graph.control_flow import single
+from kernelbay.graph.ir import Graph
+from kernelbay.ops.definition import qualified
+from kernelbay.ops.op import Op
+from kernelbay.ops.shapes import normal_axis
+from kernelbay.tensors import Array
+
+_FORWARD = Op("Forward", domain="kernelbay")
+"""Identity, for a value that may be a container."""
+
+
+def _position(sequence: list[Array], position: Array, *, past_end: int = 0) -> int:
+    index: int = single(position, "position")
+    if not -len(sequence) <= index < len(sequence) + past_end:
+        raise OutOfRangeError(f"position {index} is outside a sequence of {len(sequence)}")
+    return index + len(sequence) if index < 0 else index
+
+
+def _construct(*tensors: Array) -> list[Array]:
+    if len(dtypes := {str(tensor.dtype) for tensor in tensors}) > 1:
+        raise DTypeError(f"a sequence holds one dtype, got {', '.join(sorted(dtypes))}")
+    return list(tensors)
+
+
+def _insert(sequence: list[Array], tensor: Array, position: Array | None = None) -> list[Array]:
+    _construct(*sequence[:1], tensor)
+    index = len(sequence) if position is None else _position(sequence, position, past_end=1)
+    return [*sequence[:index], tensor, *sequence[index:]]
+
+
+def _erase(sequence: list[Array], position: Array | None = None) -> list[Array]:
+    index = _position(sequence, np.array(-1) if position is None else position)
+    return sequence[:index] + sequence[index + 1 :]
+
+
+def _split(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Array]:
+    axis = normal_axis(axis, x.ndim)
+    length = x.shape[axis]
+    if split is not None and split.ndim:
+        sizes = split.tolist()
+    elif (step := 1 if split is None else int(split)) > 0:
+        sizes = [min(step, length - start) for start in range(0, length, step)]
+    else:
+        raise ShapeError(f"split must be positive, got {step}")
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ShapeError(f"split {sizes} does not divide an axis of {length}")
+    parts = np.split(x, np.cumsum(sizes), axis)[:-1] if sizes else []
+    return [part.squeeze(axis) for part in parts] if split is None and not keepdims else parts
+
+
+def _concat(sequence: list[Array], *, axis: int, new_axis: int = 0) -> Array:
+    return np.stack(sequence, axis) if new_axis else np.concatenate(sequence, axis)
+
+
+def _element(optional: Any) -> Any:
+    if optional is None:
+        raise ArgumentError("the optional is empty")
+    return optional
+
+
+def _zip_map(
+    x: Array, *, classlabels_int64s: tuple[int, ...] = (), classlabels_strings: tuple[str, ...] = ()
+) -> list[dict[Any, float]]:
+    labels = classlabels_int64s or classlabels_strings
+    return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()]
+
+
+def _vectorize(
+    x: dict[Any, Any], *, int64_vocabulary: tuple[int, ...] = (), string_vocabulary: tuple[str, ...] = ()
+) -> Array:
+    dtype = np.asarray(next(iter(x.values()), np.float32(0))).dtype
+    blank = "" if dtype.hasobject else 0
+    return np.array(
+        [[np.asarray(x.get(key, blank)).item() for key in int64_vocabulary or string_vocabulary]], dtype
+    )
+
+
+_GIVE_TENSORS: dict[str, Callable[..., Any]] = {
+    "ConcatFromSequence": _concat,
+    "OptionalHasElement": lambda optional=None: np.array(optional is not None),
+    "SequenceAt": lambda sequence, position: sequence[_position(sequence, position)],
+    "SequenceLength": lambda sequence: np.array(len(sequence), np.int64),
+    "ai.onnx.ml.DictVectorizer": _vectorize,
+}
+_GIVE_CONTAINERS: dict[str, Callable[..., Any]] = {
+    "Optional": lambda value=None, type=None: value,
+    "OptionalGetElement": _element,
+    "SequenceConstruct": _construct,
+    "SequenceEmpty": lambda dtype=None: [],
+    "SequenceErase": _erase,
+    "SequenceInsert": _insert,
+    "SplitToSequence": _split,
+    "ai.onnx.ml.ZipMap": _zip_map,
+    "kernelbay.Forward": lambda value: value,
+}
+CONTAINER_OPS = _GIVE_TENSORS | _GIVE_CONTAINERS
+
+
+def run_container_op(name: str, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
+    try:
+        return CONTAINER_OPS[name](*inputs, **attributes)
+    except KernelbayError:
+        raise
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ArgumentError(f"cannot take these inputs and attributes: {error}") from error
+
+
+def with_containers_marked(graph: Graph, outer: Collection[str] = ()) -> Graph:
+    """The graph with Identity kept for tensors alone, so that a node's operator tells who can run it."""
+    loose = {*outer, *(value.name for value in graph.inputs if value.kind != "tensor" or value.dtype is None)}
+    nodes = []
+    for node in graph.nodes:
+        if node.subgraphs:
+            subgraphs = {key: with_containers_marked(body, loose) for key, body in node.subgraphs.items()}
+            node = replace(node, subgraphs=subgraphs)
+        elif node.op.name == "Identity" and not node.op.domain and not loose.isdisjoint(node.inputs):
+            node = replace(node, op=_FORWARD)
+        if node.subgraphs or qualified(node.op.domain, node.op.name) in _GIVE_CONTAINERS:
+            loose.update(filter(None, node.outputs))
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))

@@ -1,0 +1,1 @@
+"""ONNX models: reading them, and standing in for ONNX Runtime."""

@@ -1,0 +1,82 @@
+"""A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from onnx.defs import onnx_opset_version
+
+from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
+from kernelbay.graph.interpreter import is_tensor_node
+from kernelbay.graph.ir import Graph
+from kernelbay.graph.order import all_nodes
+from kernelbay.graph.sequences import with_containers_marked
+from kernelbay.onnx.files import read_model
+from kernelbay.onnx.importer import Importer, Scope, opsets_of
+from kernelbay.onnx.values import ValueReader
+from kernelbay.onnx.weights import WeightFile
+from kernelbay.ops.catalog import Catalog
+from kernelbay.ops.definition import qualified
+
+
+class About(NamedTuple):
+    """What a model says of itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
+    """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
+    model, path = read_model(source)
+    opsets = opsets_of(model.opset_import)
+    if opsets.get("", 0) > onnx_opset_version():
+        raise ModelError(
+            f"the model needs opset {opsets['']}, and the installed onnx knows up to {onnx_opset_version()}"
+        )
+    try:
+        with WeightFile() as weights:
+            graph = Importer(ValueReader(path, weights), model.functions).graph(model.graph, Scope(opsets))
+            weights.seal()
+    except OSError as error:
+        raise ModelError(f"cannot keep the weights in the temporary folder (TMPDIR): {error}") from error
+    if model.ir_version < 4:  # which had to list every initialiser as an input
+        graph = replace(graph, inputs=tuple(v for v in graph.inputs if v.name not in graph.constants))
+    if undefined := graph.outer_names:
+        raise ModelError(f"nothing in the graph defines {', '.join(map(repr, undefined))}")
+    graph = with_containers_marked(graph)
+    _check_operators(graph, catalog)
+    about = About(
+        model.producer_name,
+        model.graph.name,
+        model.domain,
+        model.doc_string,
+        model.graph.doc_string,
+        model.model_version,
+        {entry.key: entry.value for entry in model.metadata_props},
+    )
+    return graph, about
+
+
+def _check_operators(graph: Graph, catalog: Catalog) -> None:
+    unknown: dict[str, str] = {}
+    faults = []
+    for node in filter(is_tensor_node, all_nodes(graph)):
+        name = qualified(node.op.domain, node.op.name)
+        if name in unknown:
+            continue
+        try:
+            catalog.resolve(node.op).arrange(node.inputs)
+        except UnknownOperatorError:
+            unknown[name] = node.name
+        except KernelbayError as error:
+            faults.append(at_node(error, node.op.name, node.name))
+    if unknown:
+        listed = ", ".join(f"{name} (node {node!r})" for name, node in unknown.items())
+        raise UnknownOperatorError(f"the model has operators that no backend defines: {listed}")
+    if faults:
+        raise faults[0]
