@@ -22,9 +22,10 @@ NUMBERS = FLOATS + INTEGERS
 INDICES = ("int64", "int32")
 BOOL = ("bool",)
 STRING = ("object",)
+FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 NARROW = (
-    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
-    *("float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
+    *(*FLOAT8, "float8_e8m0fnu"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
 )
 EVERY = NUMBERS + BOOL + STRING + NARROW + ("complex64", "complex128")
 

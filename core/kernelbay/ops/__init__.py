@@ -15,11 +15,23 @@ from kernelbay.ops.definition import (
     operator,
     static,
 )
-from kernelbay.ops.shapes import broadcast, broadcast_strides, broadcasts_to, normal_axes, normal_axis
+from kernelbay.ops.onnx_types import as_dtype
+from kernelbay.ops.shapes import (
+    broadcast,
+    broadcast_strides,
+    broadcasts_to,
+    normal_axes,
+    normal_axis,
+    range_length,
+    reduced_axes,
+    slice_ranges,
+    split_sizes,
+)
 from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
     BOOL,
     EVERY,
+    FLOAT8,
     FLOATS,
     INDICES,
     INTEGERS,
@@ -37,6 +49,7 @@ from kernelbay.tensors import (
 __all__ = [
     "BOOL",
     "EVERY",
+    "FLOAT8",
     "FLOATS",
     "INDICES",
     "INTEGERS",
@@ -53,6 +66,7 @@ __all__ = [
     "Shape",
     "Tensor",
     "Window",
+    "as_dtype",
     "broadcast",
     "broadcast_strides",
     "broadcasts_to",
@@ -64,7 +78,11 @@ __all__ = [
     "normal_axes",
     "normal_axis",
     "operator",
+    "range_length",
+    "reduced_axes",
+    "slice_ranges",
     "sliding_window",
+    "split_sizes",
     "static",
     "transposed_window",
 ]

@@ -46,6 +46,11 @@ class Op:
         keywords = "".join(f", {key}={value!r}" for key, value in self._keywords().items())
         return f"Op({self.name!r}{keywords})"
 
+    def renaming(self, **names: str) -> "Op":
+        """The same operator in the newest opset, with some attributes under new names. For upgrades."""
+        attributes = {names.get(name, name): value for name, value in self.attributes.items()}
+        return Op(self.name, domain=self.domain, outputs=self.outputs, **attributes)
+
     def _keywords(self) -> dict[str, Any]:
         options = {"domain": self.domain or None, "opset": self.opset, "outputs": self.outputs}
         return {key: value for key, value in options.items() if value is not None} | self.attributes

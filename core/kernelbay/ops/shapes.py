@@ -1,8 +1,10 @@
 """Shape arithmetic that definitions and kernels share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from math import ceil, isfinite
+from typing import Any
 
-from kernelbay.errors import ShapeError
+from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.tensors import Shape, Spec
 
 
@@ -44,3 +46,101 @@ def normal_axes(axes: Iterable[int], rank: int, name: str = "axes") -> Shape:
     if len(set(result)) < len(result):
         raise ShapeError(f"{name} names an axis twice")
     return result
+
+
+def reduced_axes(rank: int, axes: Sequence[int] | None, noop_with_empty_axes: int) -> Shape:
+    """The axes that a Reduce operator folds, in increasing order."""
+    if not axes:
+        return () if noop_with_empty_axes else tuple(range(rank))
+    return tuple(sorted(normal_axes(axes, rank)))
+
+
+def slice_ranges(
+    shape: Shape,
+    starts: Sequence[int],
+    ends: Sequence[int],
+    axes: Sequence[int] | None = None,
+    steps: Sequence[int] | None = None,
+) -> list[tuple[int, int, int]]:
+    """What Slice takes along each axis of `shape`: start, count and step. With count 0, ignore the start."""
+    axes = range(len(starts)) if axes is None else axes
+    steps = [1] * len(starts) if steps is None else steps
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ShapeError("starts, ends, axes and steps need one length")
+    ranges = [(0, size, 1) for size in shape]
+    for axis, start, end, step in zip(normal_axes(axes, len(shape)), starts, ends, steps):
+        size = shape[axis]
+        start, end = start + size if start < 0 else start, end + size if end < 0 else end
+        if step > 0:
+            start = min(max(start, 0), size)
+            span = min(end, size) - start
+        elif step < 0:
+            start = min(max(start, 0), size - 1)
+            span = start - max(end, -1)
+        else:
+            raise ArgumentError("a step cannot be 0")
+        if step == 1 or step == -1:
+            ranges[axis] = (start, max(span, 0), step)
+        else:
+            count = max(-(-span // max(step, -step)), 0)
+            # A step that is never taken may be 2**63 - 1, which would overflow a stride.
+            ranges[axis] = (start, count, step if count > 1 else 1)
+    return ranges
+
+
+def split_sizes(size: int, split: Sequence[int] | None, parts: int | None) -> list[int]:
+    """The sizes that Split cuts an axis into: `split`, or equal parts of which the last may be smaller."""
+    if split:
+        if parts is not None and parts != len(split):
+            raise ArgumentError(f"split has {len(split)} sizes for {parts} outputs")
+        if any(part < 0 for part in split) or sum(split) != size:
+            raise ShapeError(f"split must be sizes that add up to {size}")
+        return list(split)
+    if parts is None or parts < 1:
+        raise ArgumentError("needs `split`, or a positive `num_outputs`")
+    part = (size + parts - 1) // parts
+    if part * (parts - 1) > size:
+        raise ShapeError(f"a size of {size} does not give {parts} parts of {part} with only the last smaller")
+    return [*[part] * (parts - 1), size - part * (parts - 1)]
+
+
+def range_length(start: Any, limit: Any, delta: Any, *, whole: bool) -> int:
+    """The number of elements in a Range, of integers (`whole`) or of floats."""
+    if delta == 0:
+        raise ArgumentError("delta cannot be 0")
+    if not whole and not isfinite((limit - start) / delta):
+        raise ArgumentError("start, limit and delta must be finite")
+    length: int = -((start - limit) // delta) if whole else ceil((limit - start) / delta)
+    return max(length, 0)
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with another size at a non-negative `axis`."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def integers(spec: Spec, name: str) -> list[int]:
+    """A static input that is a list. A single number stands for a list of one."""
+    if spec.ndim > 1:
+        raise ShapeError(f"{name} must be a flat list, not {spec}")
+    return spec.tolist()
+
+
+def sizes(spec: Spec, name: str) -> Shape:
+    """A static input that is a shape."""
+    shape = tuple(integers(spec, name))
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"{name} cannot have a negative entry")
+    return shape
+
+
+def require_scalar(spec: Spec | None, name: str) -> None:
+    """Exporters write a scalar with no axis or with one of size 1, so both are taken."""
+    if spec and spec.shape not in ((), (1,)):
+        raise ShapeError(f"{name} must be a single number")
+
+
+def scalar(spec: Spec, name: str) -> Any:
+    """A static input that is one number."""
+    require_scalar(spec, name)
+    return spec.tolist()[0]

@@ -27,6 +27,11 @@ def reference(op: str, *, widen: bool = True, domain: str = "") -> Callable[[Fun
     return decorate
 
 
+def listed(x: Array) -> tuple[Any, ...]:
+    """The elements of a small input, such as axes, as Python numbers."""
+    return tuple(x.ravel().tolist())
+
+
 def is_half(x: Any) -> bool:
     return isinstance(x, np.ndarray) and dtype_name(x.dtype) in ("float16", "bfloat16")
 

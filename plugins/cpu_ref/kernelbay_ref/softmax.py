@@ -1,0 +1,28 @@
+"""Softmax and its kin."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelbay import Array
+from kernelbay_ref.common import reference
+
+
+@reference("Softmax")
+def softmax(x: Array, *, axis: int) -> Any:
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(axis, np.float64, keepdims=True).astype(x.dtype)
+
+
+@reference("LogSoftmax")
+def log_softmax(x: Array, *, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, np.float64, keepdims=True)).astype(x.dtype)
+
+
+@reference("Hardmax")
+def hardmax(x: Array, *, axis: int) -> Any:
+    y = np.zeros(x.shape, x.dtype)
+    if x.size:
+        np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)
+    return y
