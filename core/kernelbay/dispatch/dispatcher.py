@@ -39,6 +39,11 @@ class Dispatcher:
         self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
     ) -> Choice:
         """Rank the kernels for `call`. With `backend` or `kernel`, no other may serve it."""
+        return self.choose_untuned(call, device, backend, kernel)
+
+    def choose_untuned(
+        self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
+    ) -> Choice:
         entries = self.registry.entries(call.definition, call.dtype)
         source = "backend order" if self._order else "priority"
         if backend is not None:

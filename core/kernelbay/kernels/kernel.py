@@ -45,6 +45,8 @@ class Kernel:
     """Ask for inputs in row-major order; others are then copied first."""
     in_place: bool = False
     """The first output may be the very memory of a contiguous input of the same shape and dtype."""
+    dependable: bool = True
+    """False for a reference kernel that leans on `onnx.reference`: it never disqualifies another."""
 
     @property
     def summary(self) -> str:

@@ -1,0 +1,1 @@
+"""Is it right: running a kernel on guarded tensors, and holding its results to the reference."""
