@@ -74,7 +74,7 @@ class Runtime:
         """The operators, kernels, devices and delegates of the backends that work."""
         with self._setup_lock:
             if self._registry is None:
-                self._registry = Registry(discover(self._order, self._plugins))
+                self._registry = Registry(discover(self._order, self._plugins), _long_tail)
             return self._registry
 
     @property
@@ -183,3 +183,9 @@ class Runtime:
     ) -> Executable:
         choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
         return self.dispatcher.bind(request.call, choice.chosen, backend, packs)
+
+
+def _long_tail(name: str, domain: str) -> Any:
+    from kernelbay.onnx.long_tail import borrow  # only an operator without a definition pays for onnx
+
+    return borrow(name, domain)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from kernelbay.errors import ModelError
+from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import in_running_order
 from kernelbay.onnx.values import ValueReader, value_info
@@ -84,7 +85,7 @@ class Importer:
     def _node(self, proto: NodeProto, name: str, outputs: tuple[str | None, ...], scope: Scope) -> Node:
         attributes, subgraphs = {}, {}
         for key, (attribute, home) in _attributes(proto, scope).items():
-            if attribute.type == AttributeProto.GRAPH:
+            if attribute.type == AttributeProto.GRAPH and proto.op_type in CONTROL_FLOW:
                 subgraphs[key] = self.graph(attribute.g, home)
             else:
                 attributes[key + "_" * (key in _OP_KEYWORDS)] = self._reader.attribute(attribute)

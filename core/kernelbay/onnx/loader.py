@@ -12,6 +12,8 @@ from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.onnx.files import read_model
 from kernelbay.onnx.importer import Importer, Scope, opsets_of
+from kernelbay.onnx.lowering import lowered
+from kernelbay.onnx.microsoft import LOWERINGS
 from kernelbay.onnx.values import ValueReader
 from kernelbay.onnx.weights import WeightFile
 from kernelbay.ops.catalog import Catalog
@@ -48,6 +50,10 @@ def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
         graph = replace(graph, inputs=tuple(v for v in graph.inputs if v.name not in graph.constants))
     if undefined := graph.outer_names:
         raise ModelError(f"nothing in the graph defines {', '.join(map(repr, undefined))}")
+    present = {qualified(node.op.domain, node.op.name) for node in all_nodes(graph)}
+    # A plugin that defines one of these operators gets to run it.
+    if lowerings := {name: LOWERINGS[name] for name in present & LOWERINGS.keys() if name not in catalog}:
+        graph = lowered(graph, lowerings)
     graph = with_containers_marked(graph)
     _check_operators(graph, catalog)
     about = About(

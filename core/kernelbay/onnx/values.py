@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from kernelbay.errors import ModelError
 from kernelbay.graph.ir import ValueInfo
@@ -83,6 +83,8 @@ class ValueReader:
             return value.decode(errors="surrogateescape")
         if isinstance(value, TensorProto):
             return self.array(value)
+        if isinstance(value, GraphProto):  # not control flow: the operator's function body will inline it
+            return value.SerializeToString()
         if isinstance(value, SparseTensorProto):
             return self.dense(value)
         return value_info("", value) if isinstance(value, TypeProto) else value
@@ -106,6 +108,18 @@ def value_info(name: str, declared: TypeProto) -> ValueInfo:
     )
     dtype = _dtype(tensor.elem_type, name) if tensor.elem_type else None
     return ValueInfo(name, dtype, sizes if tensor.HasField("shape") else None)
+
+
+def type_string(info: ValueInfo) -> str:
+    """The type as ONNX's schemas write it, such as "seq(tensor(float))"."""
+    number = 0 if info.dtype is None else helper.np_dtype_to_tensor_dtype(info.dtype)
+    scalar = TensorProto.DataType.Name(number).lower()
+    if info.element is None:
+        return f"tensor({scalar})"
+    element = type_string(info.element)
+    return {"sequence": f"seq({element})", "map": f"map({scalar},{element})"}.get(
+        info.kind, f"optional({element})"
+    )
 
 
 def _dtype(number: int, name: str) -> DType:

@@ -1,6 +1,6 @@
 """The operators that a runtime knows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kernelbay.bounded import remember
 from kernelbay.errors import ArgumentError, DTypeError, UnknownOperatorError, suggestion
@@ -10,24 +10,35 @@ from kernelbay.ops.op import Op
 
 
 class Catalog:
-    def __init__(self, definitions: Iterable[OpDefinition]) -> None:
+    """`borrow(name, domain)` may define an operator that nobody here has. Iteration leaves those out."""
+
+    def __init__(
+        self,
+        definitions: Iterable[OpDefinition],
+        borrow: Callable[[str, str], OpDefinition | None] = lambda name, domain: None,
+    ) -> None:
         self._definitions = {definition.qualified_name: definition for definition in definitions}
+        self._borrow = borrow
         self._operations: dict[Op | str, Operation] = {}
 
     def __iter__(self) -> Iterator[OpDefinition]:
         return iter(self._definitions.values())
 
     def __contains__(self, qualified_name: str) -> bool:
-        return qualified_name in self._definitions
+        return qualified_name in self._definitions or self._borrowed(qualified_name) is not None
+
+    def _borrowed(self, qualified_name: str) -> OpDefinition | None:
+        domain, _, name = qualified_name.rpartition(".")
+        return self._borrow(name, domain)
 
     def add(self, definition: OpDefinition) -> None:
         self._definitions[definition.qualified_name] = definition
 
     def find(self, name: str, domain: str = "") -> OpDefinition:
         wanted = qualified(domain, name)
-        if wanted in self._definitions:
-            return self._definitions[wanted]
-        elsewhere = [definition.domain for definition in self if definition.name == name]
+        if definition := self._definitions.get(wanted) or self._borrowed(wanted):
+            return definition
+        elsewhere = [known.domain for known in self if known.name == name]
         hint = f"; did you mean Op({name!r}, domain={elsewhere[0]!r})?" if elsewhere else ""
         raise UnknownOperatorError(f"no operator {wanted!r}{hint or suggestion(wanted, self._definitions)}")
 

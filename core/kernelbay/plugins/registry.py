@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from kernelbay.devices.device import HOST, Device
 from kernelbay.errors import BackendUnavailable, KernelbayWarning, NoKernelError, PluginError, suggestion
@@ -37,10 +37,16 @@ class Entry(NamedTuple):
         return "/".join((self.backend, self.op, *self.place, self.kernel.name))
 
 
+LongTail: TypeAlias = Callable[[str, str], tuple[OpDefinition, list[Kernel]] | None]
+"""From the name and domain of an operator that has no definition: one, with its kernels of last resort."""
+
+
 class Registry:
-    def __init__(self, backends: list[Backend]) -> None:
+    def __init__(self, backends: list[Backend], long_tail: LongTail = lambda name, domain: None) -> None:
         self.backends = backends
-        self.catalog = Catalog([*standard.definitions(), *fused.definitions()])
+        self.catalog = Catalog([*standard.definitions(), *fused.definitions()], self._borrow)
+        self._long_tail = long_tail
+        self._borrowed: dict[str, tuple[OpDefinition, list[Kernel]]] = {}
         self.devices: dict[str, Device] = {HOST.name: HOST}
         self.record_types: dict[str, Callable[..., PerfRecord]] = {"base": PerfRecord}
         self.delegates: list[tuple[str, Delegate]] = []
@@ -81,7 +87,8 @@ class Registry:
         return self._entries[op, dtype]
 
     def __iter__(self) -> Iterator[Entry]:
-        for definition in sorted(self.catalog, key=lambda found: found.qualified_name):
+        names = {*(definition.qualified_name for definition in self.catalog), *self._kernels}
+        for definition in (self.catalog.find(name) for name in sorted(names) if name in self.catalog):
             principal = [formal for formal in definition.inputs if formal.group == "T"] or definition.inputs
             for dtype in principal[0].dtypes if principal else EVERY:
                 yield from self.entries(definition, dtype)
@@ -103,7 +110,15 @@ class Registry:
             raise NoKernelError(f"no kernel {kernel_id!r} is installed{suggestion(kernel_id, known)}")
         return known[kernel_id]
 
+    def _borrow(self, name: str, domain: str) -> OpDefinition | None:
+        op = qualified(domain, name)
+        if op not in self._borrowed and (found := self._long_tail(name, domain)):
+            self._borrowed.setdefault(op, found)
+        return self._borrowed[op][0] if op in self._borrowed else None
+
     def _own_kernels(self, definition: OpDefinition) -> Iterator[Kernel]:
+        if definition.qualified_name in self._borrowed:
+            yield from self._borrowed[definition.qualified_name][1]
         if definition.reference:
             place = {"op": definition.name, "domain": definition.domain}
             yield FunctionKernel(definition.reference, name="definition", priority=0, **place)
