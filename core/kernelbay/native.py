@@ -1,9 +1,11 @@
 """Public names for kernels in compiled code: native steps, tapes and the gemm delegate's contract."""
 
 from kernelbay.devices.device import CACHE_LINE, aligned_empty
+from kernelbay.devices.pages import weight_memory
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
 from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
 from kernelbay.kernels.tape import Header, Replay, Tape
+from kernelbay.progress import compiling
 
 __all__ = [
     "CACHE_LINE",
@@ -19,5 +21,7 @@ __all__ = [
     "StepFunction",
     "Tape",
     "aligned_empty",
+    "compiling",
     "python_step",
+    "weight_memory",
 ]

@@ -27,6 +27,7 @@ from kernelbay.ops.shapes import (
     slice_ranges,
     split_sizes,
 )
+from kernelbay.ops.views import VIEW_OPERATORS, views_of
 from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
     BOOL,
@@ -56,6 +57,7 @@ __all__ = [
     "NUMBERS",
     "SIGNED",
     "UNSIGNED",
+    "VIEW_OPERATORS",
     "Attribute",
     "Case",
     "DType",
@@ -85,4 +87,5 @@ __all__ = [
     "split_sizes",
     "static",
     "transposed_window",
+    "views_of",
 ]

@@ -1,7 +1,171 @@
 """Fused operators, which rewrites make. Each carries its decomposition, so no backend has to know it."""
 
-from kernelbay.ops.definition import OpDefinition
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from kernelbay.errors import ArgumentError, ShapeError
+from kernelbay.ops.call import Call
+from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, flag, operator
+from kernelbay.ops.op import Op
+from kernelbay.ops.shapes import broadcast, broadcasts_to
+from kernelbay.ops.standard.products import matmul
+from kernelbay.tensors import FLOATS, Spec
+
+DOMAIN = "kernelbay"
+ACTIVATIONS = {
+    **{name: Op(name) for name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "Gelu")},
+    "GeluTanh": Op("Gelu", approximate="tanh"),
+    "Silu": Op("Swish"),
+}
+"""What an epilogue can end with, by the name that the attribute `activation` gives it."""
+CHAINABLE = {
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu"), 2),
+    **dict.fromkeys(("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Erf", "Tanh", "Sigmoid", "Gelu"), 1),
+    **dict.fromkeys(("Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Swish"), 1),
+    "Clip": 3,
+}
+"""The operators that an `Elementwise` program may hold, with their number of inputs."""
+
+
+def _fused_matmul_cases() -> Iterator[Case]:
+    yield from (Case((2, 7, 19), (19, 65), (65,), (2, 7, 65), activation=name) for name in ACTIVATIONS)
+    yield from (Case((1, 9), (9, 5), (5,), alpha=0.5), Case((3, 5, 4), (3, 4, 1), None, (3, 5, 1)))
+    yield Case((4, 0), (0, 3), (3,), (4, 3), activation="Relu")
+
+
+def _decompose_matmul(emit: Emit, a: Any, b: Any, *terms: Any, alpha: float, activation: str | None) -> Any:
+    result = emit("MatMul", a, b)
+    if alpha != 1:
+        result = emit("Mul", result, alpha)
+    for term in terms:
+        result = result if term is None else emit("Add", result, term)
+    return emit(ACTIVATIONS[activation], result) if activation else result
+
+
+@operator(
+    "FusedMatMul",
+    [
+        Input("A", FLOATS),
+        Input("B", FLOATS),
+        Input("bias", FLOATS, optional=True),
+        Input("residual", FLOATS, optional=True),
+    ],
+    domain=DOMAIN,
+    attributes={"alpha": Attribute("float", 1.0), "activation": Attribute("str", None, tuple(ACTIVATIONS))},
+    family="product",
+    cases=_fused_matmul_cases,
+    work=matmul.work,
+    decompose=_decompose_matmul,
+)
+def fused_matmul(a: Spec, b: Spec, bias: Spec | None, residual: Spec | None, **_: Any) -> Spec:
+    """activation(alpha · A · B + bias + residual)."""
+    product = matmul.infer(a, b)
+    assert isinstance(product, Spec)
+    if any(term and not broadcasts_to(term.shape, product.shape) for term in (bias, residual)):
+        raise ShapeError(f"bias and residual must broadcast to the product, {product}")
+    return product
+
+
+def _attention_cases() -> Iterator[Case]:
+    yield from (
+        Case((2, 3, 5, 8), (2, 3, 8, 7), (2, 3, 7, 4), mask, scale=0.3)
+        for mask in (None, (2, 1, 1, 7), (5, 7))
+    )
+    yield Case((1, 2, 67, 17), (1, 2, 17, 70), (1, 2, 70, 65), (1, 1, 67, 1), scale=0.2, heads_last=1)
+    yield Case((2, 4, 1, 8), (2, 1, 8, 3), (2, 1, 3, 8), (2, 1, 1, 3), zero_nan=1)
+    yield from (Case((3, 5, 8), (3, 8, 7), (3, 7, 4)), Case((0, 2, 5, 8), (0, 2, 8, 7), (0, 2, 7, 4)))
+
+
+def _attention_work(call: Call) -> int:
+    (depth, keys), width = call.input(1).shape[-2:], call.input(2).shape[-1]
+    return 2 * prod(call.outputs[0].shape[:-1]) * keys * (depth + width)
+
+
+def _decompose_attention(
+    emit: Emit, q: Any, k: Any, v: Any, mask: Any, *, scale: float, zero_nan: int, heads_last: int
+) -> Any:
+    scores = emit("Mul", emit("MatMul", q, k), scale)
+    weights = emit("Softmax", scores if mask is None else emit("Add", scores, mask))
+    if zero_nan:
+        weights = emit("Where", emit("IsNaN", weights), 0.0, weights)
+    result = emit("MatMul", weights, v)
+    return emit(Op("Transpose", perm=(0, 2, 1, 3)), result) if heads_last else result
+
+
+@operator(
+    "FusedAttention",
+    [Input("Q", FLOATS), Input("KT", FLOATS), Input("V", FLOATS), Input("mask", FLOATS, optional=True)],
+    domain=DOMAIN,
+    attributes={"scale": Attribute("float", 1.0), "zero_nan": flag(0), "heads_last": flag(0)},
+    family="product",
+    cases=_attention_cases,
+    work=_attention_work,
+    decompose=_decompose_attention,
+)
+def fused_attention(q: Spec, k: Spec, v: Spec, mask: Spec | None, *, heads_last: int, **_: Any) -> Spec:
+    """Softmax(scale · Q · KT + mask) · V, over [batch, heads, rows, columns] or fewer axes.
+
+    `zero_nan` turns weights that are NaN, as in a fully masked row, into 0. `heads_last` swaps the
+    result's middle axes.
+    """
+    if not (4 if heads_last else 2) <= q.ndim == k.ndim == v.ndim <= 4:
+        raise ShapeError("Q, KT and V need the same number of axes: 2 to 4, and 4 for heads_last")
+    if q.shape[-1] != k.shape[-2] or k.shape[-1] != v.shape[-2]:
+        raise ShapeError("inner sizes differ")
+    batch = broadcast(q.shape[:-2], k.shape[:-2])
+    if not broadcasts_to(v.shape[:-2], batch) or (
+        mask and not broadcasts_to(mask.shape, (*batch, q.shape[-2], k.shape[-1]))
+    ):
+        raise ShapeError("V and mask must broadcast to the scores")
+    rows, columns = q.shape[-2], v.shape[-1]
+    return Spec((batch[0], rows, batch[1], columns) if heads_last else (*batch, rows, columns), q.dtype)
+
+
+def _elementwise_cases() -> Iterator[Case]:
+    gate = (
+        ("Mul", (0, 1), ()),
+        ("LeakyRelu", (3,), (("alpha", 0.2),)),
+        ("Sub", (4, 2), ()),
+        ("Mul", (5, 3), ()),
+    )
+    yield from (Case(shape, (19,), (), program=gate) for shape in [(19,), (3, 5, 19), (0, 19)])
+    yield Case((2, 3, 4, 5), (3, 1, 1), program=(("Tanh", (0,), ()), ("Add", (2, 1), ())))
+
+
+def _decompose_elementwise(emit: Emit, *inputs: Any, program: Any) -> Any:
+    values = list(inputs)
+    for name, arguments, attributes in program:
+        values.append(emit(Op(name, **dict(attributes)), *(values[argument] for argument in arguments)))
+    return values[-1]
+
+
+@operator(
+    "Elementwise",
+    [Input("inputs", FLOATS, variadic=True)],
+    domain=DOMAIN,
+    attributes={"program": Attribute("any")},
+    family="reduction",
+    cases=_elementwise_cases,
+    decompose=_decompose_elementwise,
+)
+def elementwise(*inputs: Spec, program: Any) -> Spec:
+    """A chain of elementwise operators.
+
+    The program is a list of (operator, arguments, attribute pairs). Values are numbered from the inputs on,
+    and then the operators' results; the last is the output.
+    """
+    shapes = [spec.shape for spec in inputs]
+    for name, arguments, _attributes in program:
+        if CHAINABLE.get(name) != len(arguments) or not all(
+            0 <= argument < len(shapes) for argument in arguments
+        ):
+            raise ArgumentError(f"the program cannot apply {name!r} to the values {arguments}")
+        shapes.append(broadcast(*(shapes[argument] for argument in arguments)))
+    if not program or shapes[-1] != broadcast(*shapes):
+        raise ArgumentError("the program's last value must have the shape of all its inputs, broadcast")
+    return Spec(shapes[-1], inputs[0].dtype)
 
 
 def definitions() -> list[OpDefinition]:
-    return []
+    return [fused_matmul, fused_attention, elementwise]

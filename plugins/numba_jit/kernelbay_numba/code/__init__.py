@@ -1,0 +1,1 @@
+"""From a routine's name to the address of its machine code: compiling, caching and linking."""

@@ -1,0 +1,1 @@
+"""The kernels: from a call to a launch. Nothing here imports numba."""

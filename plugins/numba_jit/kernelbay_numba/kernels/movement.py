@@ -1,0 +1,79 @@
+"""Operators that only move elements."""
+
+from math import prod
+
+from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
+from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay.ops import BOOL, NUMBERS, dtype_name, views_of
+from kernelbay_numba.arguments import Lookup
+from kernelbay_numba.kernels.views import input_view, output_view
+from kernelbay_numba.steps.copy import add_copy, contiguous
+from kernelbay_numba.steps.walk import View
+from kernelbay_numba.target import NumbaKernel, ceil_div
+
+
+class Rearrange(NumbaKernel):
+    """A strided copy: by rows, or by tiles that are transposed in registers."""
+
+    name = "copy"
+    dtypes = NUMBERS + BOOL
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch, target, source = NativeLaunch(), self.target(context), call.input(0)
+        windows = views_of(call)
+        if windows is None:  # a Reshape that no strides can express keeps the elements' order
+            add_copy(
+                launch, target, input_view(call, 0), View(Address.output(), Spec(source.shape, source.dtype))
+            )
+        for position, (offset, spec) in enumerate(windows or ()):
+            view = View(Address.input(0).plus(offset * source.dtype.itemsize), spec)
+            add_copy(launch, target, view, output_view(call, position))
+        return launch
+
+
+class Concat(NumbaKernel):
+    """A strided copy of each input."""
+
+    name = "copy"
+    dtypes = NUMBERS + BOOL
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch, output, axis, offset = NativeLaunch(), call.outputs[0], call.attributes["axis"], 0
+        for position in range(len(call.inputs)):
+            source = input_view(call, position)
+            part = View(Address.output().plus(offset), Spec(source.spec.shape, output.dtype, output.strides))
+            add_copy(launch, self.target(context), source, part)
+            offset += source.spec.shape[axis] * output.strides[axis] * output.dtype.itemsize
+        return launch
+
+
+class Gather(NumbaKernel):
+    """Copies a run of elements for each index, which it checks first."""
+
+    name = "lookup"
+    dtypes = NUMBERS + BOOL
+
+    def declines(self, call: Call) -> str | None:
+        return "needs a table that is not empty" if call.input(1).size and not call.input(0).size else None
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch, target = NativeLaunch(), self.target(context)
+        if not call.outputs[0].size:
+            return launch
+        table, indices = (contiguous(launch, target, input_view(call, position)) for position in range(2))
+        shape, itemsize = table.spec.shape, table.spec.dtype.itemsize
+        axis = call.attributes["axis"] % len(shape)
+        outer, size, count, run = prod(shape[:axis]), shape[axis], indices.spec.size, prod(shape[axis + 1 :])
+        per_task = ceil_div(outer * count, target.task_count(outer * count * (run + 8)))
+
+        def error(index: int) -> OutOfRangeError:
+            return OutOfRangeError(
+                f"index {index} is outside [{-size}, {size - 1}], on axis {axis} of {table.spec}"
+            )
+
+        function = target.routine("copy.lookup", dtype_name(indices.spec.dtype), itemsize)
+        arguments = Lookup(
+            table.address, indices.address, Address.output(), outer, size, count, run * itemsize, per_task
+        )
+        launch.add(Step(function, arguments, ceil_div(outer * count, per_task), error=error))
+        return launch

@@ -1,0 +1,62 @@
+"""The backend's hooks."""
+
+from collections.abc import Callable
+
+import kernelbay
+from kernelbay import Context, Delegate, Kernel, PerfRecord
+from kernelbay.ops import VIEW_OPERATORS
+from kernelbay_numba.expression import FUNCTIONS, REALS
+from kernelbay_numba.fingerprint import source_digest
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.attention import FusedAttention
+from kernelbay_numba.kernels.elementwise import Chain, Elementwise
+from kernelbay_numba.kernels.movement import Concat, Gather, Rearrange
+from kernelbay_numba.kernels.products import MatMul, ProductRecord
+from kernelbay_numba.kernels.reductions import RECIPES, Reduce
+from kernelbay_numba.kernels.rows import Normalize, Softmax
+from kernelbay_numba.pool import replay_on_pool
+from kernelbay_numba.steps.gemm import Gemm, GemmRecord
+from kernelbay_numba.target import NumbaKernel, Target, host_isa
+
+_KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
+    MatMul: ("MatMul", "Gemm", "kernelbay.FusedMatMul"),
+    FusedAttention: ("kernelbay.FusedAttention",),
+    Elementwise: tuple(FUNCTIONS),
+    Chain: ("kernelbay.Elementwise",),
+    Softmax: ("Softmax",),
+    Normalize: ("LayerNormalization", "RMSNormalization"),
+    Reduce: tuple(RECIPES),
+    Rearrange: VIEW_OPERATORS,
+    Concat: ("Concat",),
+    Gather: ("Gather",),
+}
+
+
+class Plugin:
+    """The backend for one instruction set; by default, the best that this machine has."""
+
+    def __init__(self, isa: InstructionSet | None = None) -> None:
+        self._isa = isa
+
+    @kernelbay.hookimpl
+    def kernelbay_kernels(self) -> list[Kernel]:
+        return [kind(op, self._isa) for kind, ops in _KERNELS.items() for op in ops]
+
+    @kernelbay.hookimpl
+    def kernelbay_delegates(self) -> list[Delegate]:
+        def gemm(context: Context, dtype: str) -> Gemm:
+            return Gemm(Target(self._isa or host_isa(), context), dtype)
+
+        gemms = [Delegate("gemm", gemm, "numba", dtype, priority=NumbaKernel.priority) for dtype in REALS]
+        return [*gemms, Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority)]
+
+    @kernelbay.hookimpl
+    def kernelbay_perf_records(self) -> dict[str, Callable[..., PerfRecord]]:
+        return {"numba.product": ProductRecord, "numba.gemm": GemmRecord}
+
+    @kernelbay.hookimpl
+    def kernelbay_fingerprint(self) -> str:
+        return source_digest()
+
+
+plugin = Plugin()

@@ -1,0 +1,120 @@
+"""Elementwise expressions, evaluated in registers in one pass over memory."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from numba import types
+
+from kernelbay_numba.expression import Expression, Operand
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.routines.walk import Plane, walk
+from kernelbay_numba.simd import math
+from kernelbay_numba.simd.bridge import inline, routine
+from kernelbay_numba.simd.flow import loop, spans
+from kernelbay_numba.simd.types import pointer
+from kernelbay_numba.simd.values import Value, at_least, at_most, fma, maximum, minimum, select, sqrt
+
+
+def _hard_sigmoid(x: Value, alpha: Any, beta: Any) -> Value:
+    return at_most(at_least(fma(x, alpha, beta), 0), 1)
+
+
+def _variadic(combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda *operands: reduce(combine, operands)
+
+
+# A bool is a mask in registers. Numeric attributes follow the inputs, in `expression.FUNCTIONS`' order.
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.truediv,
+    "Neg": operator.neg,
+    "Abs": abs,
+    "Sum": _variadic(operator.add),
+    "Max": _variadic(maximum),
+    "Min": _variadic(minimum),
+    "Sqrt": sqrt,
+    "Reciprocal": lambda x: 1 / x,
+    "Square": lambda x: x * x,
+    "Cube": lambda x: x * x * x,
+    "Relu": lambda x: at_least(x, 0),
+    "LeakyRelu": lambda x, alpha: select(x < 0, x * alpha, x),
+    "PRelu": lambda x, slope: select(x < 0, x * slope, x),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "Exp": math.exp,
+    "Sigmoid": math.sigmoid,
+    "Swish": lambda x, alpha: x * math.sigmoid(x * alpha),
+    "Silu": lambda x: x * math.sigmoid(x),
+    "Tanh": math.tanh,
+    "Erf": math.erf,
+    "Gelu": math.gelu,
+    "GeluTanh": math.gelu_tanh,
+    "Equal": operator.eq,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "IsNaN": lambda x: x != x,
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "Not": operator.invert,
+    "Where": select,
+}
+
+
+def _apply(function: str, operands: list[Value], dtype: str) -> Value:
+    if function != "Cast":
+        return _FUNCTIONS[function](*operands)
+    result: Value = operands[0] != 0 if dtype == "bool" else operands[0].to(dtype)
+    return result
+
+
+def evaluate(isa: InstructionSet, expression: Expression) -> Any:
+    lanes = isa.lanes("float32")
+
+    def in_register(vector: Value, operand: Operand) -> Value:
+        result: Value = vector != 0 if operand.dtype == "bool" else vector
+        return result
+
+    def visit(planes: list[Plane], height: Value, width: Value) -> None:
+        for row in loop(0, height):
+            *sources, target = (plane.row(row) for plane in planes)
+            uniform = {
+                n: sources[n][0].splat(lanes)
+                for n, operand in enumerate(expression.operands)
+                if operand.uniform
+            }
+            for span in spans(width, lanes):
+                values = [
+                    in_register(uniform[n] if operand.uniform else span.load(sources[n]), operand)
+                    for n, operand in enumerate(expression.operands)
+                ]
+                for function, arguments, dtype in expression.instructions:
+                    values.append(_apply(function, [values[argument] for argument in arguments], dtype))
+                span.store(target, values[-1])
+
+    return walk(
+        [*(operand.dtype for operand in expression.operands), expression.instructions[-1].dtype], visit
+    )
+
+
+def activation(isa: InstructionSet, dtype: str, function: str) -> Any:
+    """`(block, stride, rows, columns)`: applies the function in place, to a block that was just written."""
+
+    @inline
+    def activate_row(row: Any, columns: Value) -> None:
+        for span in spans(columns, isa.lanes(dtype)):
+            span.store(row, _FUNCTIONS[function](span.load(row)))
+
+    @routine(pointer(dtype), types.int64, types.int64, types.int64)
+    def activate(block: Any, stride: int, rows: int, columns: Any) -> int:
+        for row in range(rows):
+            activate_row(block + row * stride, columns)
+        return 0
+
+    return activate

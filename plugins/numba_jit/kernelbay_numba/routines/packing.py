@@ -1,0 +1,64 @@
+"""Copy one panel of B into the order in which the micro-kernel reads it.
+
+Both routines take `(source, stride, panel, depth, columns)` and write `panel[depth, NR]`, padded from
+the last column to the end of its vector.
+"""
+
+from typing import Any
+
+from numba import types
+
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.simd.bridge import inline, routine
+from kernelbay_numba.simd.flow import loop, spans, when
+from kernelbay_numba.simd.memory import Ref
+from kernelbay_numba.simd.types import pointer
+from kernelbay_numba.simd.values import Value, at_most, transposed
+
+
+def _as_routine(dtype: str, pack: Any) -> Any:
+    @routine(pointer(dtype), types.int64, pointer(dtype), types.int64, types.int64)
+    def entry(source: Any, stride: int, panel: Any, depth: int, columns: int) -> int:
+        pack(source, stride, panel, depth, columns)
+        return 0
+
+    return entry
+
+
+def from_rows(isa: InstructionSet, dtype: str, width: int) -> Any:
+    """For a B whose rows are contiguous and `stride` apart."""
+    lanes = isa.lanes(dtype)
+
+    @inline
+    def pack(source: Ref, stride: Value, panel: Ref, depth: Value, columns: Value) -> None:
+        with when(columns == width):
+            for k in loop(0, depth):
+                row = [(source + (k * stride + column)).load(lanes) for column in range(0, width, lanes)]
+                for number, vector in enumerate(row):
+                    (panel + (k * width + number * lanes)).store(vector)
+        with when(columns < width):
+            for k in loop(0, depth):
+                for span in spans(columns, lanes):
+                    (panel + (k * width + span.start)).store(span.load(source + k * stride))
+
+    return _as_routine(dtype, pack)
+
+
+def from_columns(isa: InstructionSet, dtype: str, width: int) -> Any:
+    """For a B whose columns are contiguous and `stride` apart. The padding repeats the last column."""
+    lanes = isa.lanes(dtype)
+
+    @inline
+    def pack(source: Ref, stride: Value, panel: Ref, depth: Value, columns: Value) -> None:
+        for column in loop(0, columns, lanes):
+            starts = [source + at_most(column + lane, columns - 1) * stride for lane in range(lanes)]
+            for span in spans(depth, lanes):
+                for k, vector in enumerate(transposed([span.load(start) for start in starts])):
+                    place = panel + ((span.start + k) * width + column)
+                    if span.mask is None:
+                        place.store(vector)
+                    else:
+                        with when(span.start + k < depth):
+                            place.store(vector)
+
+    return _as_routine(dtype, pack)

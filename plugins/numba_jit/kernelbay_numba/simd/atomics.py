@@ -1,0 +1,41 @@
+"""Atomic operations on words."""
+
+from llvmlite import ir
+from numba import types
+
+from kernelbay_numba.simd.bridge import inline
+from kernelbay_numba.simd.memory import Ref
+from kernelbay_numba.simd.types import I32
+from kernelbay_numba.simd.values import Value, builder, call_llvm
+
+
+@inline
+def acquire(word: Ref) -> Value:
+    return Value(builder().load_atomic(word.ir, "acquire", 8), types.int64)
+
+
+@inline
+def release(word: Ref, value: Value) -> None:
+    builder().store_atomic(value.ir, word.ir, "release", 8)
+
+
+@inline
+def fetch_add(word: Ref, amount: Value) -> Value:
+    return Value(builder().atomic_rmw("add", word.ir, amount.ir, "acq_rel"), types.int64)
+
+
+@inline
+def swap_if(word: Ref, expected: Value, new: Value) -> Value:
+    """Whether `word` held `expected`, and so now holds `new`."""
+    outcome = builder().cmpxchg(word.ir, expected.ir, new.ir, "acq_rel", "acquire")
+    return Value(builder().extract_value(outcome, 1), types.boolean)
+
+
+@inline
+def pause_x86() -> None:
+    call_llvm("llvm.x86.sse2.pause", ir.VoidType())
+
+
+@inline
+def pause_arm() -> None:
+    call_llvm("llvm.aarch64.isb", ir.VoidType(), I32(15))  # `yield` takes no time on most cores

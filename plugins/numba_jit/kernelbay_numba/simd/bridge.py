@@ -1,0 +1,143 @@
+"""Make `@inline` functions callable from numba code, and numba functions into C functions."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, get_type_hints
+
+from llvmlite import ir
+from numba import cfunc, types
+from numba.core import cgutils
+from numba.core.typing import signature
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+from kernelbay_numba.arguments import Elements, Table
+from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, wrap
+from kernelbay_numba.simd.types import BYTES, WORDS, Pointer, llvm_type
+from kernelbay_numba.simd.values import Value, current_builder, select
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _kind_of(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return types.BaseTuple.from_types([_kind_of(item) for item in result], type(result))
+    return types.void if result is None else result.kind
+
+
+def _unpacked(builder: Any, emitted: Any, kind: Any) -> Any:
+    if not isinstance(kind, types.BaseTuple):
+        return wrap(emitted, types.unliteral(kind))
+    items = [
+        _unpacked(builder, *pair) for pair in zip(cgutils.unpack_tuple(builder, emitted, len(kind)), kind)
+    ]
+    return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
+
+
+def _packed(context: Any, builder: Any, result: Any) -> Any:
+    if isinstance(result, tuple):
+        return context.make_tuple(
+            builder, _kind_of(result), [_packed(context, builder, item) for item in result]
+        )
+    return context.get_dummy_value() if result is None else result.ir
+
+
+def _placeholder(kind: Any) -> Any:
+    if not isinstance(kind, types.BaseTuple):
+        return wrap(llvm_type(kind)(ir.Undefined), kind)
+    items = [_placeholder(item) for item in kind]
+    return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
+
+
+def _trace(builder: Any, function: Callable[..., Any], arguments: list[Any]) -> Any:
+    token = current_builder.set(builder)
+    try:
+        return function(*arguments)
+    finally:
+        current_builder.reset(token)
+
+
+def _register(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+    @cache
+    def result_kind(kinds: tuple[Any, ...]) -> Any:
+        """Found by a trial run, into a module that is thrown away."""
+        trial = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial")
+        builder = ir.IRBuilder(trial.append_basic_block())
+        return _kind_of(_trace(builder, function, [_placeholder(kind) for kind in kinds]))
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = staticmethod(function)
+
+        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
+            kinds = tuple(map(types.unliteral, kinds))
+            if patterns and not any(all(map(isinstance, kinds, pattern)) for pattern in patterns):
+                return None
+            return signature(result_kind(kinds), *kinds)
+
+    def emit(context: Any, builder: Any, called: Any, arguments: Any) -> Any:
+        values = [_unpacked(builder, *pair) for pair in zip(arguments, called.args)]
+        return _packed(context, builder, _trace(builder, function, values))
+
+    infer_global(function, types.Function(Typing))
+    for pattern in patterns or [(types.VarArg(types.Any),)]:
+        lower_builtin(function, *pattern)(emit)
+
+
+def inline(function: F) -> F:
+    """Let numba code call `function`, whose instructions are then emitted in place."""
+    _register(function)
+    return function
+
+
+_register(operator.add, (Pointer, types.Integer))
+_register(operator.getitem, (Pointer, types.Integer))
+_register(operator.setitem, (Pointer, types.Integer, types.Number))
+inline(call_address)
+
+
+def routine(*parameters: Any) -> Callable[[Callable[..., int]], Any]:
+    """Compile a function that returns a word. Nothing in it may raise or allocate."""
+    compile_: Callable[[Callable[..., int]], Any] = cfunc(types.int64(*parameters), error_model="numpy")
+    return compile_
+
+
+step = routine(WORDS, types.int64, BYTES)
+"""Compile a native step: `(arguments, task, scratch)`."""
+
+T = TypeVar("T", bound=tuple[Any, ...])
+
+
+def reader(layout: type[T], dtype: str) -> Callable[[Any], Any]:
+    """An inline function that reads a step's arguments as the named tuple that the kernel wrote."""
+
+    def field(words: Ref, position: int, annotation: Any) -> Value:
+        if annotation == Table:
+            return words + position
+        if annotation is float:
+            return words[position].bits_as("float64").to(dtype)
+        return pointer_at(words[position], dtype) if annotation == Elements else words[position]
+
+    @inline
+    def read(words: Ref) -> Any:
+        return layout(
+            *(field(words, *item) for item in enumerate(get_type_hints(layout, include_extras=True).values()))
+        )
+
+    return read
+
+
+def caster(dtype: str) -> Callable[[Any], Any]:
+    """An inline function that makes a pointer to `dtype` of an address or of another pointer."""
+    return inline(lambda address: pointer_at(address, dtype))
+
+
+@inline
+def offset_unless_null(place: Ref, offset: Value) -> Value:
+    """An optional argument's element, or null if the argument is absent."""
+    return select(place.address == 0, place, place + offset)
+
+
+@inline
+def address_of(place: Ref) -> Value:
+    return place.address

@@ -1,0 +1,100 @@
+"""Elementary functions of float32 vectors. Each states its error, which the tests hold it to.
+
+The coefficients, lowest power first, are minimax fits weighted by their effect on the result.
+"""
+
+import math
+from collections.abc import Sequence
+
+from kernelbay_numba.simd.values import Value, at_least, at_most, fma, intrinsic, select
+
+LOG2_E = math.log2(math.e)
+# ln 2 in two parts. The first has few enough bits for its product with an exponent to be exact.
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+# Adding this rounds to an integer, and leaves that integer plus the exponent's bias in the lowest bits.
+_ROUNDER = 1.5 * 2**23 + 127
+
+# (e^r - 1 - r) / r² for |r| ≤ ln(2) / 2
+_EXPM1 = (0.49999997, 0.16666539, 0.041667223, 0.00836718082, 0.00138823956)
+# 2^f for |f| ≤ 1/2
+_EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
+# log2 of the normal distribution's tail beyond t ≥ 0. It keeps falling past the range that was fitted.
+_LOG2_TAIL = (
+    *(-1.0, -1.15110767, -0.459179759, -0.0526008867, 0.00723712519),
+    *(-0.000284301437, -0.000120155899, 2.45894462e-05, -1.53711403e-06),
+)
+# erf(x) / x as a function of x², for |x| ≤ 1
+_ERF = (1.12837911, -0.37612626, 0.112836003, -0.0268544443, 0.00518953567, -0.000802084222, 7.88912294e-05)
+# log2 erfc(t) for t ≥ 1, which keeps falling too
+_LOG2_ERFC = (-0.00455905916, -1.60956383, -0.947880566, -0.125314355, 0.0204425715, -0.00154173456)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _power_of_two(rounded: Value) -> Value:
+    """2^n, from n + _ROUNDER. n = -127 gives 0."""
+    return (rounded.bits_as("int32") << 23).bits_as("float32")
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """n + _ROUNDER and e^r - 1, where x = n ln 2 + r."""
+    rounded = fma(x, LOG2_E, _ROUNDER)
+    n = rounded - _ROUNDER
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return rounded, fma(r * r, polynomial(r, _EXPM1), r)
+
+
+def exp(x: Value) -> Value:
+    """Within 1.5 units in the last place, down through the subnormals and up to infinity."""
+    rounded, excess = _reduced(at_most(at_least(x, -104.0), 89.0))
+    # 2^n itself may not fit, so it is applied in two halves.
+    half = fma(rounded - _ROUNDER, 0.5, _ROUNDER)
+    first, second = _power_of_two(half), _power_of_two(rounded - half + _ROUNDER)
+    return fma(excess, first, first) * second
+
+
+def exp2_nonpositive(y: Value) -> Value:
+    """2^y for y ≤ 0, within 3 units in the last place. Below 2^-126.5 it is 0."""
+    y = at_least(y, -127.0)
+    rounded = y + _ROUNDER
+    return polynomial(y - (rounded - _ROUNDER), _EXP2) * _power_of_two(rounded)
+
+
+def sigmoid(x: Value) -> Value:
+    """Within 3 units in the last place. Below x = -87.7, where the result is subnormal, it is 0."""
+    rounded, excess = _reduced(at_least(-abs(x), -88.0))
+    scale = _power_of_two(rounded)
+    decay = fma(excess, scale, scale)
+    return select(x < 0, decay, 1.0) / (decay + 1.0)
+
+
+def tanh(x: Value) -> Value:
+    """Within 3 units in the last place. Working with e^2x - 1 keeps that true near zero."""
+    rounded, excess = _reduced(at_most(abs(x), 10.0) * 2.0)
+    scale = _power_of_two(rounded)
+    grown = fma(excess, scale, scale - 1.0)
+    return intrinsic("copysign", grown / (grown + 2.0), x)
+
+
+def erf(x: Value) -> Value:
+    """Within 3 units in the last place."""
+    size = abs(x)
+    far = 1.0 - exp2_nonpositive(polynomial(size, _LOG2_ERFC))
+    return select(size < 1.0, x * polynomial(x * x, _ERF), intrinsic("copysign", far, x))
+
+
+def gelu(x: Value) -> Value:
+    """x Φ(x), within 2e-7 · max(1, x)."""
+    tail = exp2_nonpositive(polynomial(abs(x), _LOG2_TAIL))
+    return x * select(x < 0, tail, 1.0 - tail)
+
+
+def gelu_tanh(x: Value) -> Value:
+    """GELU's tanh form, within 3e-7 · max(1, x) of that formula. (1 + tanh u) / 2 is sigmoid(2u)."""
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * sigmoid(x * fma(x * x, slope * 0.044715, slope))

@@ -1,0 +1,79 @@
+"""Pointers: loads and stores of scalars and vectors, and calls through an address."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from kernelbay_numba.simd.types import I8, I32, I64, Pointer, Vector, llvm_type, pointer
+from kernelbay_numba.simd.values import Value, as_kind, builder, call_llvm, constant, lane_numbers, suffix
+
+
+class Ref(Value):
+    """A pointer. Offsets count elements."""
+
+    @property
+    def itemsize(self) -> int:
+        size: int = self.kind.element.bitwidth // 8
+        return size
+
+    def __add__(self, offset: Any) -> "Ref":
+        return Ref(builder().gep(self.ir, [as_kind(offset, types.int64).ir]), self.kind)
+
+    def __getitem__(self, offset: Any) -> Value:
+        return Value(builder().load((self + offset).ir), self.kind.element)
+
+    def __setitem__(self, offset: Any, value: Any) -> None:
+        builder().store(as_kind(value, self.kind.element).ir, (self + offset).ir)
+
+    @property
+    def address(self) -> Value:
+        return Value(builder().ptrtoint(self.ir, I64), types.int64)
+
+    def load(self, lanes: int, mask: Value | None = None, fill: Any = 0) -> Value:
+        """A vector. Lanes outside `mask` are `fill`, and their memory is not touched."""
+        kind = Vector(self.kind.element, lanes)
+        place = builder().bitcast(self.ir, llvm_type(kind).as_pointer())
+        if mask is None:
+            return Value(builder().load(place, align=self.itemsize), kind)
+        arguments = (place, I32(self.itemsize), mask.ir, as_kind(fill, kind).ir)
+        return Value(call_llvm(f"llvm.masked.load.{suffix(kind)}.p0", llvm_type(kind), *arguments), kind)
+
+    def store(self, vector: Value, mask: Value | None = None) -> None:
+        vector = vector.to(self.kind.element)
+        place = builder().bitcast(self.ir, vector.ir.type.as_pointer())
+        if mask is None:
+            builder().store(vector.ir, place, align=self.itemsize)
+        else:
+            arguments = (vector.ir, place, I32(self.itemsize), mask.ir)
+            call_llvm(f"llvm.masked.store.{suffix(vector.kind)}.p0", ir.VoidType(), *arguments)
+
+
+def wrap(emitted: Any, kind: Any) -> Value:
+    return (Ref if isinstance(kind, Pointer) else Value)(emitted, kind)
+
+
+def pointer_at(address: Value, dtype: str) -> Ref:
+    """A pointer to `dtype`, from an integer or from another pointer."""
+    kind = pointer(dtype)
+    convert = builder().bitcast if isinstance(address, Ref) else builder().inttoptr
+    return Ref(convert(address.ir, llvm_type(kind)), kind)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes."""
+    return lane_numbers(lanes) < count
+
+
+def prefetch(address: Value, level: int) -> None:
+    """Start fetching a line into the cache of this level. Any address is harmless."""
+    place = builder().inttoptr((address.address if isinstance(address, Ref) else address).ir, I8.as_pointer())
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(4 - level), I32(1))
+
+
+def call_address(function: Value, *arguments: Any) -> Value:
+    """Call a C function that returns a word."""
+    values = [argument if isinstance(argument, Value) else constant(argument) for argument in arguments]
+    signature = ir.FunctionType(I64, [value.ir.type for value in values])
+    target = builder().inttoptr(function.ir, signature.as_pointer())
+    return Value(builder().call(target, [value.ir for value in values]), types.int64)

@@ -1,0 +1,1 @@
+"""Building blocks of launches: each function here adds native steps for one kind of work."""

@@ -1,0 +1,58 @@
+"""Build an elementwise expression over tensors, and add the step that evaluates it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernelbay import Spec
+from kernelbay.native import NativeLaunch
+from kernelbay.ops import DType, dtype_name
+from kernelbay_numba.expression import FUNCTIONS, Expression, Instruction, Operand
+from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.steps.walk import View, axes_of, walk_step
+from kernelbay_numba.target import Target
+
+
+class Formula:
+    """A term stands for an operand (0, 1, ...) or for an instruction's result (-1, -2, ...)."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+        """Of the result."""
+        self._views: list[View] = []
+        self._instructions: list[tuple[str, Sequence[int]]] = []
+
+    def operand(self, view: View) -> int:
+        self._views.append(view)
+        return len(self._views) - 1
+
+    def number(self, value: float) -> int:
+        return self.operand(View(np.array(value, self.dtype), Spec((), self.dtype)))
+
+    def apply(self, function: str, *terms: int) -> int:
+        self._instructions.append((function, terms))
+        return -len(self._instructions)
+
+    def add_step(self, launch: NativeLaunch, target: Target, output: View) -> None:
+        """Write the last result to `output`, which may be one of the operands."""
+        if not output.spec.size or not self._instructions:
+            return
+        views = [*self._views, output]
+        axes = axes_of(views)
+        while awkward := [n for n, stride in enumerate(axes[0][1:]) if stride not in (0, 1)]:
+            for n in awkward:
+                views[n] = contiguous(launch, target, views[n])
+            axes = axes_of(views)
+        operands = tuple(
+            Operand(dtype_name(view.spec.dtype), stride == 0)
+            for view, stride in zip(self._views, axes[0][1:])
+        )
+        instructions = tuple(
+            Instruction(
+                function, tuple(t if t >= 0 else len(operands) + ~t for t in terms), dtype_name(self.dtype)
+            )
+            for function, terms in self._instructions
+        )
+        cost = sum(FUNCTIONS[name].cost if name in FUNCTIONS else 2 for name, _ in self._instructions)
+        function = target.routine("elementwise.evaluate", Expression(operands, instructions))
+        launch.add(walk_step(target, function, views, axes, cost))
