@@ -102,14 +102,14 @@ class Reduction(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """y[outer, count] = x[outer, indices[count]], in runs of `run` bytes."""
+    """y[outer, picks] = x[outer, indices[picks]], in runs of `run` bytes."""
 
     x: Elements
     indices: Elements
     y: Elements
     outer: int
     size: int
-    count: int
+    picks: int
     run: int
     per_task: int
 

@@ -5,9 +5,9 @@ from typing import Any
 from kernelbay_numba.arguments import Attention
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.softmax import INFINITY, exponentiate_row, row_peak
-from kernelbay_numba.simd.bridge import caster, inline, offset_unless_null, reader, step
+from kernelbay_numba.simd.bridge import call, caster, inline, offset_unless_null, reader, step
 from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, call_address
+from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import Vector, scalar
 from kernelbay_numba.simd.values import Value, at_least, at_most, constant
 
@@ -55,7 +55,7 @@ def attend(isa: InstructionSet, dtype: str, width: int) -> Any:
         for column in loop(0, columns, width):
             panel, count = panels + column * depth, at_most(columns - column, width)
             arguments = (a, a_stride, panel, width, c + column, c_stride, rows, count, depth, alpha.to(dtype))
-            call_address(p.multiply, *arguments, null, null, panel.address, 0, 0)
+            call(p.multiply, *arguments, null, null, panel.address, 0, 0)
 
     @step
     def attend_queries(words: Any, task: int, scratch: Any) -> int:
@@ -80,13 +80,13 @@ def attend(isa: InstructionSet, dtype: str, width: int) -> Any:
         totals = scores + stride * p.queries_per_block
         for key in range(0, p.keys, width):
             source, count = k + key * p.key_column_stride, min(width, p.keys - key)
-            call_address(p.pack_keys, source, p.k_row, key_panels + key * p.depth, p.depth, count)
+            call(p.pack_keys, source, p.k_row, key_panels + key * p.depth, p.depth, count)
         for column in range(0, p.width, width):
             count = min(width, p.width - column)
-            call_address(p.pack_values, v + column, p.v_row, value_panels + column * p.keys, p.keys, count)
+            call(p.pack_values, v + column, p.v_row, value_panels + column * p.keys, p.keys, count)
 
         last = min(first + p.queries_per_task, p.queries)
-        for query in range(first, last, p.queries_per_block):
+        for query in range(first, last, max(p.queries_per_block, 1)):  # so that `range` cannot raise
             rows = min(p.queries_per_block, last - query)
             mask = offset_unless_null(p.mask, batch * p.mask_batch + head * p.mask_head + query * p.mask_row)
             product(

@@ -78,8 +78,8 @@ def lookup(isa: InstructionSet, index_dtype: str, unit: int) -> Any:
     def look_up(words: Any, task: int, _scratch: Any) -> int:
         p = read(words)
         indices, first = indices_at(p.indices), task * p.per_task
-        outer, position = first // p.count, first % p.count
-        for item in range(first, min(first + p.per_task, p.outer * p.count)):
+        outer, position = first // p.picks, first % p.picks
+        for item in range(first, min(first + p.per_task, p.outer * p.picks)):
             index: int = indices[position]
             if not -p.size <= index < p.size:
                 return index
@@ -89,7 +89,7 @@ def lookup(isa: InstructionSet, index_dtype: str, unit: int) -> Any:
                 p.run,
             )
             position += 1
-            if position == p.count:
+            if position == p.picks:
                 outer, position = outer + 1, 0
         return 0
 

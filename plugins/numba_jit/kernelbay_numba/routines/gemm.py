@@ -5,8 +5,15 @@ from typing import Any
 from kernelbay_numba.arguments import Product
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import outer_offsets
-from kernelbay_numba.simd.bridge import address_of, caster, inline, offset_unless_null, reader, step
-from kernelbay_numba.simd.memory import call_address
+from kernelbay_numba.simd.bridge import (
+    address_of,
+    call,
+    caster,
+    inline,
+    offset_unless_null,
+    reader,
+    step,
+)
 from kernelbay_numba.simd.types import scalar
 
 batch_offsets = inline(lambda table, axes, index: outer_offsets(table, axes, index, 2))
@@ -23,14 +30,14 @@ def product(_isa: InstructionSet, dtype: str, width: int) -> Any:
         rows, last = min(p.mc, p.m - row), min(first + p.nc, p.n)
         a_offset, b_offset = batch_offsets(p.table, p.batch_axes, batch)
         a, b, null = p.a + (a_offset + row * p.a_stride), p.b + b_offset, elements(0)
-        for k in range(0, p.k, p.kc):
+        for k in range(0, p.k, max(p.kc, 1)):  # a step that might be 0 would let `range` raise
             depth = min(p.kc, p.k - k)
             for column in range(first, last, width):
                 columns = min(width, last - column)
                 panel, stride = b + (k * p.b_stride + column * p.b_column_stride), p.b_stride
                 if p.pack:
                     source_stride = p.b_stride if p.b_column_stride == 1 else p.b_column_stride
-                    call_address(p.pack, panel, source_stride, scratch, depth, columns)
+                    call(p.pack, panel, source_stride, scratch, depth, columns)
                     panel, stride = elements(scratch), width
 
                 # The next panel is this task's, or the first of the task that this thread will take next.
@@ -45,12 +52,12 @@ def product(_isa: InstructionSet, dtype: str, width: int) -> Any:
                 c = p.c + corner
                 bias = null if k else offset_unless_null(p.bias, column)
                 addend = c if k else offset_unless_null(p.residual, corner)
-                call_address(
+                call(
                     p.multiply, a + k, p.a_stride, panel, stride, c, p.n, rows, columns, depth,
                     p.alpha, bias, addend, ahead, ahead_bytes, ahead_stride,
                 )  # fmt: skip
                 if p.activate and k + depth == p.k:
-                    call_address(p.activate, c, p.n, rows, columns)
+                    call(p.activate, c, p.n, rows, columns)
         return 0
 
     return multiply_block

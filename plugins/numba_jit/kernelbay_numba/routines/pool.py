@@ -7,7 +7,6 @@ same data step after step, and then takes others' from the back, so a deschedule
 from typing import Any
 
 from numba import types
-from numba.extending import register_jitable
 
 from kernelbay.native import Header
 from kernelbay_numba.pool import (
@@ -35,8 +34,7 @@ from kernelbay_numba.pool import (
     WORKER,
 )
 from kernelbay_numba.simd.atomics import acquire, fetch_add, pause_arm, pause_x86, release, swap_if
-from kernelbay_numba.simd.bridge import address_of, caster, reader, routine
-from kernelbay_numba.simd.memory import call_address
+from kernelbay_numba.simd.bridge import address_of, call, caster, reader, routine, subroutine
 from kernelbay_numba.simd.types import WORDS
 
 # A queue's word holds the step's thread count, the next task and the end.
@@ -49,7 +47,7 @@ words_at = caster("int64")
 read_header = reader(Header, "int64")
 
 
-@register_jitable
+@subroutine
 def _work(state: Any, me: int, threads: int) -> None:
     done = 0
     for turn in range(threads):
@@ -63,7 +61,7 @@ def _work(state: Any, me: int, threads: int) -> None:
             if swap_if(queue, word, word - 1 if turn else word + (1 << _BITS)):
                 # The step cannot end while this task is unfinished, so its description holds still.
                 scratch = state[SCRATCH] + me * state[SCRATCH_SIZE]
-                status = call_address(state[FUNCTION], state[ARGUMENTS], end - 1 if turn else front, scratch)
+                status = call(state[FUNCTION], state[ARGUMENTS], end - 1 if turn else front, scratch)
                 if status:
                     release(state + STATUS, status)
                 done += 1
@@ -90,29 +88,29 @@ def worker(is_x86: bool) -> Any:
             else:
                 # A step published just now is missed, which is harmless: its caller does the tasks.
                 release(slot + ASLEEP, 1)
-                call_address(state[WAIT], slot[LOCK], 1)
+                call(state[WAIT], slot[LOCK], 1)
                 idle = 0
         return 0
 
     return work_forever
 
 
-@register_jitable
+@subroutine
 def _publish(state: Any, tasks: int, threads: int) -> None:
     while state[STARTED] < threads - 1:
         state[STARTED] += 1
         slot = state + (SLOTS + APART * state[STARTED])
         slot[NUMBER] = state[STARTED]
-        slot[LOCK] = call_address(state[MAKE_LOCK])
+        slot[LOCK] = call(state[MAKE_LOCK])
         if slot[LOCK]:  # if the system has no thread to give, the others take this one's tasks
-            call_address(state[WAIT], slot[LOCK], 1)
-            call_address(state[START_THREAD], state[WORKER], slot)
+            call(state[WAIT], slot[LOCK], 1)
+            call(state[START_THREAD], state[WORKER], slot)
     for thread in range(threads - 1, -1, -1):
         slot = state + (SLOTS + APART * thread)
         front, end = tasks * thread // threads, tasks * (thread + 1) // threads
         release(slot + QUEUE, threads << 2 * _BITS | front << _BITS | end)
         if acquire(slot + ASLEEP) and swap_if(slot + ASLEEP, 1, 0):
-            call_address(state[WAKE], slot[LOCK])
+            call(state[WAKE], slot[LOCK])
 
 
 def replay(is_x86: bool, data_word: int) -> Any:
@@ -125,7 +123,7 @@ def replay(is_x86: bool, data_word: int) -> Any:
         state, header = words_at(words[0]), read_header(words + 1)
         memory = words_at(buffers[0])[data_word]
         arguments, scratch = words_at(memory + header.arguments_at), memory + header.scratch_at
-        python_thread = call_address(state[RELEASE_GIL])
+        python_thread = call(state[RELEASE_GIL])
         record, failed = words + (1 + _HEADER_SIZE), 0
         for number in range(1, header.steps + 1):
             function, tasks, count, patches = record[0], record[1], record[2], record[3]
@@ -150,12 +148,12 @@ def replay(is_x86: bool, data_word: int) -> Any:
                 release(state + OWNER, 0)
             else:
                 for task in range(tasks):
-                    status = status or call_address(function, arguments, task, scratch)
+                    status = status or call(function, arguments, task, scratch)
             if status:
                 words_at(memory + header.status_at)[0] = status
                 failed = number
                 break
-        call_address(state[TAKE_GIL], python_thread)
-        return call_address(state[MAKE_INT], failed)
+        call(state[TAKE_GIL], python_thread)
+        return call(state[MAKE_INT], failed)
 
     return replay_tape

@@ -3,21 +3,19 @@
 import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from llvmlite import ir
 from numba import cfunc, types
 from numba.core import cgutils
 from numba.core.typing import signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin
+from numba.extending import lower_builtin, register_jitable
 
 from kernelbay_numba.arguments import Elements, Table
 from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, wrap
 from kernelbay_numba.simd.types import BYTES, WORDS, Pointer, llvm_type
 from kernelbay_numba.simd.values import Value, current_builder, select
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _kind_of(result: Any) -> Any:
@@ -84,7 +82,7 @@ def _register(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
         lower_builtin(function, *pattern)(emit)
 
 
-def inline(function: F) -> F:
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let numba code call `function`, whose instructions are then emitted in place."""
     _register(function)
     return function
@@ -93,7 +91,9 @@ def inline(function: F) -> F:
 _register(operator.add, (Pointer, types.Integer))
 _register(operator.getitem, (Pointer, types.Integer))
 _register(operator.setitem, (Pointer, types.Integer, types.Number))
-inline(call_address)
+call = inline(call_address)
+subroutine: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable
+"""For a numba function that routines share."""
 
 
 def routine(*parameters: Any) -> Callable[[Callable[..., int]], Any]:
@@ -105,10 +105,8 @@ def routine(*parameters: Any) -> Callable[[Callable[..., int]], Any]:
 step = routine(WORDS, types.int64, BYTES)
 """Compile a native step: `(arguments, task, scratch)`."""
 
-T = TypeVar("T", bound=tuple[Any, ...])
 
-
-def reader(layout: type[T], dtype: str) -> Callable[[Any], Any]:
+def reader(layout: Any, dtype: str) -> Callable[[Any], Any]:
     """An inline function that reads a step's arguments as the named tuple that the kernel wrote."""
 
     def field(words: Ref, position: int, annotation: Any) -> Value:

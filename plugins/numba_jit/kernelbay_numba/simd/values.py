@@ -174,7 +174,8 @@ def select(condition: Value, if_true: Any, if_false: Any) -> Value:
     if_true, if_false = alike(if_true, if_false)
     if condition.lanes and not if_true.lanes:
         if_true, if_false = if_true.splat(condition.lanes), if_false.splat(condition.lanes)
-    return type(if_true)(builder().select(condition.ir, if_true.ir, if_false.ir), if_true.kind)
+    chosen: Value = type(if_true)(builder().select(condition.ir, if_true.ir, if_false.ir), if_true.kind)
+    return chosen
 
 
 def at_least(x: Any, bound: Any) -> Value:
