@@ -10,7 +10,25 @@ from onnx import helper
 from kernelbay import Op, Runtime
 from kernelbay.ops import OpDefinition, Random, dtype_named
 
-FAMILIES = ["convolution", "pooling"]
+OPSET = 25
+# ONNX Runtime has these in older opsets only.
+OLDER = {
+    "Upsample": ("Upsample", 9),
+    "Resize10": ("Resize", 10),
+    "GlobalLpPool": ("GlobalLpPool", 21),
+    "RoiAlign": ("RoiAlign", 21),
+}
+FAMILIES = [
+    "convolution",
+    "pooling",
+    "resize",
+    "sampling",
+    "recurrent",
+    "attention",
+    "quantization",
+    "losses",
+    "signal",
+]
 DEFINITIONS = [
     value
     for family in FAMILIES
@@ -42,7 +60,7 @@ def on_reference(op, inputs):
 
 
 def on_onnxruntime(op, inputs, count):
-    name, opset = OLD_OPERATORS.get(op.name, (op.name, 24))
+    name, opset = OLDER.get(op.name, (op.name, OPSET))
     names = ["" if given is None else f"x{position}" for position, given in enumerate(inputs)]
     while not names[-1]:
         names.pop()
@@ -64,18 +82,16 @@ def on_onnxruntime(op, inputs, count):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
-OLD_OPERATORS = {
-    "Upsample": ("Upsample", 9),
-    "Resize10": ("Resize", 10),
-    "GlobalLpPool": ("GlobalLpPool", 21),
-}
-
-
 def beyond_onnxruntime(op, inputs):
-    """Calls that ONNX Runtime refuses or gets wrong. They have known answers in the other tests."""
+    """Calls that ONNX Runtime refuses or gets wrong. The other tests cover them."""
     attributes = op.attributes
-    return any(given is not None and given.size == 0 for given in inputs) or (
-        "dilations" in attributes and "auto_pad" in attributes
+    # Zero points that differ between A's rows, or between filters.
+    position = {"MatMulInteger": 2, "QLinearMatMul": 2, "ConvInteger": 3}.get(op.name)
+    return (
+        any(given is not None and given.size == 0 for given in inputs)
+        or ("dilations" in attributes and "auto_pad" in attributes)
+        or attributes.get("layout")
+        or (position and inputs[position] is not None and inputs[position].size > 1)
     )
 
 
@@ -84,7 +100,9 @@ def test_cases_agree_with_onnxruntime(definition):
     calls = [call for case in definition.cases() if not beyond_onnxruntime(*(call := draw(definition, case)))]
     assert calls
     for op, inputs in calls:
-        ours = on_reference(op, inputs)
+        ours = on_reference(
+            Op(op.name, domain=op.domain, opset=OPSET, outputs=op.outputs, **op.attributes), inputs
+        )
         for mine, theirs in zip(ours, on_onnxruntime(op, inputs, len(ours))):
             np.testing.assert_allclose(mine, theirs, rtol=1e-4, atol=2e-5, strict=True, err_msg=repr(op))
 

@@ -16,6 +16,7 @@ from kernelbay.ops.definition import (
     static,
 )
 from kernelbay.ops.onnx_types import as_dtype
+from kernelbay.ops.resampling import AxisSampling, cubic_weights, resize_samplings
 from kernelbay.ops.shapes import (
     broadcast,
     broadcast_strides,
@@ -59,6 +60,7 @@ __all__ = [
     "UNSIGNED",
     "VIEW_OPERATORS",
     "Attribute",
+    "AxisSampling",
     "Case",
     "DType",
     "Emit",
@@ -72,6 +74,7 @@ __all__ = [
     "broadcast",
     "broadcast_strides",
     "broadcasts_to",
+    "cubic_weights",
     "dense_strides",
     "dtype_name",
     "dtype_named",
@@ -82,6 +85,7 @@ __all__ = [
     "operator",
     "range_length",
     "reduced_axes",
+    "resize_samplings",
     "slice_ranges",
     "sliding_window",
     "split_sizes",

@@ -59,17 +59,19 @@ def lp_pool(x: Array, *, p: int, **attributes: Any) -> Array:
 
 @reference("GlobalAveragePool")
 def global_average_pool(x: Array) -> Array:
-    return x.sum(_spatial(x), keepdims=True) / prod(x.shape[2:])
+    sums: Array = x.sum(_spatial(x), keepdims=True)
+    return sums / prod(x.shape[2:])
 
 
 @reference("GlobalMaxPool")
 def global_max_pool(x: Array) -> Array:
-    return x.max(_spatial(x), keepdims=True, initial=-np.inf)
+    return np.asarray(x.max(_spatial(x), keepdims=True, initial=-np.inf))
 
 
 @reference("GlobalLpPool")
 def global_lp_pool(x: Array, *, p: int) -> Array:
-    return (np.abs(x) ** p).sum(_spatial(x), keepdims=True) ** (1 / p)
+    sums: Array = (np.abs(x) ** p).sum(_spatial(x), keepdims=True)
+    return sums ** (1 / p)
 
 
 @reference("MaxUnpool", widen=False)

@@ -37,7 +37,7 @@ def overlap_add(shape: Shape, dtype: DType, window: Window, contribution: Callab
         starts = (position * dilation for position, dilation in zip(tap, window.dilations))
         read = (slice(at, at + span, step) for at, span, step in zip(starts, _spans(window), window.strides))
         padded[:, :, *read] += contribution(tap)
-    return padded[_interior(sizes, window)]
+    return np.ascontiguousarray(padded[_interior(sizes, window)])
 
 
 def _spans(window: Window) -> Shape:

@@ -1,0 +1,61 @@
+"""Fourier transforms and their windows."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from kernelbay import Array
+from kernelbay.ops import DType
+from kernelbay_ref.common import reference
+
+
+def _numbers(parts: Array) -> Array:
+    if parts.shape[-1] == 2:
+        parts = np.ascontiguousarray(parts).view(np.promote_types(parts.dtype, np.complex64))
+    return parts[..., 0]
+
+
+def _parts(numbers: Array, dtype: DType) -> Array:
+    parts = [numbers.real, numbers.imag] if numbers.dtype.kind == "c" else [numbers]
+    return np.stack(parts, axis=-1).astype(dtype)
+
+
+@reference("DFT")
+def dft(x: Array, length: Array | None, axis: Array | None, *, inverse: int, onesided: int) -> Array:
+    if onesided:
+        transform = np.fft.irfft if inverse else np.fft.rfft
+    else:
+        transform = np.fft.ifft if inverse else np.fft.fft
+    along = (-2 if axis is None else axis.item()) % x.ndim
+    return _parts(transform(_numbers(x), None if length is None else length.item(), along), x.dtype)
+
+
+@reference("STFT")
+def stft(signal: Array, step: Array, window: Array | None, length: Array | None, *, onesided: int) -> Array:
+    if window is None:
+        window = np.ones(signal.shape[1] if length is None else length.item())
+    frames = sliding_window_view(_numbers(np.atleast_3d(signal)), len(window), 1)[:, :: step.item()] * window
+    return _parts(np.fft.rfft(frames) if onesided else np.fft.fft(frames), signal.dtype)
+
+
+def _cosine_sum(size: Array, periodic: int, dtype: DType, *coefficients: float) -> Array:
+    count = size.item()
+    period = count if periodic else count - 1
+    # A symmetric window of one point is its peak.
+    angles = 2 * np.pi * np.arange(count) / period if period else np.full(count, np.pi)
+    terms = [coefficient * np.cos(order * angles) for order, coefficient in enumerate(coefficients)]
+    return np.asarray(np.sum(terms, axis=0)).astype(dtype)
+
+
+@reference("HannWindow")
+def hann_window(size: Array, *, periodic: int, output_datatype: DType) -> Array:
+    return _cosine_sum(size, periodic, output_datatype, 0.5, -0.5)
+
+
+@reference("HammingWindow")
+def hamming_window(size: Array, *, periodic: int, output_datatype: DType, alpha: float, beta: float) -> Array:
+    return _cosine_sum(size, periodic, output_datatype, alpha, -beta)
+
+
+@reference("BlackmanWindow")
+def blackman_window(size: Array, *, periodic: int, output_datatype: DType) -> Array:
+    return _cosine_sum(size, periodic, output_datatype, 0.42, -0.5, 0.08)
