@@ -18,6 +18,7 @@ from kernelbay.errors import (
     OutOfRangeError,
     PluginError,
     ShapeError,
+    StoreError,
     UnknownOperatorError,
 )
 from kernelbay.kernels.delegates import Delegate
@@ -57,6 +58,7 @@ __all__ = [
     "Runtime",
     "ShapeError",
     "Spec",
+    "StoreError",
     "UnknownOperatorError",
     "__version__",
     "hookimpl",

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,12 +16,13 @@ from kernelbay.dispatch.request import Request
 from kernelbay.dispatch.table import CallTable, quick_key
 from kernelbay.errors import ArgumentError
 from kernelbay.ops.op import Op
-from kernelbay.plugins.backend import Backend
+from kernelbay.plugins.backend import REFERENCE, Backend
 from kernelbay.plugins.discovery import discover
 from kernelbay.plugins.registry import Registry
 
 if TYPE_CHECKING:
     from kernelbay.model import Model
+    from kernelbay.tuning.tuner import Tuner
 
 MAX_THREADS = 512
 
@@ -31,6 +32,7 @@ class Runtime:
 
     backends: the ones to use, best first. The reference remains the last resort.
     threads: for one call; by default, the cores that this process may use.
+    tune: whether a call that has no perf record is tuned before it runs.
     cache_dir: for compiled code and perf records; by default KERNELBAY_CACHE_DIR or the platform's folder.
     device: where host inputs are computed.
     plugins: backends that are not installed, such as modules under test, by name.
@@ -53,7 +55,7 @@ class Runtime:
         self.threads = threads or min(usable_cores(), MAX_THREADS)
         self.device = device
         self._order = None if backends is None else list(backends)
-        self._tune = tune
+        self.tunes = tune
         self._cache_dir = cache_dir
         self._plugins = dict(plugins or {})
         self._setup_lock = threading.RLock()
@@ -86,7 +88,17 @@ class Runtime:
     def dispatcher(self) -> Dispatcher:
         for name in self._order or ():
             self.registry.backend(name)  # one that is asked for by name works, or raises
-        return Dispatcher(self.registry, self._order, self.threads, self.cache_dir, self.run)
+        dispatcher = Dispatcher(self.registry, self._order, self.threads, self.cache_dir, self.run)
+        dispatcher.watch(self._table)
+        # Threads that arrive together must all get the same one.
+        first: Dispatcher = vars(self).setdefault("dispatcher", dispatcher)
+        return first
+
+    @cached_property
+    def tuner(self) -> "Tuner":
+        from kernelbay.tuning.tuner import Tuner
+
+        return Tuner(self.dispatcher)
 
     def run(
         self,
@@ -107,8 +119,9 @@ class Runtime:
             return quick(tensors)
         request = self.request(op, tensors, backend=backend, kernel=kernel)
         bind = partial(self._bind, request, backend=backend, kernel=kernel)
-        executable = self._table.executable((request.signature, backend, kernel), bind)
-        self._table.add_quick(key, request, executable, tensors, range(len(tensors)))
+        signature = (request.signature, backend, kernel)
+        executable = self._table.executable(signature, bind)
+        self._table.add_quick(key, request, signature, executable, tensors, range(len(tensors)))
         return request.run(executable, out)
 
     def prepare(
@@ -122,9 +135,8 @@ class Runtime:
     ) -> Prepared:
         """A function of the other inputs, with its own packed copy of those at the positions `constants`."""
         request = partial(self.request, op, constants=constants, backend=backend, kernel=kernel)
-        return Prepared(
-            request(tensors), len(tensors), request, partial(self._bind, backend=backend, kernel=kernel)
-        )
+        bind = partial(self._bind, backend=backend, kernel=kernel)
+        return Prepared(request(tensors), len(tensors), request, bind, self.dispatcher.watch(CallTable()))
 
     def explain(
         self,
@@ -138,6 +150,23 @@ class Runtime:
         """The kernel that `run` would use, and why each of the others would not be. Nothing is run."""
         request = self.request(op, tensors, constants, backend=backend, kernel=kernel)
         return self.dispatcher.choose(request.call, request.device.name, backend, kernel)
+
+    def tune(
+        self,
+        op: Op | str,
+        tensors: Sequence[Any],
+        constants: Collection[int] = (),
+        *,
+        budget: float | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Choice:
+        """Check and time every candidate on scratch data, and store the winner for calls like this one.
+
+        budget: the seconds after which no further candidate is begun.
+        progress: called with the steps done and their total.
+        """
+        request = self.request(op, tensors, constants)
+        return self.tuner.tune(request.call, request.tensors, request.device.name, budget, progress)
 
     def load(self, source: Any) -> "Model":
         """An ONNX model, from a path, bytes or a ModelProto."""
@@ -181,6 +210,8 @@ class Runtime:
         backend: str | None,
         kernel: str | None,
     ) -> Executable:
+        if self.tunes and backend != REFERENCE:
+            self.tuner.ensure(request.call, request.tensors, request.device.name)
         choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
         return self.dispatcher.bind(request.call, choice.chosen, backend, packs)
 

@@ -43,6 +43,10 @@ class PluginError(KernelbayError, ValueError):
     """A plugin offered something that cannot be registered."""
 
 
+class StoreError(KernelbayError, OSError):
+    """The file of perf records cannot be read or written."""
+
+
 class BackendUnavailable(KernelbayError, RuntimeError):
     """The backend cannot work on this machine. A plugin raises it to step aside without a warning."""
 

@@ -20,6 +20,11 @@ def render(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]])
     return "\n".join(line.rstrip() for line in lines).strip("\n")
 
 
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.4g} {unit}"
+
+
 def _printable(cell: object) -> str:
     """Names come from model files and plugins, and must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str("" if cell is None else cell))

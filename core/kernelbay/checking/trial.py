@@ -10,6 +10,7 @@ from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.call import Call
+from kernelbay.plugins.registry import Entry
 from kernelbay.tensors import Array, Spec, Tensor
 
 
@@ -64,14 +65,15 @@ class Trial:
             fault = self._trespass(outputs)
             comparison = Comparison(None, fault) if fault else self._compare(results)
         except KernelbayError as error:
-            cause = (
-                str(error).removeprefix(f"{self.call.name}: ").removeprefix(f"kernel {executable.entry.id}")
-            )
-            comparison = Comparison(None, cause.lstrip(": "))
+            comparison = Comparison(None, self.cause(error, executable.entry))
         if comparison.fault or over is not None:
             for guarded in self._inputs.values():
                 guarded.restore()
         return comparison
+
+    def cause(self, error: KernelbayError, entry: Entry) -> str:
+        """What a kernel's error says, less the names that stand beside it in a report."""
+        return str(error).removeprefix(f"{self.call.name}: ").removeprefix(f"kernel {entry.id}").lstrip(": ")
 
     def _run(self, executable: Executable, outputs: Sequence[Guarded]) -> list[Array]:
         if self.call.outputs:

@@ -1,5 +1,6 @@
 """The outcome of dispatch: every candidate, and why it lost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,8 @@ from kernelbay.errors import NoKernelError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
+from kernelbay.records.codec import describe
+from kernelbay.records.findings import Measurement
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,13 @@ class Candidate:
     reason: str | None = None
     """Why it does not serve the call; None for the one that does."""
     record: PerfRecord | None = None
+    """The settings of the one that does."""
+    able: bool = True
+    """Whether it could."""
+    measurement: Measurement | None = None
+    """What tuning found for its best settings."""
+    trials: tuple[Measurement, ...] = ()
+    """The same for all of its settings."""
 
     @property
     def id(self) -> str:
@@ -26,7 +36,24 @@ class Candidate:
 
     @property
     def seconds(self) -> float | None:
-        return self.record.seconds if self.record else None
+        return self.measurement.seconds if self.measurement else None
+
+    @property
+    def spread(self) -> float | None:
+        return self.measurement.spread if self.measurement else None
+
+    @property
+    def error(self) -> float | None:
+        """Its largest relative difference from the reference."""
+        return self.measurement.error if self.measurement else None
+
+    def as_json(self) -> dict[str, Any]:
+        fields = ("id", "backend", "reason", "seconds", "spread", "error")
+        trials = [
+            {name: value for name, value in found._asdict().items() if name not in ("subject", "versions")}
+            for found in self.trials
+        ]
+        return {name: getattr(self, name) for name in fields} | {"trials": trials}
 
 
 @dataclass(frozen=True)
@@ -45,21 +72,38 @@ class Choice:
         return self.candidates[0]
 
     def as_json(self) -> dict[str, Any]:
-        candidates = [
-            {"id": found.id, "backend": found.backend, "reason": found.reason, "seconds": found.seconds}
-            for found in self.candidates
-        ]
         return {
             "call": str(self.call),
             "chosen": self.chosen.id,
             "source": self.source,
-            "candidates": candidates,
+            "candidates": [candidate.as_json() for candidate in self.candidates],
         }
 
     def __str__(self) -> str:
         from kernelbay.tables import render
 
-        rows = [(found.id, found.reason or f"chosen ({self.source})") for found in self.candidates]
-        return render(str(self.call), ("kernel", "outcome"), rows)
+        columns = ("kernel", "settings", "time", "error", "outcome")
+        rows = [row for candidate in self.candidates for row in self._rows(candidate)]
+        shown = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
+        return render(
+            str(self.call), [columns[at] for at in shown], ([row[at] for at in shown] for row in rows)
+        )
 
     __repr__ = __str__
+
+    def _rows(self, candidate: Candidate) -> Iterator[tuple[str, ...]]:
+        yield candidate.id, *_cells(candidate.measurement), candidate.reason or f"chosen ({self.source})"
+        for trial in candidate.trials:
+            if trial is not candidate.measurement:
+                yield "", *_cells(trial), trial.outcome(self.candidates[0].measurement)
+
+
+def _cells(found: Measurement | None) -> tuple[str, str, str]:
+    from kernelbay.tables import duration
+
+    if found is None:
+        return "", "", ""
+    settings = describe(found.record)
+    time = f"{duration(found.seconds)} ± {(found.spread or 0) / found.seconds:.1%}" if found.seconds else ""
+    error = "" if found.error is None else f"{found.error:.1e}"
+    return f"{settings} (default)" if settings and found.default else settings, time, error

@@ -1,21 +1,27 @@
 """Dispatch: the one function that picks a kernel, used to run and to explain."""
 
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from kernelbay.devices.workspace import Workspace
 from kernelbay.dispatch.choice import Candidate, Choice
 from kernelbay.dispatch.executable import Executable, blamed_on
-from kernelbay.errors import BackendUnavailable, NoKernelError
+from kernelbay.dispatch.stored import best_ranking, fault_of, reordered
+from kernelbay.dispatch.table import CallTable
+from kernelbay.errors import BackendUnavailable, KernelError, NoKernelError
 from kernelbay.kernels.delegates import Delegates
 from kernelbay.kernels.function import Decomposition
 from kernelbay.kernels.kernel import Context
+from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import frozen
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry, Registry
+from kernelbay.records.book import Book
 
 
 class Dispatcher:
@@ -34,16 +40,27 @@ class Dispatcher:
         self._run = run
         self._workspaces = {name: Workspace(device) for name, device in registry.devices.items()}
         self._contexts: dict[tuple[str, str | None], Context] = {}
+        self.generation = 0
+        """Changes whenever the records do. What was chosen under another value may be out of date."""
+        self._tables: WeakSet[CallTable] = WeakSet()
+        self._tables_lock = threading.Lock()
+        self.records = Book(registry, threads, cache_dir, self._records_changed)
 
     def choose(
         self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
     ) -> Choice:
         """Rank the kernels for `call`. With `backend` or `kernel`, no other may serve it."""
-        return self.choose_untuned(call, device, backend, kernel)
+        choice = self.choose_untuned(call, device, backend, kernel)
+        rankings = self.records.rankings(call, device)
+        if rankings and (ranking := best_ranking(choice, rankings)):
+            configs = partial(self.configs, call, backend=backend)
+            return reordered(choice, ranking, configs, self.registry.record_types)
+        return choice
 
     def choose_untuned(
         self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
     ) -> Choice:
+        """The same without regard to stored times. What is known to be wrong is still left out."""
         entries = self.registry.entries(call.definition, call.dtype)
         source = "backend order" if self._order else "priority"
         if backend is not None:
@@ -56,14 +73,43 @@ class Dispatcher:
         unable: list[Candidate] = []
         for entry in sorted(entries, key=self.rank):
             if reason := self._obstacle(entry, call, device, backend, kernel):
-                unable.append(Candidate(entry, reason))
+                unable.append(Candidate(entry, reason, able=False))
             elif able:
                 able.append(Candidate(entry, self._why_behind(entry, able[0].entry)))
             else:
-                with blamed_on(entry):
-                    configs = entry.kernel.configs(as_received(call, entry), self.context(device, backend))
-                    able.append(Candidate(entry, None, next(iter(configs))))
+                first = self._with_default_settings(entry, call, backend)
+                (able if first.able else unable).append(first)
         return Choice(call, (*able, *unable), source)
+
+    def configs(self, call: Call, entry: Entry, backend: str | None = None) -> Iterator[PerfRecord]:
+        """What the kernel proposes for `call`, default first, less the settings known to be wrong."""
+        faults, context = self.records.faults(entry), self.context(entry.place.device, backend)
+        with blamed_on(entry):
+            for record in entry.kernel.configs(as_received(call, entry), context):
+                if not faults or not fault_of(record, faults, self.registry.record_types):
+                    yield record
+
+    def _with_default_settings(self, entry: Entry, call: Call, backend: str | None) -> Candidate:
+        try:
+            record = next(self.configs(call, entry, backend), None)
+        except KernelError as error:
+            return Candidate(entry, f"cannot propose settings: {error.__cause__}", able=False)
+        if record is None:
+            return Candidate(entry, "proposes no settings that are not known to be wrong", able=False)
+        return Candidate(entry, None, record)
+
+    def watch(self, table: CallTable) -> CallTable:
+        """Have `table` emptied whenever the records change, so that a hit need not ask."""
+        with self._tables_lock:
+            self._tables.add(table)
+        return table
+
+    def _records_changed(self) -> None:
+        with self._tables_lock:
+            self.generation += 1
+            tables = list(self._tables)
+        for table in tables:
+            table.clear()
 
     def rank(self, entry: Entry) -> tuple[Any, ...]:
         """Lower is better. Nothing here depends on the order of installation."""
@@ -89,11 +135,10 @@ class Dispatcher:
             return f"runs on {entry.place.device}, and the tensors are on {device}"
         if entry.place.layout != "plain":
             return f"needs the layout {entry.place.layout!r}"
-        try:
-            reason = entry.kernel.declines(as_received(call, entry))
-        except Exception as error:
-            return f"raised {type(error).__name__} when asked: {error}"
-        return f"declines: {reason}" if reason else None
+        for found in self.records.faults(entry):
+            if found.rules_out == "kernel":
+                return f"known to be wrong: {found.fault}"
+        return refusal(call, entry)
 
     def _why_behind(self, entry: Entry, winner: Entry) -> str:
         reasons = (
@@ -151,6 +196,15 @@ class Dispatcher:
         context = self.context(candidate.entry.place.device, backend)
         received = as_received(call, candidate.entry)
         return Executable(call, candidate.entry, self.launch(received, candidate, context, packs), context)
+
+
+def refusal(call: Call, entry: Entry) -> str | None:
+    """The kernel's own reason not to serve the call."""
+    try:
+        reason = entry.kernel.declines(as_received(call, entry))
+    except Exception as error:
+        return f"raised {type(error).__name__} when asked: {error}"
+    return f"declines: {reason}" if reason else None
 
 
 def as_received(call: Call, entry: Entry) -> Call:

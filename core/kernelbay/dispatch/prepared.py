@@ -18,6 +18,7 @@ class Prepared:
         count: int,
         request: Callable[[list[Any]], Request],
         bind: Callable[[Request, dict[Hashable, Any]], Executable],
+        table: CallTable,
     ) -> None:
         self._name = first.operation.name
         self._request = request
@@ -27,7 +28,7 @@ class Prepared:
         for position in first.constants:
             self._inputs[position] = self._own_copy(first, position)
         self._packs: dict[Hashable, Any] = {}
-        self._table = CallTable()
+        self._table = table
         sample = [None if p in first.operation.named_inputs else first.tensors[p] for p in self._varying]
         self._executable(self._request(self._arranged(sample)))
 
@@ -46,7 +47,9 @@ class Prepared:
             return quick(inputs)
         request = self._request(self._arranged(inputs))
         executable = self._executable(request)
-        self._table.add_quick(key, request, executable, inputs, self._varying[: len(inputs)])
+        self._table.add_quick(
+            key, request, request.signature, executable, inputs, self._varying[: len(inputs)]
+        )
         return request.run(executable, out)
 
     def _arranged(self, inputs: Any) -> list[Any]:

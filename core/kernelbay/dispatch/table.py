@@ -33,23 +33,28 @@ class CallTable:
         self._executables: dict[Hashable, Executable] = {}
 
     def clear(self) -> None:
-        self.quick.clear()
-        self._executables.clear()
+        # New dicts, so that what another thread chose before this moment lands in the old ones.
+        self._executables = {}
+        self.quick = {}
 
     def executable(self, key: Hashable, make: Callable[[], Executable]) -> Executable:
-        return self._executables.get(key) or remember(self._executables, key, make(), _LIMIT)
+        executables = self._executables
+        return executables.get(key) or remember(executables, key, make(), _LIMIT)
 
     def add_quick(
         self,
         key: Hashable,
         request: Request,
+        signature: Hashable,
         executable: Executable,
         given: Sequence[Any],
         positions: Sequence[int],
     ) -> None:
         """Let later calls go straight to `executable`, if the tensors at `positions` went in as given."""
-        tensors = request.tensors
+        tensors, quick = request.tensors, self.quick
         if key is None or request.device is not request.home:
+            return
+        if self._executables.get(signature) is not executable:  # the table has been cleared since
             return
         if any(tensors[p] is not tensor or p in request.static for p, tensor in zip(positions, given)):
             return
@@ -67,4 +72,4 @@ class CallTable:
             return compute(arranged)
 
         leading = list(positions) == list(range(len(positions)))
-        remember(self.quick, key, (with_tail if tail else compute) if leading else interleaved, _LIMIT)
+        remember(quick, key, (with_tail if tail else compute) if leading else interleaved, _LIMIT)

@@ -1,0 +1,37 @@
+"""Findings as a versioned JSON document, to move them between machines."""
+
+import json
+from collections.abc import Iterable
+
+from kernelbay.errors import ArgumentError
+from kernelbay.records.findings import Finding
+
+FORMAT = "kernelbay-records"
+VERSION = 1
+
+
+def to_document(findings: Iterable[Finding]) -> str:
+    records = [finding.as_json() for finding in findings]
+    return json.dumps({"format": FORMAT, "version": VERSION, "records": records}, indent=1)
+
+
+def from_document(data: bytes) -> list[Finding]:
+    """Every finding, or an `ArgumentError` that names the first entry at fault."""
+    try:
+        document = json.loads(data)  # given bytes, it copes with a BOM and with UTF-16
+    except (ValueError, RecursionError) as error:
+        raise ArgumentError(f"not JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ArgumentError(f"not an export of perf records: 'format' is not {FORMAT!r}")
+    if document.get("version") != VERSION:
+        raise ArgumentError(f"has version {document.get('version')!r}, and this Kernelbay reads {VERSION}")
+    if not isinstance(document.get("records"), list):
+        raise ArgumentError("'records' is not a list")
+    findings = []
+    for position, entry in enumerate(document["records"]):
+        try:
+            findings.append(Finding.from_json(entry))
+        except ArgumentError as error:
+            call = f" ({entry['call']})" if isinstance(entry, dict) and "call" in entry else ""
+            raise ArgumentError(f"records[{position}]{call}: {error}") from None
+    return findings

@@ -1,0 +1,93 @@
+"""Plugins for the tuner to judge, and a clock on which each kernel takes the time that it claims."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+import kernelbay
+
+
+class Clock:
+    """Stands in for the host's timer. A run that claims nothing, as the reference's, takes a millisecond."""
+
+    claimed = 0.0
+
+    @classmethod
+    def time(cls, work):
+        cls.claimed = 0.0
+        work()
+        return cls.claimed or 1e-3
+
+
+def plugin(*kernels, **hooks):
+    hooks = {"kernels": list(kernels), **hooks}
+    marked = {name: kernelbay.hookimpl(lambda *, value=value: value) for name, value in hooks.items()}
+    return SimpleNamespace(**{f"kernelbay_{name}": hook for name, hook in marked.items()})
+
+
+def adder(name, seconds, compute=np.add, calls=None, **options):
+    def add(a, b):
+        Clock.claimed += seconds
+        if calls is not None:
+            calls.append(a.shape)
+        return compute(a, b)
+
+    return kernelbay.kernel("Add", name=name, dtypes=["float32"], **options)(add)
+
+
+@dataclass(frozen=True)
+class Blocks(kernelbay.PerfRecord):
+    size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Routed(kernelbay.PerfRecord):
+    implementation: str
+    settings: kernelbay.PerfRecord
+
+
+class Blocked(kernelbay.Kernel):
+    """Proposes the blocks that divide the length. `seconds` has the time of each, None for a wrong one."""
+
+    op, name, dtypes = "Add", "blocked", ("float32",)
+
+    def __init__(self, seconds):
+        self.seconds = seconds
+        self.used = []
+
+    def configs(self, call, context):
+        return [Blocks((size, 1)) for size in self.seconds if call.outputs[0].size % size == 0]
+
+    def prepare(self, call, record, context):
+        return record.size[0]
+
+    def run(self, size, inputs, outputs, context):
+        self.used.append(size)
+        Clock.claimed += self.seconds[size] or 1e-6
+        np.add(*inputs, out=outputs[0])
+        outputs[0] += self.seconds[size] is None
+
+
+class Delegating(kernelbay.Kernel):
+    """Proposes each "add" delegate, with settings that vary with the length."""
+
+    op, name, dtypes = "Add", "delegating", ("float32",)
+
+    def configs(self, call, context):
+        settings = Blocks(call.outputs[0].shape)
+        return [Routed(found.implementation, settings) for found in context.delegates.matching("add")]
+
+    def prepare(self, call, record, context):
+        found = {found.implementation: found for found in context.delegates.matching("add")}
+        return found[record.implementation].factory(context, call.dtype)
+
+    def run(self, routine, inputs, outputs, context):
+        outputs[0][...] = routine(*inputs)
+
+
+def add_delegate(name, seconds, compute=np.add, **options):
+    return kernelbay.Delegate("add", lambda *_: adder(name, seconds, compute), name, **options)
+
+
+RECORDS = {"blocks": Blocks, "routed": Routed}

@@ -1,0 +1,168 @@
+import json
+import os
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pytest
+
+import kernelbay
+from kernelbay.records.codec import decode, encode
+from kernelbay.records.exchange import from_document, to_document
+from tuning.rivals import RECORDS, Blocks, Routed, adder, plugin
+
+X = np.arange(12, dtype=np.float32)
+RIVALS = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3.21e-4))}
+
+
+def winner(runtime):
+    return runtime.explain("Add", [X, X]).chosen.backend
+
+
+@dataclass(frozen=True)
+class Anything(kernelbay.PerfRecord):
+    value: Any
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        kernelbay.PerfRecord(),
+        Routed("c", Blocks((6, 16))),
+        Routed("c", kernelbay.PerfRecord()),
+        Anything(((1, 2), [3.5, None], {"type": True, 2: "é"}, float("inf"), (Blocks(()),))),
+        Anything(np.int64(3)),
+    ],
+)
+def test_records_survive_a_round_trip(record):
+    constructors = {"base": kernelbay.PerfRecord, **RECORDS, "anything": lambda value: Anything(value)}
+    text = json.dumps(encode(replace(record, seconds=1.234567e-7), constructors), allow_nan=False)
+    back = decode(json.loads(text), constructors)
+    assert (back, back.seconds) == (record, 1.234567e-7)
+
+
+def test_an_unregistered_record_is_named_and_a_stale_one_is_ignored():
+    with pytest.raises(kernelbay.PluginError, match="Anything is not registered"):
+        encode(Anything(1), RECORDS)
+    assert decode({"type": "blocks", "fields": {"renamed": 1}}, RECORDS) is None
+
+
+def test_reading_creates_nothing_and_leaves_sqlite_unimported(tmp_path):
+    code = "import sys, kernelbay as k; k.Runtime([]).run('Add', [1, 2]); assert 'sqlite3' not in sys.modules"
+    environment = os.environ | {"KERNELBAY_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"not a database" * 99, lambda data: data[:5000]])
+def test_a_corrupt_store_is_set_aside_with_one_warning(start, damage):
+    first = start(**RIVALS)
+    first.tune("Add", [X, X])
+    path = first.dispatcher.records.path
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        start(**RIVALS).tune("Add", [X, X])
+        assert winner(start(**RIVALS)) == "b"
+    assert ["set aside" in str(warning.message) for warning in caught] == [True]
+    assert [aside.read_bytes() for aside in path.parent.glob("*.corrupt-*")] == [damaged]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_unwritable_folder_means_memory_only(start, tmp_path):
+    (tmp_path / "file").touch()  # which stops root too
+    runtime = start(**RIVALS, cache_dir=tmp_path / "file" / "cache")
+    runtime.tune("Add", [X, X])
+    assert winner(runtime) == "b"
+
+
+@pytest.fixture
+def exported(start):
+    runtime = start(**RIVALS)
+    runtime.tune("Add", [X, X])
+    return to_document(runtime.dispatcher.records.store.read())
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: json.dumps(json.loads(text), indent=8, sort_keys=True).encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+    ],
+)
+def test_an_export_imports_however_it_was_saved(start, tmp_path, exported, save):
+    store = start(cache_dir=tmp_path / "other").dispatcher.records.store
+    assert [store.merge(from_document(save(exported))) for _ in range(2)] == [1, 0]
+    assert json.loads(to_document(store.read())) == json.loads(exported)
+    chosen = start(**RIVALS, cache_dir=tmp_path / "other").explain("Add", [X, X]).chosen
+    assert (chosen.backend, chosen.seconds) == ("b", 3.21e-4)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda entry: entry.pop("hardware"), "'hardware' is missing"),
+        (lambda entry: entry.update(threads="2"), "'threads' takes"),
+        (lambda entry: entry["measurements"][1].update(seconds=float("nan")), "'seconds' takes"),
+        (lambda entry: entry["measurements"][0].update(record={"type": 3}), "'record' takes"),
+    ],
+)
+def test_a_malformed_export_names_the_entry(exported, spoil, cause):
+    document = json.loads(exported)
+    document["records"] += json.loads(exported)["records"]
+    spoil(document["records"][1])
+    with pytest.raises(kernelbay.ArgumentError, match=rf"records\[1\] \(Add\(.*: {cause}"):
+        from_document(json.dumps(document).encode())
+
+
+def test_records_that_do_not_hold_here_are_kept_and_not_used(start, tmp_path, exported):
+    (finding,) = from_document(exported.encode())
+    book = start(cache_dir=tmp_path / "other").dispatcher.records
+    book.store.merge([finding._replace(hardware="another")])
+    assert winner(start(**RIVALS, cache_dir=tmp_path / "other")) == "a"
+    book.store.merge([finding])
+    upgraded = RIVALS | {"b": plugin(adder("quick", 3e-4), fingerprint="2")}
+    assert winner(start(**upgraded, cache_dir=tmp_path / "other")) == "a"
+    start(a=RIVALS["a"], cache_dir=tmp_path / "other").tune("Add", [X, X])
+    reasons = {book.why_unused(found) for found in book.store.read()}
+    assert reasons == {"other hardware", "b is not installed", "a is not installed"}
+    assert winner(start(**RIVALS, cache_dir=tmp_path / "other")) == "b"
+
+
+def test_threads_tune_each_bucket_once(start):
+    runtime = start(**RIVALS, tune=True)
+    with ThreadPoolExecutor(4) as pool:
+        sums = pool.map(lambda n: runtime.run("Add", [X[:n], X[:n]]).sum(), [3, 4, 11, 12] * 4)
+        assert list(sums) == [6, 12, 110, 132] * 4
+    assert runtime.dispatcher.generation == len(runtime.dispatcher.records.store.read()) == 2
+
+
+TUNING_FOR_EVER = """
+import itertools, sys, numpy, kernelbay
+runtime = kernelbay.Runtime([], cache_dir=sys.argv[1])
+for alpha in itertools.count(int(sys.argv[2]), 4):
+    runtime.tune(kernelbay.Op("LeakyRelu", alpha=alpha), [numpy.ones(2, "f")], budget=0.001)
+    print(float(alpha), flush=True)
+"""
+
+
+def test_four_processes_lose_no_finished_record_when_killed(start, tmp_path):
+    command = [sys.executable, "-c", TUNING_FOR_EVER, str(tmp_path / "cache")]
+    tuners = [subprocess.Popen([*command, str(n)], stdout=subprocess.PIPE, text=True) for n in range(4)]
+    finished = []
+    try:
+        for tuner in tuners:  # each goes on for a while after the one before is killed
+            finished += [tuner.stdout.readline() for _ in range(3)]
+            tuner.kill()
+            finished += tuner.stdout.readlines()
+    finally:
+        for tuner in tuners:
+            tuner.kill()
+            tuner.communicate()
+    stored = {finding.call for finding in start().dispatcher.records.store.read()}
+    assert stored >= {f"LeakyRelu(float32[2], alpha={alpha.strip()})" for alpha in finished}
