@@ -119,6 +119,7 @@ class OnnxReference(_Borrowed):
 
     name = "onnx.reference"
     priority = -1
+    dependable = False
 
     def _runner(
         self, node: NodeProto, call: Call, context: Context
