@@ -1,18 +1,22 @@
 """A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from onnx import ModelProto
 from onnx.defs import onnx_opset_version
 
 from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
+from kernelbay.graph.feeds import required_inputs
 from kernelbay.graph.interpreter import is_tensor_node
-from kernelbay.graph.ir import Graph
+from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.onnx.files import read_model
+from kernelbay.onnx.gemm import batched_gemm, may_be_batched
 from kernelbay.onnx.importer import Importer, Scope, opsets_of
-from kernelbay.onnx.lowering import lowered
+from kernelbay.onnx.lowering import Emitter, Lowering, lowered
 from kernelbay.onnx.microsoft import LOWERINGS
 from kernelbay.onnx.values import ValueReader
 from kernelbay.onnx.weights import WeightFile
@@ -35,6 +39,26 @@ class About(NamedTuple):
 def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
     """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
     model, path = read_model(source)
+    try:
+        graph = with_containers_marked(_lowered(_imported(model, path), catalog))
+        _check_operators(graph, catalog)
+    except KernelbayError:
+        raise
+    except (TypeError, ValueError) as error:  # protobuf gives damaged names as bytes, for one
+        raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
+    about = About(
+        model.producer_name,
+        model.graph.name,
+        model.domain,
+        model.doc_string,
+        model.graph.doc_string,
+        model.model_version,
+        {entry.key: entry.value for entry in model.metadata_props},
+    )
+    return graph, about
+
+
+def _imported(model: ModelProto, path: Path | None) -> Graph:
     opsets = opsets_of(model.opset_import)
     if opsets.get("", 0) > onnx_opset_version():
         raise ModelError(
@@ -46,26 +70,22 @@ def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
             weights.seal()
     except OSError as error:
         raise ModelError(f"cannot keep the weights in the temporary folder (TMPDIR): {error}") from error
+    if graph.outer_names:
+        raise ModelError(f"nothing in the graph defines {', '.join(map(repr, graph.outer_names))}")
     if model.ir_version < 4:  # which had to list every initialiser as an input
-        graph = replace(graph, inputs=tuple(v for v in graph.inputs if v.name not in graph.constants))
-    if undefined := graph.outer_names:
-        raise ModelError(f"nothing in the graph defines {', '.join(map(repr, undefined))}")
-    present = {qualified(node.op.domain, node.op.name) for node in all_nodes(graph)}
-    # A plugin that defines one of these operators gets to run it.
-    if lowerings := {name: LOWERINGS[name] for name in present & LOWERINGS.keys() if name not in catalog}:
-        graph = lowered(graph, lowerings)
-    graph = with_containers_marked(graph)
-    _check_operators(graph, catalog)
-    about = About(
-        model.producer_name,
-        model.graph.name,
-        model.domain,
-        model.doc_string,
-        model.graph.doc_string,
-        model.model_version,
-        {entry.key: entry.value for entry in model.metadata_props},
-    )
-    return graph, about
+        return replace(graph, inputs=required_inputs(graph))
+    return graph
+
+
+def _lowered(graph: Graph, catalog: Catalog) -> Graph:
+    def choose(node: Node, emit: Emitter) -> Lowering | None:
+        name = qualified(node.op.domain, node.op.name)
+        if name in LOWERINGS and name not in catalog:  # a plugin that defines the operator gets to run it
+            return LOWERINGS[name]
+        return batched_gemm if may_be_batched(node, emit) else None
+
+    blank = Emitter(Graph((), (), (), {}))
+    return lowered(graph, choose) if any(choose(node, blank) for node in all_nodes(graph)) else graph
 
 
 def _check_operators(graph: Graph, catalog: Catalog) -> None:

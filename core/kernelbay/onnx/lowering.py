@@ -11,7 +11,6 @@ import numpy as np
 from kernelbay.errors import KernelbayError, ModelError, at_node
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import needed_nodes
-from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op, frozen
 from kernelbay.tensors import Array
 
@@ -116,8 +115,10 @@ class Emitter:
         return f"{self.origin}::{label}{next(self._numbers)}"
 
 
-def lowered(graph: Graph, lowerings: Mapping[str, Lowering], outer: Emitter | None = None) -> Graph:
-    """The graph with `lowerings`, by qualified operator name, applied to it and to its subgraphs."""
+def lowered(
+    graph: Graph, choose: Callable[[Node, Emitter], Lowering | None], outer: Emitter | None = None
+) -> Graph:
+    """The graph and its subgraphs, with each node replaced for which `choose` gives a lowering."""
     emit = Emitter(graph, outer)
     renamed: dict[str | None, str | None] = {}
     outputs = {value.name for value in graph.outputs} | {
@@ -125,9 +126,9 @@ def lowered(graph: Graph, lowerings: Mapping[str, Lowering], outer: Emitter | No
     }
     for node in graph.nodes:
         node = replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs))
-        lowering = lowerings.get(qualified(node.op.domain, node.op.name))
+        lowering = choose(node, emit)
         if lowering is None:
-            bodies = {key: lowered(body, lowerings, emit) for key, body in node.subgraphs.items()}
+            bodies = {key: lowered(body, choose, emit) for key, body in node.subgraphs.items()}
             emit.add(_with_subgraphs(node, bodies))
             continue
         for name, result in zip(node.outputs, _apply(lowering, node, emit)):

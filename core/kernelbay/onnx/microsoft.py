@@ -33,11 +33,13 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> str:
-    product = emit("MatMul", _operand(emit, a, transA, transBatchA), _operand(emit, b, transB, transBatchB))
+    product = emit(
+        "MatMul", matmul_operand(emit, a, transA, transBatchA), matmul_operand(emit, b, transB, transBatchB)
+    )
     return product if alpha == 1 else emit("Mul", product, emit.like(alpha, b))
 
 
-def _operand(emit: Emitter, x: str, swapped: int, rows_first: int) -> str:
+def matmul_operand(emit: Emitter, x: str, swapped: int, rows_first: int = 0) -> str:
     """`rows_first`: the matrix's rows are the first axis, ahead of the batch."""
     rank = emit.rank(x)
     if not (swapped or rows_first) or rank == 1:

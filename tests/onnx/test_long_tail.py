@@ -1,0 +1,81 @@
+"""ONNX operators that have no definition here."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import kernelbay
+from kernelbay import ArgumentError, DTypeError, Op, ShapeError, UnknownOperatorError
+from onnx_helpers import assert_agrees, parse
+
+X = np.array([[-1, 0.5, 2]], np.float32)
+BINARIZER = Op("Binarizer", domain="ai.onnx.ml", threshold=1.0)
+
+
+def kernel_names(choice):
+    return [candidate.id.rpartition("/")[2] for candidate in choice.candidates]
+
+
+def test_a_function_body_comes_before_onnx_reference(ref):
+    assert kernel_names(ref.explain("HannWindow", [4])) == ["function_body", "onnx.reference"]
+    np.testing.assert_allclose(ref.run("HannWindow", [4]), [0, 0.5, 1, 0.5], atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_body_that_depends_on_the_inputs(ref, dtype):
+    op, x = Op("NegativeLogLikelihoodLoss", reduction="none"), X.astype(dtype)
+    assert kernel_names(ref.explain(op, [x, [2]]))[0] == "function_body"
+    np.testing.assert_array_equal(ref.run(op, [x, [2]]), np.array([-2], dtype), strict=True)
+    assert ref.run(op, [x, [2], [1, 1, 3]]).tolist() == [-6]
+
+
+def test_onnx_reference_is_named_and_leaves_inputs_alone(ref):
+    x, kernel = X.copy(), ref.explain(BINARIZER, [X]).chosen.id
+    assert kernel == "ref/ai.onnx.ml.Binarizer/cpu/float32/plain/onnx.reference"
+    assert kernelbay.Runtime(["ref"]).run(BINARIZER, [x], kernel=kernel).tolist() == [[0, 0, 1]]
+    np.testing.assert_array_equal(x, X)
+
+
+def test_an_older_opset_keeps_its_meaning(ref):
+    model = parse("g (float[1,4,2,1] x) => (float[1,4,2,2] y) { y = DFT(x) }", opset=17)
+    assert_agrees(ref, model, {"x": np.arange(8, dtype=np.float32).reshape(1, 4, 2, 1)})
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "kind", "cause"),
+    [
+        (Op("Binarizer", domain="ai.onnx.ml", treshold=1), [X], ArgumentError, "did you mean 'threshold'"),
+        (BINARIZER, [X, X], ArgumentError, "takes 1 input"),
+        (BINARIZER, [X > 0], DTypeError, r"X is bool\[1,3\]"),
+        ("NegativeLogLikelihoodLoss", [X, [[[0]]]], ShapeError, r"target is int64\[1,1,1\]"),
+        (Op("Gradient", domain="ai.onnx.preview.training"), [X], UnknownOperatorError, "no operator"),
+    ],
+)
+def test_bad_calls_are_named(ref, op, inputs, kind, cause):
+    with pytest.raises(kind, match=cause):
+        ref.run(op, inputs)
+
+
+def test_a_plugins_kernel_serves_such_an_operator():
+    @kernelbay.kernel("Binarizer", domain="ai.onnx.ml", dtypes=["float32"])
+    def marked(x, *, threshold):
+        return np.where(x > threshold, 7, x)
+
+    class Plugin:
+        @kernelbay.hookimpl
+        def kernelbay_kernels(self):
+            return [marked]
+
+    runtime = kernelbay.Runtime(["mine"], plugins={"mine": Plugin()})
+    assert "mine/ai.onnx.ml.Binarizer/cpu/float32/plain/marked" in [entry.id for entry in runtime.registry]
+    model = parse("g (float[1,3] x) => (float[1,3] y) { y = ai.onnx.ml.Binarizer<threshold=1.0>(x) }")
+    assert runtime.load(model).run({"x": X})["y"].tolist() == [[-1, 0.5, 7]]
+
+
+def test_operators_with_a_definition_do_not_import_onnx():
+    program = (
+        "import sys, kernelbay; kernelbay.Runtime(['ref']).run('Neg', [1.0]); print('onnx' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -1,0 +1,142 @@
+"""The optimiser's com.microsoft operators, against ONNX Runtime itself."""
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+from kernelbay import ModelError
+from kernelbay.graph.order import all_nodes
+from onnx_helpers import assert_agrees
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def ints(values):
+    return np.array(values, np.int32)
+
+
+def build(op, inputs, constants=(), outputs=1, ranked=True, **attributes):
+    """A model of one node, and its feeds. `constants` are positions."""
+    given = {f"in{position}": value for position, value in enumerate(inputs) if value is not None}
+    fixed = [numpy_helper.from_array(given.pop(f"in{position}"), f"in{position}") for position in constants]
+    names = ["" if value is None else f"in{position}" for position, value in enumerate(inputs)]
+    results = [f"out{k}" for k in range(outputs)] if isinstance(outputs, int) else outputs
+    declared = [
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape if ranked else None
+        )
+        for name, x in given.items()
+    ]
+    node = helper.make_node(op, names, results, "fused", domain="com.microsoft", **attributes)
+    graph = helper.make_graph(
+        [node], op, declared, [helper.make_empty_tensor_value_info(n) for n in results if n], fixed
+    )
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9), given
+
+
+def check(runtime, *arguments, **keywords):
+    model = assert_agrees(runtime, *build(*arguments, **keywords))
+    assert all(node.op.domain != "com.microsoft" for node in all_nodes(model.graph))
+
+
+@pytest.mark.parametrize(("op", "count"), [("Gelu", 1), ("BiasGelu", 2), ("FastGelu", 1), ("FastGelu", 2)])
+def test_gelus(either_runtime, op, count):
+    check(either_runtime, op, [floats(2, 3, 8), floats(8)][:count])
+
+
+@pytest.mark.parametrize("ranked", [True, False])
+@pytest.mark.parametrize(
+    ("a", "b", "attributes"),
+    [
+        ((2, 3, 4), (4, 5), {"alpha": 0.5}),
+        ((2, 4, 3), (2, 5, 4), {"transA": 1, "transB": 1}),
+        ((3, 2, 6, 4), (2, 6, 4, 5), {"transBatchA": 1}),
+        ((4, 2, 3), (5, 2, 4), {"transBatchA": 1, "transBatchB": 1, "transA": 1, "transB": 1}),
+    ],
+)
+def test_fused_matmul(ref, a, b, attributes, ranked):
+    check(ref, "FusedMatMul", [floats(*a), floats(*b)], ranked=ranked, **attributes)
+
+
+@pytest.mark.parametrize("count", [3, 4, 5])
+@pytest.mark.parametrize("skip", [(2, 3, 8), (3, 8)])
+def test_skip_layer_normalization(either_runtime, count, skip):
+    inputs = [floats(2, 3, 8), floats(*skip), floats(8), floats(8), floats(8)][:count]
+    check(either_runtime, "SkipLayerNormalization", inputs, outputs=["y", "", "", "sum"], epsilon=0.1)
+
+
+@pytest.mark.parametrize("segments", [True, False])
+@pytest.mark.parametrize("mask", [None, ints([[1, 1, 0], [1, 0, 0]])])
+@pytest.mark.parametrize("positions", [None, ints([[4, 0, 2]])])
+def test_embed_layer_normalization(either_runtime, segments, mask, positions):
+    segment_ids, table = (ints([[0, 1, 1], [1, 0, 0]]), floats(2, 8)) if segments else (None, None)
+    inputs = [
+        ints([[1, 6, 2], [0, 3, 3]]),
+        segment_ids,
+        floats(7, 8),
+        floats(5, 8),
+        table,
+        floats(8),
+        floats(8),
+    ]
+    check(either_runtime, "EmbedLayerNormalization", [*inputs, mask, positions], (2, 3, 5, 6), outputs=3)
+
+
+MASKS = {
+    "none": None,
+    "ends": ints([3, 4]),
+    "ends and starts": ints([3, 4, 0, 2]),
+    "flags": ints([[1, 0, 1, 1], [1, 1, 0, 0]]),
+    "flags for each query": ints(rng.integers(0, 2, (2, 4, 4)) | np.eye(4, dtype=int)),
+}
+
+
+@pytest.mark.parametrize("ranked", [True, False])
+@pytest.mark.parametrize("mask", MASKS)
+def test_attention_masks(either_runtime, mask, ranked):
+    inputs = [floats(2, 4, 6), floats(6, 24), floats(24), MASKS[mask]]
+    check(either_runtime, "Attention", inputs, (1, 2) if ranked else (), ranked=ranked, num_heads=2)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [{"unidirectional": 1}, {"scale": 0.1, "mask_filter_value": -1.0}, {"qkv_hidden_sizes": [6, 6, 12]}],
+)
+def test_attention_attributes(either_runtime, attributes):
+    inputs = [floats(2, 4, 6), floats(6, 24), floats(24), MASKS["flags"], None, floats(1, 2, 4, 4)]
+    check(either_runtime, "Attention", inputs, (1, 2), num_heads=2, **attributes)
+
+
+@pytest.mark.parametrize("past", [0, 2])
+def test_attention_with_a_past(either_runtime, past):
+    inputs = [floats(2, 4 - past, 6), floats(6, 24), floats(24), MASKS["flags"], floats(2, 2, 2, past, 4)]
+    check(either_runtime, "Attention", inputs, (1, 2), outputs=2, num_heads=2, unidirectional=1)
+
+
+def test_layers_share_the_mask_from_the_embedding(either_runtime):
+    inputs = [ints([[1, 6, 2], [0, 3, 3]]), None, floats(7, 8), floats(5, 8), None, floats(8), floats(8)]
+    model, feeds = build("EmbedLayerNormalization", [*inputs, ints([[1, 1, 0], [1, 0, 0]])], outputs=2)
+    model.graph.initializer.extend(map(numpy_helper.from_array, [floats(8, 24) / 3, floats(24)], "wb"))
+    for source, result in (("out0", "hidden"), ("hidden", "y")):
+        names = [source, "w", "b", "out1"]
+        model.graph.node.append(
+            helper.make_node("Attention", names, [result], domain="com.microsoft", num_heads=2)
+        )
+    model.graph.output.add(name="y")
+    graph = assert_agrees(either_runtime, model, feeds).graph
+    assert [node.op.name for node in graph.nodes].count("Where") == 1
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [({"num_heads": 2, "do_rotary": 1}, "rotary"), ({"num_heads": 5}, "5 heads"), ({}, "num_heads")],
+)
+def test_what_cannot_be_lowered_is_refused_at_load(ref, attributes, cause):
+    model, _ = build("Attention", [floats(2, 4, 6), floats(6, 24), floats(24)], (1, 2), **attributes)
+    with pytest.raises(ModelError, match=rf"Attention \(node 'fused'\): .*{cause}"):
+        ref.load(model)
