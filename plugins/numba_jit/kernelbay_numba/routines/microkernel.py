@@ -16,7 +16,7 @@ from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet, Tile
 from kernelbay_numba.simd.bridge import inline, routine
 from kernelbay_numba.simd.flow import Variable, loop, when
-from kernelbay_numba.simd.memory import Ref, first_lanes, prefetch
+from kernelbay_numba.simd.memory import Ref, first_lanes, keep_order, opaque, prefetch
 from kernelbay_numba.simd.types import Vector, pointer, scalar
 from kernelbay_numba.simd.values import Value, at_most, constant, fma, select
 
@@ -70,7 +70,7 @@ def _multiply_tile(
 ) -> None:
     zero = constant(0, Vector(panel.c.kind.element, lanes))
     sums = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.rows)]
-    a_rows = [panel.a + (row + r) * panel.a_stride for r in range(shape.rows)]
+    a_rows = [opaque(panel.a + (row + r) * panel.a_stride) for r in range(shape.rows)]
     b_row = Variable(panel.b + column)
 
     def accumulate(k: Value) -> None:
@@ -80,6 +80,7 @@ def _multiply_tile(
             x = a_row[k].splat(lanes)
             for weight, total in zip(weights, row_sums):
                 total.value = fma(x, weight, total.value)
+            keep_order()
 
     def places(base: Ref, stride: Any) -> Iterator[tuple[Variable, Ref]]:
         for r, row_sums in enumerate(sums):

@@ -71,6 +71,17 @@ def prefetch(address: Value, level: int) -> None:
     call_llvm("llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(4 - level), I32(1))
 
 
+def keep_order() -> None:
+    """Stop LLVM from moving loads up past this point, where they would crowd sums out of the registers."""
+    builder().asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+
+def opaque(place: Ref) -> Ref:
+    """The same pointer, kept in a register of its own: LLVM cannot see how to derive it from another."""
+    signature = ir.FunctionType(place.ir.type, [place.ir.type])
+    return Ref(builder().asm(signature, "", "=r,0", [place.ir], side_effect=False), place.kind)
+
+
 def call_address(function: Value, *arguments: Any) -> Value:
     """Call a C function that returns a word."""
     values = [argument if isinstance(argument, Value) else constant(argument) for argument in arguments]

@@ -1,0 +1,90 @@
+"""Single operators against NumPy and PyTorch, with two threads."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from harness import OURS, THREADS, compare, options, report, selected, serve
+
+# batch, M, K, N
+PRODUCTS = {
+    "64×64×64": ((), 64, 64, 64),
+    "256×256×256": ((), 256, 256, 256),
+    "1024×1024×1024": ((), 1024, 1024, 1024),
+    "128×384×1536": ((), 128, 384, 1536),
+    "197×768×3072": ((), 197, 768, 3072),
+    "1×4096×4096": ((), 1, 4096, 4096),
+    "12×128×64×128": ((12,), 128, 64, 128),
+}
+MATMULS = [f"MatMul {size}" for size in PRODUCTS]
+PREPARED = [f"prepared {size}" for size in PRODUCTS]
+ROWWISE = [f"{op} 1024×768" for op in ("Add", "Gelu", "Tanh", "Softmax", "LayerNormalization")]
+OVERHEAD = ["Add 8"]
+
+
+def inputs_for(op: str, size: str) -> list[Any]:
+    if size in PRODUCTS:
+        batch, m, k, n = PRODUCTS[size]
+        shapes = [(*batch, m, k), (*batch, k, n)]
+    else:
+        shape = tuple(map(int, size.split("×")))
+        shapes = {"Add": [shape, shape], "LayerNormalization": [shape, shape[-1:], shape[-1:]]}.get(
+            op, [shape]
+        )
+    random = np.random.default_rng(0)
+    return [random.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def build(engine: str, work: str) -> Callable[[], Any]:
+    op, size = work.split()
+    inputs = inputs_for(op, size)
+    if engine == "numpy":
+        return partial(np.matmul, *inputs)
+    if engine == OURS:
+        from kernelbay import Runtime
+
+        runtime = Runtime(threads=THREADS)
+        if op == "prepared":
+            return partial(runtime.prepare("MatMul", inputs, constants=[1]), inputs[0])
+        return partial(runtime.run, op, inputs)
+    import torch
+    from torch.nn import functional
+
+    torch.set_num_threads(THREADS)
+    tensors = [torch.from_numpy(array).clone() for array in inputs]
+    if op == "LayerNormalization":
+        return partial(functional.layer_norm, tensors[0], tensors[1].shape, *tensors[1:])
+    functions = {
+        "Add": torch.add,
+        "Gelu": functional.gelu,
+        "Tanh": torch.tanh,
+        "Softmax": partial(torch.softmax, dim=-1),
+    }
+    return partial(functions.get(op, torch.matmul), *tensors)
+
+
+def main() -> None:
+    given = options(__doc__)
+    if given.serve:
+        return serve(build, given)
+    everything = MATMULS + PREPARED + ROWWISE + OVERHEAD
+    times = compare({OURS: everything, "torch": everything, "numpy": MATMULS + PREPARED}, given)
+    for title, works in (
+        ("run", MATMULS),
+        ("prepare", PREPARED),
+        ("elementwise and rows", ROWWISE),
+        ("overhead", OVERHEAD),
+    ):
+        report(f"{title}, ms", {work: times[work] for work in works if work in times})
+
+    from fma_limit import share_of_limit
+
+    for work in selected(["prepared 1024×1024×1024", "prepared 197×768×3072"], given):
+        _, m, k, n = PRODUCTS[work.split()[1]]
+        reached, limit = share_of_limit(build(OURS, work), 2.0 * m * k * n)
+        print(f"{work}: {reached:.0f} GFLOP/s, {reached / limit:.0%} of the FMA limit of {limit:.0f}")
+
+
+if __name__ == "__main__":
+    main()
