@@ -28,6 +28,7 @@ NARROW = (
     *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
 )
 EVERY = NUMBERS + BOOL + STRING + NARROW + ("complex64", "complex128")
+WIDE = tuple(name for name in EVERY if name not in NARROW)
 
 
 @cache

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.tensors import DType, dtype_named
+from kernelbay.errors import DTypeError
+from kernelbay.tensors import DType, dtype_name, dtype_named
 
 _NAMES = (
     *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16"),
@@ -22,3 +23,10 @@ def as_dtype(given: Any) -> DType:
             raise TypeError(given)
         given = _NAMES[int(given) - 1]
     return dtype_named(given) if isinstance(given, str) else np.dtype(given)
+
+
+def one_of(dtype: DType, allowed: tuple[str, ...], attribute: str) -> DType:
+    """`dtype`, checked as the value of an attribute that names an output's type."""
+    if dtype_name(dtype) not in allowed:
+        raise DTypeError(f"attribute {attribute!r} takes {', '.join(allowed)}, not {dtype_name(dtype)}")
+    return dtype

@@ -88,6 +88,15 @@ def slice_ranges(
     return ranges
 
 
+def pad_widths(rank: int, pads: Sequence[int], axes: Sequence[int] | None = None) -> list[tuple[int, int]]:
+    """What Pad adds before and after each of `rank` axes."""
+    chosen = range(rank) if axes is None else normal_axes(axes, rank)
+    if len(pads) != 2 * len(chosen):
+        raise ShapeError(f"pads needs {2 * len(chosen)} entries: each axis's start, then each one's end")
+    widths = dict(zip(chosen, zip(pads, pads[len(chosen) :])))
+    return [widths.get(axis, (0, 0)) for axis in range(rank)]
+
+
 def split_sizes(size: int, split: Sequence[int] | None, parts: int | None) -> list[int]:
     """The sizes that Split cuts an axis into: `split`, or equal parts of which the last may be smaller."""
     if split:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernelbay import Array
-from kernelbay.ops import range_length
+from kernelbay.ops import DType, range_length
 from kernelbay_ref.common import listed, reference
 
 
@@ -18,3 +18,8 @@ def constant_of_shape(shape: Array, *, value: Array | None) -> Array:
 def arange(start: Array, limit: Array, delta: Array, *, stash_type: int) -> Any:
     length = range_length(start.item(), limit.item(), delta.item(), whole=start.dtype.kind == "i")
     return (start.item() + np.arange(length) * delta.item()).astype(start.dtype, copy=False)
+
+
+@reference("EyeLike", widen=False)
+def eye_like(x: Array, *, dtype: DType | None, k: int) -> Array:
+    return np.eye(x.shape[0], x.shape[1], k, x.dtype if dtype is None else dtype)

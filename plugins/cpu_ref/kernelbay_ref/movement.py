@@ -1,9 +1,11 @@
 """Operators that copy elements to places that the shapes and attributes decide."""
 
+from typing import Any
+
 import numpy as np
 
 from kernelbay import Array
-from kernelbay.ops import Shape, slice_ranges, split_sizes
+from kernelbay.ops import Shape, pad_widths, slice_ranges, split_sizes
 from kernelbay_ref.common import listed, reference
 
 
@@ -34,3 +36,66 @@ def sliced(x: Array, starts: Array, ends: Array, axes: Array | None, steps: Arra
 @reference("Expand", widen=False)
 def expand(x: Array, shape: Array) -> Array:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, listed(shape)))
+
+
+@reference("Tile", widen=False)
+def tile(x: Array, repeats: Array) -> Array:
+    return np.tile(x, listed(repeats))
+
+
+def _zero(x: Array) -> Array:
+    return np.array("", object) if x.dtype.hasobject else np.zeros((), x.dtype)
+
+
+def _padded(x: Array, widths: list[tuple[int, int]], mode: Any, value: Array) -> Array:
+    if not widths:
+        return x
+    kept = x[
+        tuple(slice(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, widths))
+    ]
+    added = [(max(before, 0), max(after, 0)) for before, after in widths]
+    if mode != "constant":
+        return np.pad(kept, added, mode)
+    y = np.full([before + size + after for size, (before, after) in zip(kept.shape, added)], value)
+    y[tuple(slice(before, before + size) for size, (before, _) in zip(kept.shape, added))] = kept
+    return y
+
+
+@reference("Pad", widen=False)
+def pad(x: Array, pads: Array, value: Array | None, axes: Array | None, *, mode: str) -> Array:
+    widths = pad_widths(x.ndim, listed(pads), None if axes is None else listed(axes))
+    return _padded(x, widths, mode, _zero(x) if value is None else value.reshape(()))
+
+
+@reference("CenterCropPad", widen=False)
+def center_crop_pad(x: Array, shape: Array, *, axes: Shape | None) -> Array:
+    widths = [(0, 0)] * x.ndim
+    for axis, size in zip(axes or range(x.ndim), listed(shape)):
+        growth = size - x.shape[axis]
+        widths[axis] = (int(growth / 2), growth - int(growth / 2))  # the odd element is at the end
+    return _padded(x, widths, "constant", _zero(x))
+
+
+@reference("Trilu", widen=False)
+def trilu(x: Array, k: Array | None, *, upper: int) -> Array:
+    diagonals, edge = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None], 0 if k is None else k.item()
+    return np.where(diagonals >= edge if upper else diagonals <= edge, x, _zero(x))
+
+
+@reference("DepthToSpace", widen=False)
+def depth_to_space(x: Array, *, blocksize: int, mode: str) -> Array:
+    batch, depth, height, width = x.shape
+    channels = depth // blocksize**2
+    if mode == "DCR":
+        blocks = np.moveaxis(x.reshape(batch, blocksize, blocksize, channels, height, width), 3, 1)
+    else:
+        blocks = x.reshape(batch, channels, blocksize, blocksize, height, width)
+    return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(batch, channels, height * blocksize, width * blocksize)
+
+
+@reference("SpaceToDepth", widen=False)
+def space_to_depth(x: Array, *, blocksize: int, mode: str) -> Array:
+    batch, channels, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    blocks = x.reshape(batch, channels, height, blocksize, width, blocksize)
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return blocks.transpose(order).reshape(batch, channels * blocksize**2, height, width)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from kernelbay import Array
+from kernelbay_ref.bounds import check_indices
 from kernelbay_ref.common import reference
 
 
@@ -28,3 +29,24 @@ def _scaled(x: Array, factor: float) -> Any:
     if x.dtype.kind != "f" and factor.is_integer():
         return x * np.array(int(factor)).astype(x.dtype)
     return x if factor == 1 else x * factor
+
+
+@reference("GroupedMatMul")
+def grouped_matmul(x: Array, weights: Array, chosen: Array, bias: Array | None, *, transB: int) -> Array:
+    check_indices("group_indices", chosen, len(weights))
+    weights = weights.mT if transB else weights
+    y = np.empty((*chosen.shape, weights.shape[2]), x.dtype)
+    for group in np.unique(chosen):
+        rows, choices = np.nonzero(chosen == group)
+        y[rows, choices] = x[rows] @ weights[group]
+    return y if bias is None else y + bias[chosen]
+
+
+@reference("Einsum")
+def einsum(*inputs: Array, equation: str) -> Any:
+    return np.asarray(np.einsum(equation.replace(" ", ""), *inputs, optimize=True), inputs[0].dtype)
+
+
+@reference("Det")
+def det(x: Array) -> Any:
+    return np.linalg.det(x.astype(np.float64)).astype(x.dtype)

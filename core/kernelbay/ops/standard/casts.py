@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelbay.errors import DTypeError
 from kernelbay.ops.definition import Attribute, Case, Input, Random, flag, operator
+from kernelbay.ops.onnx_types import one_of
 from kernelbay.tensors import EVERY, STRING, DType, Spec, dtype_name
 
 _CASTABLE = tuple(name for name in EVERY if not name.startswith("complex"))
@@ -26,9 +27,7 @@ def _cast_cases() -> Iterator[Case]:
 )
 def cast(x: Spec, *, to: DType, **_: Any) -> Spec:
     """The input in another dtype. Floats truncate to integers, and integers wrap round."""
-    if dtype_name(to) not in _CASTABLE:
-        raise DTypeError(f"cannot cast to {dtype_name(to)}; `to` takes {', '.join(_CASTABLE)}")
-    return Spec(x.shape, to)
+    return Spec(x.shape, one_of(to, _CASTABLE, "to"))
 
 
 @operator(

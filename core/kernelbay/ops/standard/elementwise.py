@@ -9,7 +9,7 @@ from kernelbay.errors import ShapeError
 from kernelbay.ops.definition import Attribute, Case, Input, OpDefinition, Random, flag, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to, require_scalar
-from kernelbay.tensors import BOOL, FLOAT8, FLOATS, INTEGERS, NUMBERS, SIGNED, STRING, Spec
+from kernelbay.tensors import BOOL, FLOAT8, FLOATS, INTEGERS, NUMBERS, SIGNED, STRING, WIDE, Spec
 
 _TRUTH = np.dtype(bool)
 # No axes, empty, and on either side of the usual vector widths.
@@ -195,12 +195,9 @@ def _where_cases() -> Iterator[Case]:
     yield from (Case((), (4, 5), (4, 5)), Case((4, 5), (), ()), Case((2, 1, 1), (3, 1), (5,)))
 
 
-_SELECTABLE = NUMBERS + BOOL + STRING + ("complex64", "complex128")
-
-
 @operator(
     "Where",
-    [Input("condition", BOOL, group="B"), Input("X", _SELECTABLE), Input("Y", _SELECTABLE)],
+    [Input("condition", BOOL, group="B"), Input("X", WIDE), Input("Y", WIDE)],
     cases=_where_cases,
 )
 def where(condition: Spec, x: Spec, y: Spec) -> Spec:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.errors import ArgumentError
+from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.definition import Attribute, Case, Input, operator, static
+from kernelbay.ops.onnx_types import one_of
 from kernelbay.ops.shapes import range_length, scalar, sizes
-from kernelbay.tensors import FLOATS, SIGNED, Array, Spec
+from kernelbay.tensors import BOOL, FLOATS, NUMBERS, SIGNED, Array, DType, Spec
 
 _CONSTANT_FORMS = {
     "value": Attribute("tensor", None),
@@ -72,3 +73,16 @@ def arange(start: Spec, limit: Spec, delta: Spec, *, stash_type: int) -> Spec:
     """start, start + delta, and so on, stopping before limit."""
     bounds = scalar(start, "start"), scalar(limit, "limit"), scalar(delta, "delta")
     return Spec((range_length(*bounds, whole=start.dtype.kind == "i"),), start.dtype)
+
+
+@operator(
+    "EyeLike",
+    [Input("input", NUMBERS + BOOL)],
+    attributes={"dtype": Attribute("dtype", None), "k": Attribute("int", 0)},
+    cases=lambda: [*(Case((3, 5), k=k) for k in (0, 2, -1, 9)), Case((4, 2), dtype="int32"), Case((0, 2))],
+)
+def eye_like(x: Spec, *, dtype: DType | None, k: int) -> Spec:
+    """A matrix of the input's shape, with ones on the diagonal k and zeros elsewhere."""
+    if x.ndim != 2:
+        raise ShapeError("input needs two axes")
+    return Spec(x.shape, x.dtype if dtype is None else one_of(dtype, NUMBERS + BOOL, "dtype"))

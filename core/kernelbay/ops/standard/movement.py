@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 
 from kernelbay.errors import ArgumentError, ShapeError
-from kernelbay.ops.definition import Attribute, Case, Input, operator, static
-from kernelbay.ops.shapes import broadcast, integers, normal_axis, sizes, slice_ranges, split_sizes, with_size
+from kernelbay.ops.definition import Attribute, Case, Input, flag, operator, static
+from kernelbay.ops.shapes import (
+    broadcast,
+    integers,
+    normal_axes,
+    normal_axis,
+    pad_widths,
+    require_scalar,
+    sizes,
+    slice_ranges,
+    split_sizes,
+    with_size,
+)
 from kernelbay.tensors import EVERY, Shape, Spec
 
 _DATA = Input("data", EVERY)
@@ -109,3 +120,113 @@ def _expand_cases() -> Iterator[Case]:
 def expand(x: Spec, shape: Spec) -> Spec:
     """The input broadcast against a shape."""
     return Spec(broadcast(x.shape, sizes(shape, "shape")), x.dtype)
+
+
+@operator(
+    "Tile",
+    [_INPUT, static("repeats")],
+    cases=lambda: [
+        *(Case((2, 3), repeats) for repeats in ([1, 1], [2, 7], [0, 2])),
+        Case((), []),
+        Case((0,), [3]),
+    ],
+)
+def tile(x: Spec, repeats: Spec) -> Spec:
+    """The whole input, repeated along each axis."""
+    counts = sizes(repeats, "repeats")
+    if len(counts) != x.ndim:
+        raise ShapeError(f"repeats needs {x.ndim} entries, one for each axis")
+    return Spec(tuple(size * count for size, count in zip(x.shape, counts)), x.dtype)
+
+
+_PAD_MODES = ("constant", "reflect", "edge", "wrap")
+
+
+def _pad_cases() -> Iterator[Case]:
+    for mode in _PAD_MODES:
+        yield from (Case((3, 4), pads, mode=mode) for pads in ([0, 0, 0, 0], [1, 2, 2, 0], [-1, 1, 1, -1]))
+        yield from (Case((2, 3, 19), [2, 1], None, [-1], mode=mode), Case((0, 3), [0, 1, 0, 1], mode=mode))
+    yield from (Case((1, 2, 3, 4), [0, 0, 1, 1, 0, 0, 1, 2], ()), Case((0, 2), [1, 0, 1, 0]), Case((), []))
+    yield Case((4,), [-2, -2])
+
+
+@operator(
+    "Pad",
+    [_DATA, static("pads"), Input("constant_value", EVERY, optional=True), static("axes", optional=True)],
+    attributes={"mode": Attribute("str", "constant", _PAD_MODES)},
+    cases=_pad_cases,
+    upgrade=lambda op, opset: op.renaming(value="constant_value") if opset < 11 else op,
+)
+def pad(data: Spec, pads: Spec, value: Spec | None, axes: Spec | None, *, mode: str) -> Spec:
+    """Elements added before and after each axis. Negative pads remove elements, before any are added."""
+    require_scalar(value, "constant_value")
+    widths = pad_widths(data.ndim, integers(pads, "pads"), integers(axes, "axes") if axes else None)
+    for axis, (size, (before, after)) in enumerate(zip(data.shape, widths)):
+        kept = size + min(before, 0) + min(after, 0)
+        if kept < 0:
+            raise ShapeError(f"pads remove more than the {size} elements of axis {axis}")
+        if mode != "constant" and max(before, after) > 0 and kept == 0:
+            raise ShapeError(f"axis {axis} has no element for mode {mode!r} to repeat")
+    return Spec(tuple(before + size + after for size, (before, after) in zip(data.shape, widths)), data.dtype)
+
+
+@operator(
+    "CenterCropPad",
+    [Input("input_data", EVERY), static("shape")],
+    attributes={"axes": Attribute("ints", None)},
+    cases=lambda: [Case((5, 4), [2, 7]), Case((5, 4, 3), [6, 1], axes=[-1, 0]), Case((0, 3), [2, 0])],
+)
+def center_crop_pad(x: Spec, shape: Spec, *, axes: Shape | None) -> Spec:
+    """The input, centred in the given sizes: cropped where it is larger, padded with zeros where smaller."""
+    wanted, chosen = sizes(shape, "shape"), range(x.ndim) if axes is None else normal_axes(axes, x.ndim)
+    if len(wanted) != len(chosen):
+        raise ShapeError(f"shape needs {len(chosen)} entries, one for each axis")
+    changes = dict(zip(chosen, wanted))
+    return Spec(tuple(changes.get(axis, size) for axis, size in enumerate(x.shape)), x.dtype)
+
+
+def _trilu_cases() -> Iterator[Case]:
+    yield from (Case((2, 4, 5), k, upper=upper) for k in (None, 1, -2, 9, -9) for upper in (0, 1))
+    yield from (Case((1, 1)), Case((19, 17), upper=0), Case((0, 3)))
+
+
+@operator("Trilu", [_INPUT, static("k", optional=True)], attributes={"upper": flag(1)}, cases=_trilu_cases)
+def trilu(x: Spec, k: Spec | None, *, upper: int) -> Spec:
+    """Each matrix's upper or lower triangle, from the diagonal k, with zeros elsewhere."""
+    require_scalar(k, "k")
+    if x.ndim < 2:
+        raise ShapeError("input needs at least two axes")
+    return x
+
+
+_BLOCKS = {"blocksize": Attribute("int"), "mode": Attribute("str", "DCR", ("DCR", "CRD"))}
+
+
+def _block_cases(*shape: int) -> list[Case]:
+    return [Case(shape, blocksize=size, mode=mode) for size in (1, 2, 3) for mode in ("DCR", "CRD")]
+
+
+def _images(x: Spec, blocksize: int) -> Shape:
+    if blocksize < 1:
+        raise ArgumentError(f"blocksize must be positive, got {blocksize}")
+    if x.ndim != 4:
+        raise ShapeError("input needs four axes: batch, channels, height and width")
+    return x.shape
+
+
+@operator("DepthToSpace", [_INPUT], attributes=_BLOCKS, cases=lambda: _block_cases(2, 72, 2, 3))
+def depth_to_space(x: Spec, *, blocksize: int, mode: str) -> Spec:
+    """Channels spread out into square blocks of pixels."""
+    batch, channels, height, width = _images(x, blocksize)
+    if channels % blocksize**2 != 0:
+        raise ShapeError(f"the channels must be a multiple of {blocksize**2}")
+    return Spec((batch, channels // blocksize**2, height * blocksize, width * blocksize), x.dtype)
+
+
+@operator("SpaceToDepth", [_INPUT], attributes=_BLOCKS, cases=lambda: _block_cases(2, 3, 6, 12))
+def space_to_depth(x: Spec, *, blocksize: int, mode: str) -> Spec:
+    """Square blocks of pixels gathered into channels."""
+    batch, channels, height, width = _images(x, blocksize)
+    if height % blocksize != 0 or width % blocksize != 0:
+        raise ShapeError(f"the height and width must be multiples of {blocksize}")
+    return Spec((batch, channels * blocksize**2, height // blocksize, width // blocksize), x.dtype)

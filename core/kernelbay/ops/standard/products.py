@@ -1,12 +1,14 @@
 """Matrix products."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from kernelbay.errors import ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Input, flag, operator
+from kernelbay.ops.definition import Attribute, Case, Emit, Input, flag, index, operator
+from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
-from kernelbay.tensors import NUMBERS, Spec
+from kernelbay.tensors import FLOATS, NUMBERS, Spec
 
 # M, K and N: empty, single, and on either side of the usual tile sizes.
 _SIZES = [(1, 1, 1), (1, 70, 33), (5, 7, 1), (6, 16, 64), (7, 19, 65), (29, 33, 15), (0, 3, 2), (7, 0, 17)]
@@ -46,6 +48,11 @@ def _gemm_cases() -> Iterator[Case]:
     yield from (Case((7, 5), (9, 7), (5, 9), transA=1, transB=1), Case((2, 3), (3, 4), (4,), beta=0.0))
 
 
+def _upgrade_gemm(op: Op, opset: int) -> Op:
+    """Opset 29 lets A have any rank. That form is an operator of its own, so that kernels see only matrices."""
+    return op if opset < 29 else Op("BatchedGemm", domain="kernelbay", outputs=op.outputs, **op.attributes)
+
+
 def _gemm_work(call: Call) -> int:
     return 2 * call.input(0).size * call.outputs[0].shape[1]
 
@@ -62,11 +69,12 @@ def _gemm_work(call: Call) -> int:
     family="product",
     cases=_gemm_cases,
     work=_gemm_work,
+    upgrade=_upgrade_gemm,
 )
 def gemm(a: Spec, b: Spec, c: Spec | None, *, transA: int, transB: int, **_: float) -> Spec:
     """alpha · A · B + beta · C, with A and B transposed on request. C is not read when beta is 0."""
     if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError("A and B need two axes each")
+        raise ShapeError("A and B need two axes each (with opset=29, A may have any number)")
     rows, depth = a.shape[::-1] if transA else a.shape
     inner, columns = b.shape[::-1] if transB else b.shape
     if depth != inner:
@@ -74,3 +82,86 @@ def gemm(a: Spec, b: Spec, c: Spec | None, *, transA: int, transB: int, **_: flo
     if c and not broadcasts_to(c.shape, (rows, columns)):
         raise ShapeError(f"C must broadcast to [{rows},{columns}]")
     return Spec((rows, columns), a.dtype)
+
+
+def _as_one_gemm(emit: Emit, a: Any, b: Any, c: Any, *, transA: int, **attributes: Any) -> Any:
+    rank = len(a.shape)
+    if rank == 2:
+        return emit(Op("Gemm", transA=transA, **attributes), a, b, c)
+    if transA and rank > 2:
+        a = emit(Op("Transpose", perm=[*range(rank - 2), rank - 1, rank - 2]), a)
+    columns = emit(Op("Shape", end=1) if attributes["transB"] else Op("Shape", start=1), b)
+    shape, rows = emit(Op("Concat", axis=0), emit(Op("Shape", end=-1), a), columns), Op("Flatten", axis=-1)
+    c = None if c is None else emit(rows, emit("Expand", c, shape))
+    return emit(Op("Reshape", allowzero=1), emit(Op("Gemm", **attributes), emit(rows, a), b, c), shape)
+
+
+def _batched_gemm_cases() -> Iterator[Case]:
+    yield from (Case((7,), (7, 9), (9,), transA=1), Case((5, 7), (7, 9)), Case((2, 0, 7), (7, 9)))
+    yield from (Case((2, 7, 5), (7, 9), (2, 1, 9), transA=1), Case((2, 5, 7), (9, 7), (), transB=1, beta=2.0))
+
+
+@operator(
+    "BatchedGemm",
+    gemm.inputs,
+    domain="kernelbay",
+    attributes=gemm.attributes,
+    family="product",
+    cases=_batched_gemm_cases,
+    decompose=_as_one_gemm,
+)
+def batched_gemm(a: Spec, b: Spec, c: Spec | None, *, transA: int, transB: int, **_: float) -> Spec:
+    """Gemm from opset 29: A is a vector, a matrix or a batch of matrices."""
+    if not a.ndim or b.ndim != 2:
+        raise ShapeError("A needs at least one axis, and B two")
+    *rows, depth = (*a.shape[:-2], *a.shape[-2:][::-1]) if transA else a.shape
+    inner, columns = b.shape[::-1] if transB else b.shape
+    if depth != inner:
+        raise ShapeError("inner sizes differ")
+    if c and not broadcasts_to(c.shape, (*rows, columns)):
+        raise ShapeError(f"C must broadcast to {[*rows, columns]}")
+    return Spec((*rows, columns), a.dtype)
+
+
+def _grouped_cases() -> Iterator[Case]:
+    chosen = [[0, 3], [3, 3], [1, 0]]
+    yield from (Case((3, 7), (4, 7, 5), chosen), Case((3, 7), (4, 5, 7), chosen, (4, 5), transB=1))
+    yield Case((2, 7), (4, 7, 5), [[], []])
+
+
+@operator(
+    "GroupedMatMul",
+    [
+        Input("input", FLOATS),
+        Input("weights", FLOATS),
+        index("group_indices"),
+        Input("bias", FLOATS, optional=True),
+    ],
+    attributes={"transB": flag(0)},
+    family="product",
+    cases=_grouped_cases,
+    work=_matmul_work,
+)
+def grouped_matmul(x: Spec, weights: Spec, chosen: Spec, bias: Spec | None, *, transB: int) -> Spec:
+    """Each row times each of the weight matrices chosen for it, as in a mixture of experts."""
+    if (x.ndim, weights.ndim, chosen.ndim) != (2, 3, 2) or chosen.shape[0] != x.shape[0]:
+        raise ShapeError("takes input [rows, depth], a stack of matrices and group_indices [rows, choices]")
+    inner, columns = weights.shape[:0:-1] if transB else weights.shape[1:]
+    if inner != x.shape[1]:
+        raise ShapeError("inner sizes differ")
+    if bias and bias.shape != (weights.shape[0], columns):
+        raise ShapeError(f"bias must have the shape {[weights.shape[0], columns]}")
+    return Spec((*chosen.shape, columns), x.dtype)
+
+
+@operator(
+    "Det",
+    [Input("X", FLOATS)],
+    family="product",
+    cases=lambda: (Case(shape) for shape in [(1, 1), (3, 3), (2, 3, 2, 2), (0, 2, 2)]),
+)
+def det(x: Spec) -> Spec:
+    """The determinant of each square matrix."""
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ShapeError("the last two axes must have one size")
+    return Spec(x.shape[:-2], x.dtype)
