@@ -14,9 +14,8 @@ from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.onnx.files import read_model
-from kernelbay.onnx.gemm import batched_gemm, may_be_batched
 from kernelbay.onnx.importer import Importer, Scope, opsets_of
-from kernelbay.onnx.lowering import Emitter, Lowering, lowered
+from kernelbay.onnx.lowering import Lowering, lowered
 from kernelbay.onnx.microsoft import LOWERINGS
 from kernelbay.onnx.values import ValueReader
 from kernelbay.onnx.weights import WeightFile
@@ -78,14 +77,12 @@ def _imported(model: ModelProto, path: Path | None) -> Graph:
 
 
 def _lowered(graph: Graph, catalog: Catalog) -> Graph:
-    def choose(node: Node, emit: Emitter) -> Lowering | None:
+    def choose(node: Node) -> Lowering | None:
         name = qualified(node.op.domain, node.op.name)
-        if name in LOWERINGS and name not in catalog:  # a plugin that defines the operator gets to run it
-            return LOWERINGS[name]
-        return batched_gemm if may_be_batched(node, emit) else None
+        # A plugin that defines the operator gets to run it.
+        return LOWERINGS[name] if name in LOWERINGS and name not in catalog else None
 
-    blank = Emitter(Graph((), (), (), {}))
-    return lowered(graph, choose) if any(choose(node, blank) for node in all_nodes(graph)) else graph
+    return lowered(graph, choose) if any(map(choose, all_nodes(graph))) else graph
 
 
 def _check_operators(graph: Graph, catalog: Catalog) -> None:

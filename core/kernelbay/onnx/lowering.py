@@ -115,9 +115,7 @@ class Emitter:
         return f"{self.origin}::{label}{next(self._numbers)}"
 
 
-def lowered(
-    graph: Graph, choose: Callable[[Node, Emitter], Lowering | None], outer: Emitter | None = None
-) -> Graph:
+def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emitter | None = None) -> Graph:
     """The graph and its subgraphs, with each node replaced for which `choose` gives a lowering."""
     emit = Emitter(graph, outer)
     renamed: dict[str | None, str | None] = {}
@@ -126,7 +124,7 @@ def lowered(
     }
     for node in graph.nodes:
         node = replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs))
-        lowering = choose(node, emit)
+        lowering = choose(node)
         if lowering is None:
             bodies = {key: lowered(body, choose, emit) for key, body in node.subgraphs.items()}
             emit.add(_with_subgraphs(node, bodies))

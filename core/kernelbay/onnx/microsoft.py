@@ -34,12 +34,12 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> str:
     product = emit(
-        "MatMul", matmul_operand(emit, a, transA, transBatchA), matmul_operand(emit, b, transB, transBatchB)
+        "MatMul", _matmul_operand(emit, a, transA, transBatchA), _matmul_operand(emit, b, transB, transBatchB)
     )
     return product if alpha == 1 else emit("Mul", product, emit.like(alpha, b))
 
 
-def matmul_operand(emit: Emitter, x: str, swapped: int, rows_first: int = 0) -> str:
+def _matmul_operand(emit: Emitter, x: str, swapped: int, rows_first: int = 0) -> str:
     """`rows_first`: the matrix's rows are the first axis, ahead of the batch."""
     rank = emit.rank(x)
     if not (swapped or rows_first) or rank == 1:

@@ -203,7 +203,7 @@ def _one_hot_cases() -> Iterator[Case]:
     cases=_one_hot_cases,
 )
 def one_hot(indices: Spec, depth: Spec, values: Spec, *, axis: int) -> Spec:
-    """A new axis that holds values[1] at each index and values[0] elsewhere; an index beyond it marks none."""
+    """A new axis with values[1] at each index and values[0] elsewhere. Indices beyond it mark none."""
     axis, size = normal_axis(axis, indices.ndim + 1), scalar(depth, "depth")
     size = size if depth.dtype.kind in "iu" else int(size)
     if size < 1:

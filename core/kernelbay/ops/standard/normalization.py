@@ -119,9 +119,9 @@ def _upgrade_batch(op: Op, opset: int) -> Op:
 def batch_normalization(
     x: Spec, scale: Spec, bias: Spec, mean: Spec, variance: Spec, *, training_mode: int, **_: float
 ) -> list[Spec]:
-    """(X - mean) / deviation · scale + B for each channel, by the given statistics or in training the batch's.
+    """(X - mean) / deviation · scale + B for each channel, by the given statistics or the batch's.
 
-    Training also gives the running mean and variance, then the batch's own.
+    Training uses the batch's, and also gives the running mean and variance, then the batch's own.
     """
     channels = 1 if x.ndim == 1 else _channels(x)
     _require_shape((channels,), "channel", scale=scale, B=bias, input_mean=mean, input_var=variance)

@@ -49,7 +49,7 @@ def _gemm_cases() -> Iterator[Case]:
 
 
 def _upgrade_gemm(op: Op, opset: int) -> Op:
-    """Opset 29 lets A have any rank. That form is an operator of its own, so that kernels see only matrices."""
+    """Opset 29 lets A have any rank. That is an operator of its own, so kernels see only matrices."""
     return op if opset < 29 else Op("BatchedGemm", domain="kernelbay", outputs=op.outputs, **op.attributes)
 
 

@@ -98,7 +98,7 @@ def multinomial(x: Spec, *, dtype: DType, sample_size: int, seed: float | None) 
     cases=lambda: [Case(()), Case((3, 11), 0.5, outputs=2), Case((3, 11), 0.25, True, outputs=2, seed=1)],
 )
 def dropout(data: Spec, ratio: Spec | None, training: Spec | None, *, seed: int | None) -> list[Spec]:
-    """The input; in training mode, with a share zeroed and the rest scaled up. Also the mask of those kept."""
+    """The input; in training mode, with a share zeroed and the rest scaled up. Also which were kept."""
     require_scalar(ratio, "ratio")
     if training and scalar(training, "training_mode") and ratio and not 0 <= scalar(ratio, "ratio") < 1:
         raise ArgumentError("ratio must be at least 0 and below 1")
