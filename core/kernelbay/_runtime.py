@@ -35,7 +35,7 @@ class Runtime:
     tune: whether a call that has no perf record is tuned before it runs.
     cache_dir: for compiled code and perf records; by default KERNELBAY_CACHE_DIR or the platform's folder.
     device: where host inputs are computed.
-    plugins: backends that are not installed, such as modules under test, by name.
+    plugins: backends that are not installed, such as modules under test, by name. They are always used.
     """
 
     def __init__(
@@ -48,8 +48,12 @@ class Runtime:
         *,
         plugins: Mapping[str, object] | None = None,
     ) -> None:
-        if isinstance(backends, str):
-            raise ArgumentError(f"`backends` takes a list of names, as in [{backends!r}]")
+        if not isinstance(backends, list | tuple | None) or not all(
+            isinstance(n, str) for n in backends or ()
+        ):
+            raise ArgumentError(f"`backends` takes a list of names, as in ['ref'], got {backends!r}")
+        if not isinstance(device, str):
+            raise ArgumentError(f"`device` takes a name, as in 'cuda', got {device!r}")
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
             raise ArgumentError(f"`threads` takes a count from 1 to {MAX_THREADS}, got {threads!r}")
         self.threads = threads or min(usable_cores(), MAX_THREADS)

@@ -116,7 +116,7 @@ class Dispatcher:
         position = self._order.index(entry.backend) if entry.backend in self._order else len(self._order)
         kernel = entry.kernel
         return (
-            entry.backend == REFERENCE,
+            entry.backend == REFERENCE and REFERENCE not in self._order,
             position,
             -kernel.priority,
             isinstance(kernel, Decomposition),

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from kernelbay.errors import KernelbayError, KernelError
 from kernelbay.kernels.function import FunctionKernel
 from kernelbay.kernels.kernel import Context
@@ -113,19 +115,24 @@ class Executable:
 
     def write_anywhere(self, inputs: Sequence[Tensor | None], targets: Sequence[Tensor]) -> None:
         """Compute into a caller's tensors, of any strides and overlapping anything."""
-        if self.outputs and all(self._is_safe(target, inputs) for target in targets):
+        in_place = self.entry.kernel.in_place
+        if self.outputs and all(
+            self._is_safe(target, inputs, in_place and position == 0)
+            for position, target in enumerate(targets)
+        ):
             self.write(inputs, targets)
             return
         results = self.compute(inputs)
         for result, target in zip(results if isinstance(results, tuple) else [results], targets):
             self._device.copy(result, target)
 
-    def _is_safe(self, target: Tensor, inputs: Sequence[Tensor | None]) -> bool:
-        flags = getattr(target, "flags", None)
-        if Spec.of(target).strided or not target.dtype.isnative or not getattr(flags, "aligned", True):
-            return False
-        return not any(
-            self._device.overlap(target, given) and not (given is target and self.entry.kernel.in_place)
+    def _is_safe(self, target: Tensor, inputs: Sequence[Tensor | None], in_place: bool) -> bool:
+        if isinstance(target, ndarray):
+            plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
+        else:
+            plain = not Spec.of(target).strided
+        return plain and not any(
+            self._device.overlap(target, given) and not (in_place and given is target)
             for given in inputs
             if given is not None
         )

@@ -1,12 +1,17 @@
 """An operator that holds its constant inputs, packed once."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
+from kernelbay.bounded import remember
 from kernelbay.dispatch.executable import Executable
 from kernelbay.dispatch.request import Request
 from kernelbay.dispatch.table import CallTable, quick_key
 from kernelbay.errors import ArgumentError
+from kernelbay.ops.op import frozen
+
+_PACKINGS = 16
 
 
 class Prepared:
@@ -16,19 +21,19 @@ class Prepared:
         self,
         first: Request,
         count: int,
-        request: Callable[[list[Any]], Request],
+        request: Callable[..., Request],
         bind: Callable[[Request, dict[Hashable, Any]], Executable],
         table: CallTable,
     ) -> None:
         self._name = first.operation.name
-        self._request = request
+        self._request = partial(request, constants=first.constants)  # the caller may change its own list
         self._bind = bind
         self._varying = [position for position in range(count) if position not in first.constants]
         self._inputs: list[Any] = [None] * count
         for position in first.constants:
             self._inputs[position] = self._own_copy(first, position)
-        self._packs: dict[Hashable, Any] = {}
         self._table = table
+        self._packs: dict[Hashable, dict[Hashable, Any]] = {}
         sample = [None if p in first.operation.named_inputs else first.tensors[p] for p in self._varying]
         self._executable(self._request(self._arranged(sample)))
 
@@ -63,4 +68,12 @@ class Prepared:
         return arranged
 
     def _executable(self, request: Request) -> Executable:
-        return self._table.executable(request.signature, lambda: self._bind(request, self._packs))
+        return self._table.executable(
+            request.signature, lambda: self._bind(request, self._packs_for(request))
+        )
+
+    def _packs_for(self, request: Request) -> dict[Hashable, Any]:
+        """A static input has a value that a kernel may pack, even when it changes between calls."""
+        key = tuple((position, frozen(request.tensors[position])) for position in request.static)
+        packs = self._packs.get(key)
+        return remember(self._packs, key, {}, _PACKINGS) if packs is None else packs

@@ -1,18 +1,20 @@
 """A caller's operator and tensors, taken in and checked."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kernelbay.devices.device import HOST, Device
-from kernelbay.devices.intake import take_inputs
+from kernelbay.devices.intake import take_inputs, view_tensor
 from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.op import frozen
 from kernelbay.tensors import Spec, Tensor, dtype_name
+
+_MOST_BYTES = 2**62
 
 
 class Request:
@@ -27,24 +29,15 @@ class Request:
         constants: Collection[int] = (),
     ) -> None:
         self.operation = operation
-        self.tensors, self.home = take_inputs(operation, given, devices)
+        self._devices = devices
+        self.constants = _checked_constants(operation, constants, given)
+        self.tensors, self.home = take_inputs(operation, given, devices, default, self.constants)
         self.device = default if self.home is HOST else self.home
-        self.constants = constants
         self.static = [
             position
             for position, tensor in enumerate(self.tensors)
             if tensor is not None and operation.definition.input_at(position).role == "static"
         ]
-        for position in constants:
-            if (
-                type(position) is not int
-                or not 0 <= position < len(self.tensors)
-                or self.tensors[position] is None
-            ):
-                raise ArgumentError(
-                    f"{operation.name}: `constants` takes positions among the {len(given)} inputs, "
-                    f"got {position!r}"
-                )
         if self.device is not HOST:
             for position, tensor in enumerate(self.tensors):
                 if isinstance(tensor, np.ndarray) and position not in self.static:
@@ -58,9 +51,11 @@ class Request:
 
     @cached_property
     def call(self) -> Call:
-        return self.operation.bind(
-            [self._spec(position, tensor) for position, tensor in enumerate(self.tensors)]
-        )
+        call = self.operation.bind([self._spec(*numbered) for numbered in enumerate(self.tensors)])
+        for output in call.outputs:
+            if output.nbytes > _MOST_BYTES:
+                raise ShapeError(f"{call.name}: the result would be {output}, which no memory can hold")
+        return call
 
     def _spec(self, position: int, tensor: Tensor | None) -> Spec | None:
         if tensor is None:
@@ -94,16 +89,9 @@ class Request:
 
     def _target(self, given: Any) -> Tensor:
         name = self.operation.name
-        target = self.home.adopt(given)
-        if target is None and self.home is HOST and not isinstance(given, np.ma.MaskedArray):
-            if isinstance(given, np.ndarray):
-                target = np.asarray(given)
-            elif hasattr(given, "__dlpack__") and not hasattr(given, "__cuda_array_interface__"):
-                target = np.from_dlpack(given)
-        if target is None:
-            raise DTypeError(
-                f"{name}: `out` must be an array on {self.home.name}, got {type(given).__name__}"
-            )
+        target, device = view_tensor(given, self._devices, f"{name}: `out`", to_write=True)
+        if device is not self.home:
+            raise DTypeError(f"{name}: `out` is on {device.name}, but the inputs are on {self.home.name}")
         if isinstance(target, np.ndarray) and not target.flags.writeable:
             raise ArgumentError(f"{name}: `out` is read-only")
         if 0 not in target.shape and any(
@@ -116,9 +104,25 @@ class Request:
         name = self.operation.name
         if len(targets) != len(outputs):
             raise ArgumentError(f"{name}: `out` has {len(targets)} arrays for {len(outputs)} outputs")
+        # Exactly where that is possible, since the columns of one matrix interleave without overlapping.
+        overlap = np.shares_memory if self.home is HOST else self.home.overlap
         for position, (target, wanted) in enumerate(zip(targets, outputs)):
             if tuple(target.shape) != wanted.shape or dtype_name(target.dtype) != dtype_name(wanted.dtype):
                 kind = DTypeError if tuple(target.shape) == wanted.shape else ShapeError
                 raise kind(f"{name}: `out` is {Spec.of(target)}, but the result is {wanted}")
-            if any(self.home.overlap(target, other) for other in targets[:position]):
+            if any(overlap(target, other) for other in targets[:position]):
                 raise ArgumentError(f"{name}: the arrays in `out` overlap each other")
+
+
+def _checked_constants(operation: Operation, constants: Any, given: Any) -> tuple[int, ...]:
+    if isinstance(constants, str) or not isinstance(constants, Iterable):
+        raise ArgumentError(f"{operation.name}: `constants` takes a list of positions, got {constants!r}")
+    positions = tuple(constants)
+    for position in positions if isinstance(given, list | tuple) else ():  # else it is refused later
+        whole = type(position) is int or isinstance(position, np.integer)
+        if not whole or not 0 <= position < len(given) or given[position] is None:
+            raise ArgumentError(
+                f"{operation.name}: `constants` takes positions among the {len(given)} inputs, "
+                f"got {position!r}"
+            )
+    return positions

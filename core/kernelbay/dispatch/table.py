@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from numpy import ndarray
+from numpy import generic, ndarray
 
 from kernelbay.bounded import remember
+from kernelbay.devices.literals import is_literal
 from kernelbay.dispatch.executable import Executable
 from kernelbay.dispatch.request import Request
 
@@ -58,6 +59,10 @@ class CallTable:
             return
         if any(tensors[p] is not tensor or p in request.static for p, tensor in zip(positions, given)):
             return
+        if not all(
+            is_literal(v) or isinstance(v, ndarray | generic) for v in request.operation.named_inputs.values()
+        ):
+            return  # an `Op` keeps no copy of another library's tensor, which may change
         compute = executable.compute
         fixed = [None if position in positions else tensor for position, tensor in enumerate(tensors)]
         tail = fixed[len(positions) :]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.devices.intake import cast_literal, host_array, is_literal
+from kernelbay.devices.intake import host_array
+from kernelbay.devices.literals import cast_literal, is_literal
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError, suggestion
 from kernelbay.graph.ir import Graph, ValueInfo
 from kernelbay.tensors import Array, Spec, dtype_name

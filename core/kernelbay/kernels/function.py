@@ -15,7 +15,7 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call, output_keyword
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.ops.op import frozen
-from kernelbay.tensors import Spec, Tensor, dtype_name
+from kernelbay.tensors import DType, Spec, Tensor, dtype_name
 
 Parameter = inspect.Parameter
 
@@ -90,7 +90,7 @@ class Decomposition(FunctionKernel):
 
     def __init__(self, definition: OpDefinition, device: str) -> None:
         assert definition.decompose
-        place = {"op": definition.name, "domain": definition.domain, "device": device}
+        place: dict[str, Any] = {"op": definition.name, "domain": definition.domain, "device": device}
         super().__init__(definition.decompose, name="decomposed", priority=0, **place)
 
     @property
@@ -136,7 +136,7 @@ class FunctionLaunch:
         for position in range(len(results)):
             if self._device is not HOST or not _is_private(results, position):
                 shared = results[position]
-                results[position] = self._device.empty(shared.shape, shared.dtype)
+                results[position] = self._device.empty(shared.shape, _native(shared.dtype))
                 self._device.copy(shared, results[position])
         return results
 
@@ -157,7 +157,11 @@ def _is_private(results: list[Tensor], position: int) -> bool:
     if _references(results, position) > _UNSHARED:
         return False
     flags = results[position].flags
-    return bool(flags.owndata and flags.c_contiguous and flags.writeable)
+    return bool(flags.owndata and flags.c_contiguous and flags.writeable and results[position].dtype.isnative)
+
+
+def _native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def kernel(

@@ -72,7 +72,10 @@ class NativeLaunch:
 
 
 def python_step(function: Callable[[Any, int], None]) -> tuple[Any, Callable[[int], KernelbayError]]:
-    """A step's `function` and `error`, for `function(arguments, task)` written in Python."""
+    """A step's `function` and `error`, for `function(arguments, task)` written in Python.
+
+    It runs inside a replay, whose memory and threads are in use, so it must not call a runtime.
+    """
     failures: list[BaseException] = []
 
     def guarded(arguments: Any, task: int, _scratch: int) -> int:
@@ -86,6 +89,8 @@ def python_step(function: Callable[[Any, int], None]) -> tuple[Any, Callable[[in
     def error(_status: int) -> KernelbayError:
         if not isinstance(failures[0], Exception):
             raise failures[0]
+        if isinstance(failures[0], KernelbayError):
+            return failures[0]
         return KernelError(f"{type(failures[0]).__name__}: {failures[0]}")
 
     return StepFunction(guarded), error

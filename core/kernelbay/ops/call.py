@@ -1,6 +1,8 @@
 """An operator with checked attributes (`Operation`), and the same with checked inputs (`Call`)."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import inspect
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, ShapeError, suggestion
@@ -63,8 +65,6 @@ class Operation:
         }
         try:
             self.attributes = _checked_attributes(definition, given)
-            if op.outputs is not None and not (isinstance(op.outputs, int) and op.outputs > 0):
-                raise ArgumentError(f"`outputs` takes a positive count, got {op.outputs!r}")
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from None
         self.key: Hashable = (definition.qualified_name, self.output_count, frozen(self.attributes))
@@ -154,12 +154,12 @@ class Operation:
 
 def output_keyword(function: Any, count: int | None) -> dict[str, int | None]:
     """`outputs=count`, for a shape function or a decomposition that asks for it."""
-    code = function.__code__
-    return (
-        {"outputs": count}
-        if "outputs" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        else {}
-    )
+    return {"outputs": count} if "outputs" in _parameters(function) else {}
+
+
+@cache
+def _parameters(function: Any) -> Collection[str]:
+    return inspect.signature(function).parameters
 
 
 def _checked_attributes(definition: OpDefinition, given: dict[str, Any]) -> dict[str, Any]:

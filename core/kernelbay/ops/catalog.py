@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from kernelbay.bounded import remember
-from kernelbay.errors import ArgumentError, DTypeError, UnknownOperatorError, suggestion
+from kernelbay.errors import DTypeError, UnknownOperatorError, suggestion
 from kernelbay.ops.call import Operation
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.ops.op import Op
@@ -51,8 +51,6 @@ class Catalog:
     def _resolve(self, op: Op | str) -> Operation:
         op = Op(op) if isinstance(op, str) else op
         definition = self.find(op.name, op.domain)
-        if op.opset is not None and not (isinstance(op.opset, int) and op.opset > 0):
-            raise ArgumentError(f"{op.name}: `opset` takes a positive integer, got {op.opset!r}")
         if op.opset is not None and definition.upgrade:
             op = definition.upgrade(op, op.opset)
             definition = self.find(op.name, op.domain)

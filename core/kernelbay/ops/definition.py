@@ -51,7 +51,7 @@ class Attribute(NamedTuple):
         """`value` as kernels receive it: a Python scalar, a tuple of them, an array or a dtype."""
         try:
             checked = _converted(self.kind, value)
-        except TypeError:
+        except (TypeError, ValueError, OverflowError):
             raise ArgumentError(f"attribute {name!r} takes {_WANTED[self.kind]}, got {value!r}") from None
         if self.choices and checked not in self.choices:
             options = ", ".join(map(repr, self.choices))
@@ -85,7 +85,7 @@ def _converted(kind: str, value: Any) -> Any:
 
         return as_dtype(value)
     if kind not in _SCALARS:
-        if isinstance(value, str):
+        if isinstance(value, str | bytes | set | dict):
             raise TypeError
         return tuple(_converted(kind[:-1], element) for element in value)
     accepted, convert = _SCALARS[kind]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelbay.errors import ArgumentError
+
 
 class Op:
     """An operator's name with its attributes, as in ONNX. Small inputs may be given by name too.
@@ -24,10 +26,12 @@ class Op:
         outputs: int | None = None,
         **attributes: Any,
     ) -> None:
+        if not isinstance(name, str) or not isinstance(domain, str):
+            raise ArgumentError(f"an operator's name and domain are strings, got {name!r} and {domain!r}")
         self.name = name
         self.domain = "" if domain == "ai.onnx" else domain
-        self.opset = opset
-        self.outputs = outputs
+        self.opset = _count(name, "opset", opset)
+        self.outputs = _count(name, "outputs", outputs)
         self.attributes = {key: _snapshot(value) for key, value in attributes.items()}
         self._key = (name, self.domain, opset, outputs, frozen(self.attributes))
         self._hash = hash(self._key)
@@ -56,6 +60,12 @@ class Op:
         return {key: value for key, value in options.items() if value is not None} | self.attributes
 
 
+def _count(name: str, option: str, given: Any) -> int | None:
+    if given is not None and not ((type(given) is int or isinstance(given, np.integer)) and given > 0):
+        raise ArgumentError(f"{name}: `{option}` takes a positive integer, got {given!r}")
+    return None if given is None else int(given)
+
+
 def _rebuild(name: str, keywords: dict[str, Any]) -> Op:
     return Op(name, **keywords)
 
@@ -78,5 +88,5 @@ def frozen(value: Any) -> Hashable:
     if isinstance(value, dict):
         return tuple((key, frozen(value[key])) for key in sorted(value))
     if isinstance(value, float | np.generic) or not isinstance(value, Hashable):
-        return type(value), repr(value)
+        return type(value).__name__, repr(value)
     return type(value), value

@@ -11,6 +11,8 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
 
 REFERENCE = "ref"
+BUILT_IN = {REFERENCE: "kernelbay", "numba": "kernelbay-numba", "cuda": "kernelbay-cuda"}
+"""Our backends, with their packages. They win any clash with another."""
 
 
 @dataclass

@@ -1,63 +1,88 @@
 """Find plugins through entry points, import them, and call their hooks."""
 
-from collections.abc import Callable, Collection, Mapping
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
 
 from kernelbay.errors import BackendUnavailable, PluginError, suggestion
 from kernelbay.plugins import hookspecs
-from kernelbay.plugins.backend import REFERENCE, Backend, Offer
+from kernelbay.plugins.backend import BUILT_IN, REFERENCE, Backend, Offer
 from kernelbay.version import __version__
 
 if TYPE_CHECKING:
-    from importlib_metadata import Distribution, EntryPoint
+    from importlib_metadata import EntryPoint
 
 GROUP = "kernelbay.backends"
-_BUILT_IN = {REFERENCE: "kernelbay", "numba": "kernelbay-numba", "cuda": "kernelbay-cuda"}
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("kernelbay_")]
 
 
+class _Claim(NamedTuple):
+    """A package's claim to a backend's name."""
+
+    name: str
+    package: str
+    version: str
+    load: Callable[[], object]
+
+
 def discover(enabled: Collection[str] | None, extra: Mapping[str, object]) -> list[Backend]:
-    """Every installed backend and those in `extra`, by name. Only the enabled ones are imported."""
-    from importlib_metadata import entry_points
-
-    backends = [_load(Backend(name), lambda name=name: extra[name]) for name in extra]  # type: ignore[misc]
-    points = sorted(entry_points(group=GROUP), key=lambda point: point.name)
-    for name, group in groupby(points, key=lambda point: point.name):
-        claims = {_identify(point): point for point in group} if name not in extra else {}
-        for (package, version, requirements), point in sorted(claims.items(), key=lambda claim: claim[0]):
-            backend = Backend(name, package, version)
-            backends.append(backend)
-            rivals = sorted(rival for rival, _, _ in claims if rival != package)
-            if enabled is not None and name not in enabled and name != REFERENCE:
-                backend.status, backend.reason = "disabled", "not among this runtime's backends"
-            elif rivals and _BUILT_IN.get(name) != package:
-                backend.status, backend.reason = "failed", f"{', '.join(rivals)} claims the same name"
-            else:
-                _load(backend, _importer(point, requirements))
-    return sorted(backends, key=lambda backend: (backend.name, backend.package))
+    """Every installed backend and those in `extra`, by name. Only these and the enabled ones are loaded."""
+    claims = [_Claim(name, "", "", partial(extra.get, name)) for name in extra]
+    claims += [claim for claim in _installed() if claim.name not in extra]
+    backends = []
+    for name, package, version, load in sorted(claims, key=lambda claim: (claim.name, claim.package)):
+        backend = Backend(name, package, version)
+        backends.append(backend)
+        rivals = sorted(claim.package for claim in claims if claim.name == name and claim.package != package)
+        if enabled is not None and name not in (*enabled, *extra, REFERENCE):
+            backend.status, backend.reason = "disabled", "not among this runtime's backends"
+        elif rivals and BUILT_IN.get(name) != package:
+            backend.status, backend.reason = "failed", f"{', '.join(rivals)} claims the same name"
+        else:
+            _load(backend, load)
+    return backends
 
 
-def _identify(point: "EntryPoint") -> tuple[str, str, tuple[str, ...]]:
-    """The package's name, version and requirements, from one reading of its metadata."""
-    distribution: Distribution | None = point.dist
-    metadata = distribution.metadata if distribution else None
-    if metadata is None:
-        return point.module, "", ()
-    requirements = tuple(metadata.get_all("Requires-Dist") or ())
-    return metadata.get("Name", point.module), metadata.get("Version", ""), requirements
+def _installed() -> Iterable[_Claim]:
+    """Package by package, since `entry_points()` raises for all when one package's metadata is broken."""
+    from importlib_metadata import distributions
+
+    found: dict[str, list[_Claim]] = {}
+    for distribution in distributions():
+        if claims := _claims_of(distribution):
+            found.setdefault(claims[0].package, claims)  # the first on the path is the one that is imported
+    return chain.from_iterable(found.values())
 
 
-def _importer(point: "EntryPoint", requirements: tuple[str, ...]) -> Callable[[], object]:
-    def load() -> object:
-        for text in requirements:
-            if text.lower().startswith("kernelbay"):
-                _check_requirement(text)
-        return point.load()
+def _claims_of(distribution: Any) -> list[_Claim]:
+    try:
+        if f"[{GROUP}]" not in (distribution.read_text("entry_points.txt") or ""):
+            return []
+    except UnicodeError:  # nothing says that it is a backend
+        return []
+    package, version = "unknown", ""
+    try:
+        metadata = distribution.metadata
+        package, version = metadata.get("Name", package), metadata.get("Version", version)
+        requirements = metadata.get_all("Requires-Dist") or []
+        points = {point.name: point for point in distribution.entry_points.select(group=GROUP)}
+    except Exception as error:
+        return [_Claim(package, package, version, partial(_refuse, f"its metadata cannot be read: {error}"))]
+    return [_Claim(name, package, version, partial(_import, points[name], requirements)) for name in points]
 
-    return load
+
+def _refuse(reason: str) -> None:
+    raise PluginError(reason)
+
+
+def _import(point: "EntryPoint", requirements: Iterable[str]) -> object:
+    for text in requirements:
+        if text.lower().startswith("kernelbay"):
+            _check_requirement(text)
+    return point.load()
 
 
 def _check_requirement(text: str) -> None:
@@ -70,7 +95,7 @@ def _check_requirement(text: str) -> None:
         raise PluginError(f"needs kernelbay{requirement.specifier}, but kernelbay {__version__} is installed")
 
 
-def _load(backend: Backend, load: Callable[[], object]) -> Backend:
+def _load(backend: Backend, load: Callable[[], object]) -> None:
     try:
         backend.offer = _call_hooks(load())
     except BackendUnavailable as error:
@@ -78,7 +103,6 @@ def _load(backend: Backend, load: Callable[[], object]) -> Backend:
     except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
         backend.status, backend.reason = "failed", " ".join(cause.split())
-    return backend
 
 
 def _call_hooks(plugin: object) -> Offer:

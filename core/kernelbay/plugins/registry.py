@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from math import isnan
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelbay.devices.device import HOST, Device
@@ -13,7 +14,7 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops import fused, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
-from kernelbay.plugins.backend import REFERENCE, Backend, Offer
+from kernelbay.plugins.backend import BUILT_IN, REFERENCE, Backend, Offer
 from kernelbay.tensors import EVERY
 
 
@@ -55,7 +56,9 @@ class Registry:
         self._kernels: dict[str, list[tuple[str, Kernel]]] = {}
         self._entries: dict[tuple[str, str], list[Entry]] = {}
         # In a clash the later backend loses, so ours go first.
-        for backend in sorted(backends, key=lambda found: (found.name != REFERENCE, found.name != "numba")):
+        for backend in sorted(
+            backends, key=lambda found: (found.name != REFERENCE, found.name not in BUILT_IN)
+        ):
             self._admit(backend)
 
     def backend(self, name: str) -> Backend:
@@ -120,7 +123,7 @@ class Registry:
         if definition.qualified_name in self._borrowed:
             yield from self._borrowed[definition.qualified_name][1]
         if definition.reference:
-            place = {"op": definition.name, "domain": definition.domain}
+            place: dict[str, Any] = {"op": definition.name, "domain": definition.domain}
             yield FunctionKernel(definition.reference, name="definition", priority=0, **place)
         if definition.decompose:
             yield from (Decomposition(definition, device) for device in self.devices)
@@ -128,6 +131,7 @@ class Registry:
     def _admit(self, backend: Backend) -> None:
         if backend.status == "ready":
             try:
+                _expect_name("the backend's name", backend.name)
                 self._check(backend.offer)
             except PluginError as error:
                 backend.status, backend.reason, backend.offer = "failed", str(error), Offer()
@@ -156,6 +160,12 @@ class Registry:
             _expect("rewrites", offer.rewrites, Rule)
         for kernel in offer.kernels:
             self._check_kernel(kernel)
+        for delegate in offer.delegates:
+            _expect_name("a delegate's implementation", delegate.implementation)
+            _expect_priority(f"delegate {delegate.implementation!r}", delegate.priority)
+        for name, constructor in offer.perf_records.items():
+            if not callable(constructor):
+                raise PluginError(f"record type {name!r} needs a constructor, got {constructor!r}")
         for definition in offer.ops:
             if not definition.reference and not definition.decompose:
                 raise PluginError(f"operator {definition.name!r} needs a reference or a decomposition")
@@ -177,10 +187,9 @@ class Registry:
         if not isinstance(getattr(kernel, "op", None), str):
             raise PluginError(f"kernel {type(kernel).__name__} does not name its `op`")
         label = f"kernel {kernel.name!r} for {kernel.op}"
-        if not isinstance(kernel.name, str) or "/" in kernel.name:
-            raise PluginError(f"{label}: a name is a string without '/'")
-        if not isinstance(kernel.priority, int | float):
-            raise PluginError(f"{label}: priority is a number, got {kernel.priority!r}")
+        for field in ("name", "device", "layout"):
+            _expect_name(f"{label}: its {field}", getattr(kernel, field))
+        _expect_priority(label, kernel.priority)
         if kernel.dtypes is not None and not isinstance(kernel.dtypes, list | tuple | set | frozenset):
             raise PluginError(f"{label}: dtypes is a list of names, as in ['float32'], got {kernel.dtypes!r}")
         for dtype in kernel.dtypes or ():
@@ -196,6 +205,16 @@ def _expect(hook: str, offered: list[Any], kind: type) -> None:
     for item in offered:
         if not isinstance(item, kind):
             raise PluginError(f"kernelbay_{hook} must return {kind.__name__} objects, got {item!r}")
+
+
+def _expect_name(what: str, name: Any) -> None:
+    if not isinstance(name, str) or "/" in name:  # it separates the parts of an id
+        raise PluginError(f"{what} must be a string without '/', got {name!r}")
+
+
+def _expect_priority(label: str, priority: Any) -> None:
+    if not isinstance(priority, int | float) or isnan(priority):
+        raise PluginError(f"{label}: priority is a number, got {priority!r}")
 
 
 def _refuse_repeats(what: str, offered: Iterable[Hashable], taken: Iterable[Hashable]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from kernelbay.checking.data import draw
-from kernelbay.devices.intake import cast_literal, is_literal, with_literals_typed
+from kernelbay.devices.literals import cast_literal, is_literal, with_literals_typed
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.definition import Input, OpDefinition, Random
 from kernelbay.ops.op import Op

@@ -4,6 +4,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 import kernelbay
+from kernelbay_ref.gemm_delegate import DELEGATES
 
 
 @kernelbay.hookimpl
@@ -12,3 +13,8 @@ def kernelbay_kernels() -> list[kernelbay.Kernel]:
     found = (value for module in modules for value in vars(module).values())
     # One family may import another's kernel, which must still be offered once.
     return list(dict.fromkeys(value for value in found if isinstance(value, kernelbay.Kernel)))
+
+
+@kernelbay.hookimpl
+def kernelbay_delegates() -> list[kernelbay.Delegate]:
+    return DELEGATES
