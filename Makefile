@@ -1,0 +1,35 @@
+# Needs only Python 3.11 or later. For another interpreter or folder:
+#     make test PYTHON=python3.13 VENV=/tmp/kernelbay-venv
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+PROJECTS := pyproject.toml plugins/numba_jit/pyproject.toml plugins/cuda/pyproject.toml
+
+# What each target needs beyond the three packages, as extras of the core and of the CUDA backend.
+core_extras_test := [test]
+cuda_extras_test := [test]
+core_extras_lint := [lint]
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.ready-for-demo
+	$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/.ready-for-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.ready-for-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# One pip command, so that the backends' requirement of kernelbay is met by this checkout.
+$(VENV)/.ready-for-%: $(PROJECTS) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
+		-e ".$(core_extras_$*)" -e plugins/numba_jit -e "plugins/cuda$(cuda_extras_$*)"
+	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
