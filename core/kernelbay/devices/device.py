@@ -1,6 +1,7 @@
 """A device's memory and clock. The base class is the host; `kernelbay_devices` adds others."""
 
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from math import prod
 from time import perf_counter
 from typing import Any
@@ -16,7 +17,8 @@ _WORTH_ALIGNING = 16 * 1024  # below this, finding the address costs more than s
 def aligned_empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialised array that starts on a cache line."""
     memory = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    address = addressof(c_char.from_buffer(memory))  # several times quicker than `memory.ctypes.data`
+    return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
 class Device:

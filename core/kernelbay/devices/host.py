@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -21,5 +22,34 @@ def processor_name() -> str:
     return " ".join([platform.machine(), *(fields[key] for key in _IDENTITY if key in fields)])
 
 
-def usable_cores() -> int:
+def allowed_cores() -> int:
+    """The cores on which the scheduler may put the calling thread."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The allowed cores, or fewer where a cgroup rations their time, as a container's CPU limit does."""
+    return min([allowed_cores(), *_quotas(root)])
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """In cores, rounded up, for this process's cgroups and all above them."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 2 names no controllers. Inside a container, only the top of the path may exist.
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            match " ".join(_text(folder / name) for name in files).split():
+                case [quota, period] if quota.isdigit():  # no limit is "max" or -1
+                    yield -(-int(quota) // int(period))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
