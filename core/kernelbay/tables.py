@@ -13,10 +13,10 @@ def render(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]])
     """A table as plain text. Cells are never wrapped or cut, so that an id can be copied."""
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     text = StringIO()
     Console(file=text, width=10_000, color_system=None, force_jupyter=False).print(table)
-    lines = [_printable(title), *text.getvalue().splitlines()]
+    lines = [printable(title), *text.getvalue().splitlines()]
     return "\n".join(line.rstrip() for line in lines).strip("\n")
 
 
@@ -25,6 +25,6 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.4g} {unit}"
 
 
-def _printable(cell: object) -> str:
+def printable(cell: object) -> str:
     """Names come from model files and plugins, and must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str("" if cell is None else cell))

@@ -99,11 +99,8 @@ class Choice:
 
 
 def _cells(found: Measurement | None) -> tuple[str, str, str]:
-    from kernelbay.tables import duration
-
     if found is None:
         return "", "", ""
     settings = describe(found.record)
-    time = f"{duration(found.seconds)} ± {(found.spread or 0) / found.seconds:.1%}" if found.seconds else ""
     error = "" if found.error is None else f"{found.error:.1e}"
-    return f"{settings} (default)" if settings and found.default else settings, time, error
+    return f"{settings} (default)" if settings and found.default else settings, found.time, error

@@ -92,9 +92,13 @@ class Registry:
     def __iter__(self) -> Iterator[Entry]:
         names = {*(definition.qualified_name for definition in self.catalog), *self._kernels}
         for definition in (self.catalog.find(name) for name in sorted(names) if name in self.catalog):
-            principal = [formal for formal in definition.inputs if formal.group == "T"] or definition.inputs
-            for dtype in principal[0].dtypes if principal else EVERY:
-                yield from self.entries(definition, dtype)
+            yield from self.entries_of(definition)
+
+    def entries_of(self, definition: OpDefinition) -> Iterator[Entry]:
+        """The kernels for an operator, in each of its dtypes."""
+        principal = [formal for formal in definition.inputs if formal.group == "T"] or definition.inputs
+        for dtype in principal[0].dtypes if principal else EVERY:
+            yield from self.entries(definition, dtype)
 
     def entry(self, kernel_id: str) -> Entry:
         """The kernel that an id names."""

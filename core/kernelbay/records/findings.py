@@ -31,6 +31,13 @@ class Measurement(NamedTuple):
     rules_out: str | None = None
     """What the fault excludes from now on: the "kernel", the "delegate" or only these "settings"."""
 
+    @property
+    def time(self) -> str:
+        """With its spread, for a table."""
+        from kernelbay.tables import duration
+
+        return f"{duration(self.seconds)} ± {(self.spread or 0) / self.seconds:.1%}" if self.seconds else ""
+
     def outcome(self, winner: "Measurement | None") -> str:
         """Why it lost."""
         if self.fault:

@@ -100,9 +100,11 @@ class Attempt:
         plain = self._trial(self._samples.call(self._scenario.case, {}))
         proposed = self._configs(plain)
         self._packs.clear()
-        first = self._bind(plain, record if record in proposed else proposed[0])
+        plain_record = record if record in proposed else proposed[0]
+        first = self._bind(plain, plain_record)
         second = self._bind(stretched, record)
-        for trial, executable in [(plain, first), (stretched, second), (plain, first)]:
+        third = self._bind(plain, plain_record)
+        for trial, executable in [(plain, first), (stretched, second), (plain, third)]:
             fault = trial.check(executable).fault
             yield fault and f"{fault}, when {plain.call} and {stretched.call} take turns"
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernelbay._runtime import Runtime
 from kernelbay.devices.device import HOST
@@ -44,6 +44,11 @@ class Report:
     not_tried: int = 0
     failures: list[Failure] = field(default_factory=list)
     """The first for each dtype."""
+
+    def as_json(self) -> dict[str, Any]:
+        fields = ("kernel", "cause", "call", "reproduction")
+        failures = [{name: getattr(failure, name) for name in fields} for failure in self.failures]
+        return vars(self) | {"failures": failures}
 
 
 @dataclass(frozen=True)
@@ -115,10 +120,10 @@ def checks(
     runtime = runtime or Runtime()
     found = []
     for definition, kernel, entries in _kernels(runtime, backend):
+        op = qualified(kernel.domain, kernel.op)
         wanted = [entry for entry in entries if dtypes is None or entry.place.dtype in dtypes]
-        if (ops is None or kernel.op in ops) and (wanted or not entries):
+        if (ops is None or {kernel.op, op} & {*ops}) and (wanted or not entries):
             dtype = ",".join(kernel.dtypes or ["*"])
-            op = qualified(kernel.domain, kernel.op)
             name = Entry(backend, op, Place(kernel.device, dtype, kernel.layout), kernel).id
             found.append(Check(name, runtime, definition, wanted, largest))
     return sorted(found, key=lambda check: check.id)

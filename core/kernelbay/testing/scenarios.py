@@ -61,6 +61,8 @@ def scenarios(samples: Samples, largest: int) -> Iterator[Scenario]:
             yield from [Scenario(case, sizes, values="nan")] * samples.has_floats(case)
     # The cases with the most distinct sizes say the most when stretched.
     richest = sorted(filled, key=lambda case: -len(stretch.sizes_of(case)))
+    for case in richest[:1]:  # the cycle alone may give a layout only to cases in which it changes nothing
+        yield from (Scenario(case, layout=layout) for layout in get_args(Layout)[1:])
     for turn, case in enumerate(richest[:: len(richest) // _LARGE_CASES + 1]):
         choices = [*_constants(samples.call(case, {}))[:1], ()]
         for constants in choices:

@@ -1,0 +1,3 @@
+from kernelbay.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""For those who write a backend: `new` and `check`."""
+
+from pathlib import Path
+
+import click
+
+from kernelbay._runtime import Runtime
+from kernelbay.cli.options import with_runtime
+from kernelbay.cli.output import Answer, counted, json_option, show, table, with_progress
+from kernelbay.errors import ArgumentError
+
+
+@click.command()
+@click.argument("name")
+@click.argument("folder", required=False, type=click.Path(path_type=Path))
+@json_option
+def new(name: str, folder: Path | None, as_json: bool) -> None:
+    """Write a backend package that installs and passes its tests, in FOLDER or else in ./NAME."""
+    from shlex import quote
+
+    from kernelbay.scaffold import write_package
+
+    folder = folder or Path(name)
+    files = write_package(name, folder)
+    steps = [f"cd {quote(str(folder))}", "pip install -e '.[test]'", "pytest"]
+    text = "\n".join(["Wrote", *(f"  {file}" for file in files), "Next", *(f"  {step}" for step in steps)])
+    show(Answer(text, {"backend": name, "files": files}), as_json)
+
+
+@click.command()
+@click.argument("backend")
+@click.option("--op", "ops", multiple=True, metavar="NAME", help="Only this operator; gemm for delegates.")
+@click.option("--dtype", "dtypes", multiple=True, metavar="NAME", help="Only this dtype.")
+@click.option("--largest", type=click.IntRange(1), metavar="COUNT", help="The most elements in a tensor.")
+@json_option
+@with_runtime
+def check(
+    runtime: Runtime,
+    backend: str,
+    ops: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    largest: int | None,
+    as_json: bool,
+) -> None:
+    """Test every kernel of a backend against the reference, with fall-back off."""
+    from kernelbay.tables import printable
+    from kernelbay.testing import LARGEST, checks
+
+    wanted = checks(
+        backend, runtime=runtime, largest=largest or LARGEST, ops=ops or None, dtypes=dtypes or None
+    )
+    if not wanted:
+        raise ArgumentError(f"backend {backend!r} has nothing to check{' of that kind' * bool(ops + dtypes)}")
+    reports = [found.report() for found in with_progress("Checking", wanted)]
+    failures = [failure for report in reports for failure in report.failures]
+    rows = [
+        {"kernel": report.id, "passed": report.passed, "not tried": report.not_tried}
+        | {"result": "FAILED" if report.failures else "ok"}
+        for report in reports
+    ]
+    details = ("\n".join(map(printable, str(failure).split("\n"))) for failure in failures)
+    show(Answer("\n\n".join([table("", rows), *details]), [report.as_json() for report in reports]), as_json)
+    if failed := sum(bool(report.failures) for report in reports):
+        raise click.ClickException(f"{failed} of {counted(len(reports), 'kernel')} failed")
+
+
+COMMANDS = (check, new)

@@ -1,0 +1,44 @@
+"""A new backend's package, written from the files in `template/`."""
+
+import re
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from packaging.version import Version
+
+from kernelbay.errors import ArgumentError
+from kernelbay.plugins.backend import BUILT_IN
+from kernelbay.version import __version__
+
+_LAYOUT = {
+    "pyproject.toml": "pyproject.toml.in",
+    "README.md": "README.md.in",
+    "src/$module/__init__.py": "backend.py.in",
+    "tests/test_backend.py": "test_backend.py.in",
+}
+
+
+def write_package(name: str, folder: Path) -> list[Path]:
+    """The files that were written. `folder` must be new or empty."""
+    if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
+        raise ArgumentError(f"a backend's name is lower-case words joined by - or _, got {name!r}")
+    if name in BUILT_IN:
+        raise ArgumentError(f"{name!r} is the name of a built-in backend")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ArgumentError(f"{folder} exists and is not an empty folder; nothing was written")
+    release = Version(__version__)
+    fields = {
+        "name": name,
+        "package": f"kernelbay-{name.replace('_', '-')}",
+        "module": f"kernelbay_{name.replace('-', '_')}",
+        "version": f"{release.major}.{release.minor}",
+    }
+    written = []
+    for target, source in _LAYOUT.items():
+        path = folder / Template(target).substitute(fields)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        template = Template((files(__name__) / "template" / source).read_text("utf-8"))
+        path.write_text(template.substitute(fields), "utf-8")
+        written.append(path)
+    return written

@@ -1,0 +1,189 @@
+"""The conformance kit, proven on kernels that are each wrong in one way."""
+
+import threading
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import kernelbay
+from kernelbay.native import GemmRoutine, Step, python_step
+from kernelbay.testing import checks, conformance
+from tuning.rivals import RECORDS, Blocks, plugin
+
+
+def runtime_with(*kernels, **hooks):
+    return kernelbay.Runtime([], plugins={"faulty": plugin(*kernels, **hooks)})
+
+
+def report_on(*kernels, **hooks):
+    (check,) = checks("faulty", runtime=runtime_with(*kernels, **hooks), largest=2**14)
+    return check.report()
+
+
+def kernel(op, function, **options):
+    return kernelbay.kernel(op, name="k", **{"dtypes": ["float32"]} | options)(function)
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def drops_the_remainder(x, out):
+    whole = x.size if x.size < 64 else x.size // 8 * 8
+    out.reshape(-1)[:whole] = relu(x.ravel()[:whole])
+
+
+def writes_past_the_end(x, out):
+    out[...] = relu(x)
+    as_strided(out, (out.size + 1,), (4,))[-1] = 0
+
+
+def writes_before_the_start(x, out):
+    out[...] = relu(x)
+    as_strided(out, (2,), (-4,))[1] = 0
+
+
+def reads_past_the_end(x):
+    return relu(x) + 0 * as_strided(x, (x.size + 1,), (4,))[-1]
+
+
+def changes_its_input(x):
+    return np.maximum(x, 0, out=x)
+
+
+def adds_to_its_output(x, out):
+    out += relu(x)
+
+
+def ignores_strides(x):
+    return relu(x.T.reshape(x.shape) if x.flags.f_contiguous else x)
+
+
+def overflows(x, *, axis):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def in_half_precision(a, b):
+    return a.astype(np.float16).astype(np.float32) @ b
+
+
+FUNCTIONS = {
+    "remainder": (kernel("Relu", drops_the_remainder), "has nan at"),
+    "overrun": (kernel("Relu", writes_past_the_end), "wrote past the end"),
+    "underrun": (kernel("Relu", writes_before_the_start), "wrote before the start"),
+    "overread": (kernel("Relu", reads_past_the_end, contiguous=True), "has nan at"),
+    "input": (kernel("Relu", changes_its_input), "changed its input X"),
+    "uncleared": (kernel("Relu", adds_to_its_output), "has nan at"),
+    "strides": (kernel("Relu", ignores_strides), "layout='transposed'"),
+    "nan": (kernel("Relu", lambda x: np.fmax(x, 0)), "values='nan'"),
+    "infinity": (kernel("Relu", lambda x: x * (x > 0)), "values='infinite'"),
+    "empty": (kernel("Relu", lambda x: np.clip(x, 0, np.inf) + 0 * np.isnan(x).argmax().item()), "empty"),
+    "dtype": (kernel("Relu", lambda x: relu(x).astype(np.float64)), "returned float64"),
+    "attribute": (kernel("LeakyRelu", lambda x, *, alpha: np.where(x < 0, 0.01 * x, x)), "in place of"),
+    "broadcast": (kernel("Add", lambda a, b: a + np.resize(b, a.shape)), "in place of"),
+    "overflow": (kernel("Softmax", overflows), "in place of"),
+    "precision": (kernel("MatMul", in_half_precision), "allowed"),
+    "flooring": (kernel("Div", lambda a, b: a // b, dtypes=["int32"]), "in place of"),
+    "declines all": (kernel("Relu", relu, declines=lambda call: "no"), "was never run: declines: no"),
+    "misspelt": (kernel("Rellu", relu), "no such operator"),
+    "no dtype": (kernel("Relu", relu, dtypes=["bool"]), "takes none of its dtypes"),
+}
+
+
+class Add(kernelbay.Kernel):
+    op, dtypes = "Add", ("float32",)
+
+    def run(self, launch, inputs, outputs, context):
+        with np.errstate(all="ignore"):
+            np.add(*inputs, out=outputs[0])
+
+
+class KeepsItsLastShape(Add):
+    def reshape(self, call, prepared, record, context):
+        self.size = call.outputs[0].size
+
+    def run(self, launch, inputs, outputs, context):
+        super().run(launch, inputs, outputs, context)
+        outputs[0].flat[self.size :] = 0
+
+
+class SharesABuffer(Add):
+    """Waits for a second thread, so that the race is certain."""
+
+    def reshape(self, call, prepared, record, context):
+        return np.empty(call.outputs[0].shape, np.float32), threading.Barrier(2)
+
+    def run(self, launch, inputs, outputs, context):
+        buffer, others = launch
+        super().run(launch, inputs, [buffer], context)
+        if threading.current_thread() is not threading.main_thread():
+            with suppress(threading.BrokenBarrierError):
+                others.wait(0.3)
+        outputs[0][...] = buffer
+
+
+class ClaimsInPlace(Add):
+    in_place = True
+
+    def run(self, launch, inputs, outputs, context):
+        outputs[0][...] = inputs[0]
+        super().run(launch, [outputs[0], inputs[1]], outputs, context)
+
+
+class PacksWrongly(Add):
+    def prepare(self, call, record, context):
+        return None if call.input(1).value is None else -call.input(1).value
+
+    def run(self, packed, inputs, outputs, context):
+        super().run(None, [inputs[0], inputs[1] if packed is None else packed], outputs, context)
+
+
+class HasOneWrongSetting(Add):
+    def configs(self, call, context):
+        return [Blocks((0,)), Blocks((1,))]
+
+    def prepare(self, call, record, context):
+        return record.size[0]
+
+    def run(self, launch, inputs, outputs, context):
+        super().run(launch, inputs, outputs, context)
+        outputs[0] += launch
+
+
+CLASSES = {
+    "stale shape": (KeepsItsLastShape(), "take turns"),
+    "race": (SharesABuffer(), "while 3 threads call it"),
+    "in place": (ClaimsInPlace(), "use='in place'"),
+    "constant": (PacksWrongly(), "constants=(1,)"),
+    "setting": (HasOneWrongSetting(), "size=(1,)"),
+}
+FAULTY = FUNCTIONS | CLASSES
+
+
+@pytest.mark.parametrize(("faulty", "cause"), FAULTY.values(), ids=FAULTY)
+def test_the_fault_is_found_and_its_lines_reproduce_it(faulty, cause, monkeypatch):
+    (failure,) = report_on(faulty, perf_records=RECORDS).failures
+    assert cause in str(failure)
+    if failure.scenario:
+        monkeypatch.setattr(conformance, "Runtime", lambda: runtime_with(faulty, perf_records=RECORDS))
+        with pytest.raises(AssertionError, match=failure.kernel):
+            exec(failure.reproduction)
+
+
+@pytest.mark.parametrize("right", [Add(), kernel("Relu", relu), kernel("MatMul", lambda a, b: a @ b)])
+def test_a_right_kernel_passes(right):
+    report = report_on(right)
+    assert not report.failures
+    assert report.passed > 10
+
+
+def test_a_gemm_delegate_that_writes_nothing_is_found():
+    class Idle(GemmRoutine):
+        def add_steps(self, launch, problem, packed, record):
+            launch.add(Step(python_step(lambda arguments, task: None)[0], []))
+
+    (failure,) = report_on(delegates=[kernelbay.Delegate("gemm", lambda *_: Idle(), "idle")]).failures
+    assert failure.kernel == "faulty/delegate.gemm/cpu/float32/plain/idle:general"
+    assert "has nan at" in failure.cause
