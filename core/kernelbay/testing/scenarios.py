@@ -59,10 +59,11 @@ def scenarios(samples: Samples, largest: int) -> Iterator[Scenario]:
         if sizes := stretch(case, _RAGGED, largest // 16):
             yield Scenario(case, sizes, next(layouts))
             yield from [Scenario(case, sizes, values="nan")] * samples.has_floats(case)
+    # The cycle may have given a layout only to cases with too few axes for it to matter.
+    for case in sorted(filled, key=lambda case: _long_axes(samples.call(case, {})))[-1:]:
+        yield from (Scenario(case, layout=layout) for layout in get_args(Layout)[1:])
     # The cases with the most distinct sizes say the most when stretched.
     richest = sorted(filled, key=lambda case: -len(stretch.sizes_of(case)))
-    for case in richest[:1]:  # the cycle alone may give a layout only to cases in which it changes nothing
-        yield from (Scenario(case, layout=layout) for layout in get_args(Layout)[1:])
     for turn, case in enumerate(richest[:: len(richest) // _LARGE_CASES + 1]):
         choices = [*_constants(samples.call(case, {}))[:1], ()]
         for constants in choices:
@@ -75,6 +76,10 @@ def scenarios(samples: Samples, largest: int) -> Iterator[Scenario]:
         yield from [Scenario(case, long)] * bool(long)
         yield Scenario(case, square, use="in place")
         yield Scenario(case, square if turn == 0 else {}, use="concurrently")
+
+
+def _long_axes(call: Call) -> int:
+    return sum(size > 1 for spec in call.inputs if spec for size in spec.shape)
 
 
 def _constants(call: Call) -> list[tuple[int, ...]]:
