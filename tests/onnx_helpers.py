@@ -3,6 +3,37 @@
 import numpy as np
 import onnx.parser
 import onnxruntime
+from onnx import helper, numpy_helper
+
+rng = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def ints(values):
+    return np.array(values, np.int32)
+
+
+def one_node(op, inputs, constants=(), outputs=1, ranked=True, domain="com.microsoft", **attributes):
+    """A model of one node, and its feeds. `constants` are positions."""
+    given = {f"in{position}": value for position, value in enumerate(inputs) if value is not None}
+    fixed = [numpy_helper.from_array(given.pop(f"in{position}"), f"in{position}") for position in constants]
+    names = ["" if value is None else f"in{position}" for position, value in enumerate(inputs)]
+    results = [f"out{k}" for k in range(outputs)] if isinstance(outputs, int) else outputs
+    declared = [
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape if ranked else None
+        )
+        for name, x in given.items()
+    ]
+    node = helper.make_node(op, names, results, "fused", domain=domain, **attributes)
+    graph = helper.make_graph(
+        [node], op, declared, [helper.make_empty_tensor_value_info(n) for n in results if n], fixed
+    )
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9), given
 
 
 def parse(text, opset=21, ir_version=10):

@@ -12,6 +12,7 @@ from onnx_helpers import assert_agrees, parse
 
 X = np.array([[-1, 0.5, 2]], np.float32)
 BINARIZER = Op("Binarizer", domain="ai.onnx.ml", threshold=1.0)
+CAUSAL = Op("CausalConvWithState", outputs=2)
 
 
 def kernel_names(choice):
@@ -19,16 +20,17 @@ def kernel_names(choice):
 
 
 def test_a_function_body_comes_before_onnx_reference(ref):
-    assert kernel_names(ref.explain("HannWindow", [4])) == ["function_body", "onnx.reference"]
-    np.testing.assert_allclose(ref.run("HannWindow", [4]), [0, 0.5, 1, 0.5], atol=1e-6)
+    inputs = [X[None], np.array([[[1, 10]]], np.float32)]
+    assert kernel_names(ref.explain(CAUSAL, inputs)) == ["function_body", "onnx.reference"]
+    assert ref.run(CAUSAL, inputs)[0].tolist() == [[[-10, 4, 20.5]]]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_body_that_depends_on_the_inputs(ref, dtype):
-    op, x = Op("NegativeLogLikelihoodLoss", reduction="none"), X.astype(dtype)
-    assert kernel_names(ref.explain(op, [x, [2]]))[0] == "function_body"
-    np.testing.assert_array_equal(ref.run(op, [x, [2]]), np.array([-2], dtype), strict=True)
-    assert ref.run(op, [x, [2], [1, 1, 3]]).tolist() == [-6]
+    inputs = [X[None].astype(dtype), [[[1, 10]]], [100], [[[3]]]]
+    y, state = ref.run(CAUSAL, inputs)
+    np.testing.assert_array_equal(y, np.array([[[93, 104, 120.5]]], dtype), strict=True)
+    assert state.tolist() == [[[2]]]
 
 
 def test_onnx_reference_is_named_and_leaves_inputs_alone(ref):
@@ -49,7 +51,7 @@ def test_an_older_opset_keeps_its_meaning(ref):
         (Op("Binarizer", domain="ai.onnx.ml", treshold=1), [X], ArgumentError, "did you mean 'threshold'"),
         (BINARIZER, [X, X], ArgumentError, "takes 1 input"),
         (BINARIZER, [X > 0], DTypeError, r"X is bool\[1,3\]"),
-        ("NegativeLogLikelihoodLoss", [X, [[[0]]]], ShapeError, r"target is int64\[1,1,1\]"),
+        (CAUSAL, [X, X], ShapeError, r"weight is float32\[1,3\]"),
         (Op("Gradient", domain="ai.onnx.preview.training"), [X], UnknownOperatorError, "no operator"),
     ],
 )

@@ -6,45 +6,17 @@ from onnx import helper, numpy_helper
 
 from kernelbay import ModelError
 from kernelbay.graph.order import all_nodes
-from onnx_helpers import assert_agrees
-
-rng = np.random.default_rng(0)
-
-
-def floats(*shape):
-    return rng.standard_normal(shape, np.float32)
-
-
-def ints(values):
-    return np.array(values, np.int32)
-
-
-def build(op, inputs, constants=(), outputs=1, ranked=True, **attributes):
-    """A model of one node, and its feeds. `constants` are positions."""
-    given = {f"in{position}": value for position, value in enumerate(inputs) if value is not None}
-    fixed = [numpy_helper.from_array(given.pop(f"in{position}"), f"in{position}") for position in constants]
-    names = ["" if value is None else f"in{position}" for position, value in enumerate(inputs)]
-    results = [f"out{k}" for k in range(outputs)] if isinstance(outputs, int) else outputs
-    declared = [
-        helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape if ranked else None
-        )
-        for name, x in given.items()
-    ]
-    node = helper.make_node(op, names, results, "fused", domain="com.microsoft", **attributes)
-    graph = helper.make_graph(
-        [node], op, declared, [helper.make_empty_tensor_value_info(n) for n in results if n], fixed
-    )
-    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=9), given
+from onnx_helpers import assert_agrees, floats, ints, one_node, rng
 
 
 def check(runtime, *arguments, **keywords):
-    model = assert_agrees(runtime, *build(*arguments, **keywords))
+    model = assert_agrees(runtime, *one_node(*arguments, **keywords))
     assert all(node.op.domain != "com.microsoft" for node in all_nodes(model.graph))
 
 
-@pytest.mark.parametrize(("op", "count"), [("Gelu", 1), ("BiasGelu", 2), ("FastGelu", 1), ("FastGelu", 2)])
+@pytest.mark.parametrize(
+    ("op", "count"), [("Gelu", 1), ("BiasGelu", 2), ("FastGelu", 1), ("FastGelu", 2), ("QuickGelu", 1)]
+)
 def test_gelus(either_runtime, op, count):
     check(either_runtime, op, [floats(2, 3, 8), floats(8)][:count])
 
@@ -120,7 +92,7 @@ def test_attention_with_a_past(either_runtime, past):
 
 def test_layers_share_the_mask_from_the_embedding(either_runtime):
     inputs = [ints([[1, 6, 2], [0, 3, 3]]), None, floats(7, 8), floats(5, 8), None, floats(8), floats(8)]
-    model, feeds = build("EmbedLayerNormalization", [*inputs, ints([[1, 1, 0], [1, 0, 0]])], outputs=2)
+    model, feeds = one_node("EmbedLayerNormalization", [*inputs, ints([[1, 1, 0], [1, 0, 0]])], outputs=2)
     model.graph.initializer.extend(map(numpy_helper.from_array, [floats(8, 24) / 3, floats(24)], "wb"))
     for source, result in (("out0", "hidden"), ("hidden", "y")):
         names = [source, "w", "b", "out1"]
@@ -137,6 +109,6 @@ def test_layers_share_the_mask_from_the_embedding(either_runtime):
     [({"num_heads": 2, "do_rotary": 1}, "rotary"), ({"num_heads": 5}, "5 heads"), ({}, "num_heads")],
 )
 def test_what_cannot_be_lowered_is_refused_at_load(ref, attributes, cause):
-    model, _ = build("Attention", [floats(2, 4, 6), floats(6, 24), floats(24)], (1, 2), **attributes)
+    model, _ = one_node("Attention", [floats(2, 4, 6), floats(6, 24), floats(24)], (1, 2), **attributes)
     with pytest.raises(ModelError, match=rf"Attention \(node 'fused'\): .*{cause}"):
         ref.load(model)

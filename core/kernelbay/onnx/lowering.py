@@ -14,10 +14,22 @@ from kernelbay.graph.order import needed_nodes
 from kernelbay.ops.op import Op, frozen
 from kernelbay.tensors import Array
 
-Lowering: TypeAlias = Callable[..., str | Sequence[str]]
-"""`lowering(emit, *input names, **attributes)`: the names of the outputs. Absent inputs are None."""
+Lowering: TypeAlias = Callable[..., str | Sequence[str | None]]
+"""`lowering(emit, *input names, **attributes)`: the names of the outputs.
 
-_KEEP_RANK = ("Cast", "CastLike", "Identity", "Softmax", "LayerNormalization", "Gelu", "Relu")
+Absent inputs are None, and so are outputs that it cannot give.
+"""
+
+_KEEP_RANK = (
+    "Cast",
+    "CastLike",
+    "Identity",
+    "Softmax",
+    "LayerNormalization",
+    "RMSNormalization",
+    "Gelu",
+    "Relu",
+)
 _BROADCAST = ("Add", "Sub", "Mul", "Div")
 
 
@@ -70,6 +82,16 @@ class Emitter:
             return self._constant(np.array(number, known.dtype))
         return self("CastLike", np.array(number, np.float32), peer)
 
+    def plus(self, x: str, addend: str | None) -> str:
+        return self("Add", x, addend) if addend else x
+
+    def size(self, x: str, axis: int) -> str:
+        return self("Gather", self("Shape", x), axis)
+
+    def steps(self, x: str, axis: int) -> str:
+        """0, 1, 2 and so on, along an axis of `x`."""
+        return self("Range", 0, self.size(x, axis), 1)
+
     def value(self, name: str) -> Array | None:
         if name in self._inputs:
             return None
@@ -115,6 +137,13 @@ class Emitter:
         return f"{self.origin}::{label}{next(self._numbers)}"
 
 
+def refuse(**features: object) -> None:
+    """Raise, naming the first of `features` that a node uses."""
+    for name, used in features.items():
+        if used:
+            raise ModelError(f"there is no support for {name}")
+
+
 def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emitter | None = None) -> Graph:
     """The graph and its subgraphs, with each node replaced for which `choose` gives a lowering."""
     emit = Emitter(graph, outer)
@@ -122,6 +151,7 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emit
     outputs = {value.name for value in graph.outputs} | {
         name for node in graph.nodes for name in node.captures
     }
+    read = outputs | {name for node in graph.nodes for name in node.inputs if name}
     for node in graph.nodes:
         node = replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs))
         lowering = choose(node)
@@ -130,6 +160,10 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emit
             emit.add(_with_subgraphs(node, bodies))
             continue
         for name, result in zip(node.outputs, _apply(lowering, node, emit)):
+            if result is None and name in read:
+                raise at_node(
+                    ModelError(f"there is no support for the output {name!r}"), node.op.name, node.name
+                )
             renamed[name] = name and result
             if name in outputs:
                 emit.add(Node(f"{node.name}::{name}", Op("Identity"), (result,), (name,)))
@@ -137,7 +171,7 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emit
     return replace(graph, nodes=tuple(needed_nodes(graph, outputs)))
 
 
-def _apply(lowering: Lowering, node: Node, emit: Emitter) -> Sequence[str]:
+def _apply(lowering: Lowering, node: Node, emit: Emitter) -> Sequence[str | None]:
     emit.origin = node.name
     try:
         results = _bound(lowering, node, emit)
@@ -149,7 +183,7 @@ def _apply(lowering: Lowering, node: Node, emit: Emitter) -> Sequence[str]:
     return results
 
 
-def _bound(lowering: Lowering, node: Node, emit: Emitter) -> str | Sequence[str]:
+def _bound(lowering: Lowering, node: Node, emit: Emitter) -> str | Sequence[str | None]:
     try:
         signature(lowering).bind(emit, *node.inputs, **node.op.attributes)
     except TypeError as error:

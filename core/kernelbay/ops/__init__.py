@@ -29,6 +29,7 @@ from kernelbay.ops.shapes import (
     slice_ranges,
     split_sizes,
 )
+from kernelbay.ops.standard.attention import FROM_CACHE
 from kernelbay.ops.views import VIEW_OPERATORS, views_of
 from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
@@ -54,6 +55,7 @@ __all__ = [
     "EVERY",
     "FLOAT8",
     "FLOATS",
+    "FROM_CACHE",
     "INDICES",
     "INTEGERS",
     "NUMBERS",

@@ -1,10 +1,11 @@
-"""Attention and rotary position embedding."""
+"""Attention, its cache of keys and values, and rotary position embedding."""
 
 from typing import Any
 
 import numpy as np
 
-from kernelbay import Array
+from kernelbay import Array, OutOfRangeError
+from kernelbay.ops import FROM_CACHE
 from kernelbay_ref.bounds import check_indices
 from kernelbay_ref.common import reference, widened
 
@@ -83,6 +84,20 @@ def attention(
     return [y.astype(query.dtype, copy=False), k, v, shown.astype(query.dtype, copy=False)]
 
 
+@reference("CacheAppend", domain="kernelbay", widen=False)
+def cache_append(new: Array, ends: Array, capacity: Array, past: Array | None, *, num_heads: int) -> Array:
+    new = _split_heads(new, num_heads)
+    past, tokens = new[:, :, :0] if past is None else past, new.shape[2]
+    cache = np.zeros((*new.shape[:2], max(capacity.item(), past.shape[2]), new.shape[3]), new.dtype)
+    last = min(cache.shape[2], past.shape[2] + tokens)
+    for entry, end in enumerate(ends.tolist()):
+        if not tokens <= end <= last:
+            raise OutOfRangeError(f"ends holds {end}, which is outside [{tokens}, {last}]")
+        cache[entry, :, : end - tokens] = past[entry, :, : end - tokens]
+        cache[entry, :, end - tokens : end] = new[entry]
+    return cache
+
+
 @reference("RotaryEmbedding")
 def rotary_embedding(
     x: Array,
@@ -100,7 +115,7 @@ def rotary_embedding(
     cos, sin, pairs = cos[:, None], sin[:, None], cos.shape[-1]
     first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
     second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
-    heads = _split_heads(x, num_heads)
+    heads = _split_heads(x, x.shape[-1] // (2 * pairs) if num_heads == FROM_CACHE else num_heads)
     y = heads.copy()
     y[..., first] = cos * heads[..., first] - sin * heads[..., second]
     y[..., second] = sin * heads[..., first] + cos * heads[..., second]

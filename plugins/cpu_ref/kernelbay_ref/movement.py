@@ -50,13 +50,11 @@ def _zero(x: Array) -> Array:
 def _padded(x: Array, widths: list[tuple[int, int]], mode: Any, value: Array) -> Array:
     if not widths:
         return x
-    kept = x[
-        tuple(slice(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, widths))
-    ]
+    kept = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)]
     added = [(max(before, 0), max(after, 0)) for before, after in widths]
     if mode != "constant":
         return np.pad(kept, added, mode)
-    y = np.full([before + size + after for size, (before, after) in zip(kept.shape, added)], value)
+    y = np.full([before + size + after for size, (before, after) in zip(x.shape, widths)], value)
     y[tuple(slice(before, before + size) for size, (before, _) in zip(kept.shape, added))] = kept
     return y
 

@@ -1,5 +1,7 @@
 """Fourier transforms and their windows."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -59,3 +61,14 @@ def hamming_window(size: Array, *, periodic: int, output_datatype: DType, alpha:
 @reference("BlackmanWindow")
 def blackman_window(size: Array, *, periodic: int, output_datatype: DType) -> Array:
     return _cosine_sum(size, periodic, output_datatype, 0.42, -0.5, 0.08)
+
+
+@reference("MelWeightMatrix", widen=False)
+def mel_weight_matrix(*inputs: Array, output_datatype: DType) -> Any:
+    bands, length, rate, *edges = (given.item() for given in inputs)
+    # The mel scale's constant factor cancels. ONNX stops one step short of the upper edge.
+    mels = np.linspace(*np.log1p(np.array(edges) / 700), bands + 2, endpoint=False)
+    corners = (length + 1) * 700 * np.expm1(mels) // rate
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
+    widths = np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
+    return np.maximum(1 - np.abs(bins - peak) / widths, 0).astype(output_datatype)

@@ -17,7 +17,10 @@ def softmax(x: Array, *, axis: int) -> Any:
 @reference("LogSoftmax")
 def log_softmax(x: Array, *, axis: int) -> Any:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, np.float64, keepdims=True)).astype(x.dtype)
+    # The peak's own 1 stays out of the sum, where it would swamp terms that log1p can keep.
+    peaks = shifted == 0
+    others = np.exp(shifted).sum(axis, np.float64, keepdims=True, where=~peaks)
+    return shifted - np.log1p(others + (peaks.sum(axis, keepdims=True) - 1)).astype(x.dtype)
 
 
 @reference("Hardmax")

@@ -1,13 +1,16 @@
-"""Attention and rotary position embedding."""
+"""Attention, its cache of keys and values, and rotary position embedding."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Input, flag, index, operator
-from kernelbay.ops.shapes import broadcasts_to
+from kernelbay.ops.definition import Attribute, Case, Input, flag, index, operator, static
+from kernelbay.ops.shapes import broadcasts_to, scalar
 from kernelbay.tensors import BOOL, FLOATS, NUMBERS, Shape, Spec, dtype_name
+
+FROM_CACHE = -1
+"""For RotaryEmbedding's `num_heads` or `rotary_embedding_dim`: whatever fits the width of cos_cache."""
 
 
 def _by_head(name: str, x: Spec, attribute: str, heads: int | None) -> Shape:
@@ -135,6 +138,38 @@ def attention(
     ]
 
 
+def _append_cases() -> Iterator[Case]:
+    yield from (Case((2, 3, 16), [3, 3], 3, past, num_heads=2) for past in (None, (2, 2, 0, 8)))
+    yield from (Case((1, 1, 57), [6], 6, (1, 3, 5, 19), num_heads=3), Case((0, 1, 4), [], 1, num_heads=1))
+    yield Case((2, 2, 16), [7, 2], 7, (2, 2, 9, 8), num_heads=2)
+
+
+@operator(
+    "CacheAppend",
+    [Input("new", FLOATS), index("ends"), static("capacity"), Input("past", FLOATS, optional=True)],
+    domain="kernelbay",
+    attributes={"num_heads": Attribute("int")},
+    cases=_append_cases,
+)
+def cache_append(new: Spec, ends: Spec, capacity: Spec, past: Spec | None, *, num_heads: int) -> Spec:
+    """A cache [batch, heads, rows, head size] whose filled part ends with the new tokens.
+
+    `new` is [batch, tokens, heads · head size]. For each batch entry, the rows before end - tokens come from
+    `past`, and those from its end on are zero. There are `capacity` rows, or as many as `past` has if more.
+    """
+    if new.ndim != 3:
+        raise ShapeError("new needs three axes")
+    batch, heads, tokens, size = _by_head("new", new, "num_heads", num_heads)
+    if ends.shape != (batch,):
+        raise ShapeError(f"ends must have shape [{batch}]")
+    if past and (past.ndim != 4 or past.shape != (batch, heads, past.shape[2], size)):
+        raise ShapeError(f"past must be [{batch}, {heads}, past tokens, {size}]")
+    rows = max(scalar(capacity, "capacity"), past.shape[2] if past else 0)
+    if rows < tokens:
+        raise ShapeError(f"a cache of {rows} rows has no room for {tokens} tokens")
+    return Spec((batch, heads, rows, size), new.dtype)
+
+
 def _rotary_cases() -> Iterator[Case]:
     positions = [[0, 6, 2], [3, 4, 5]]
     for interleaved in (0, 1):
@@ -150,6 +185,8 @@ def _rotary_cases() -> Iterator[Case]:
         )
     yield from (Case((2, 4, 3, 8), (2, 3, 4), (2, 3, 4)), Case((1, 1, 1, 2), (1, 1), (1, 1), [[0]]))
     yield Case((0, 2, 3, 4), (0, 3, 2), (0, 3, 2))
+    yield Case((2, 3, 32), (7, 4), (7, 4), [[4, 5, 6]], num_heads=FROM_CACHE)
+    yield Case((2, 3, 32), (7, 3), (7, 3), positions, num_heads=4, rotary_embedding_dim=FROM_CACHE)
 
 
 @operator(
@@ -180,8 +217,10 @@ def rotary_embedding(
     **_: int,
 ) -> Spec:
     """Rotate pairs of each head's elements by the angles of their token's position."""
+    if num_heads == FROM_CACHE:
+        num_heads = x.shape[-1] // (2 * cos.shape[-1])
     batch, _heads, tokens, size = _by_head("X", x, "num_heads", num_heads if x.ndim == 3 else None)
-    rotated = rotary_embedding_dim or size
+    rotated = 2 * cos.shape[-1] if rotary_embedding_dim == FROM_CACHE else rotary_embedding_dim or size
     if rotated % 2 != 0 or not 0 <= rotated <= size:
         raise ShapeError(f"rotary_embedding_dim ({rotated}) must be even, and at most the head size, {size}")
     if sin.shape != cos.shape:

@@ -147,7 +147,7 @@ def _pad_cases() -> Iterator[Case]:
         yield from (Case((3, 4), pads, mode=mode) for pads in ([0, 0, 0, 0], [1, 2, 2, 0], [-1, 1, 1, -1]))
         yield from (Case((2, 3, 19), [2, 1], None, [-1], mode=mode), Case((0, 3), [0, 1, 0, 1], mode=mode))
     yield from (Case((1, 2, 3, 4), [0, 0, 1, 1, 0, 0, 1, 2], ()), Case((0, 2), [1, 0, 1, 0]), Case((), []))
-    yield Case((4,), [-2, -2])
+    yield from (Case((4,), [-2, -2]), Case((3,), [-4, 2], ()), Case((2, 3), [0, 5, 0, -4]))
 
 
 @operator(
@@ -162,10 +162,9 @@ def pad(data: Spec, pads: Spec, value: Spec | None, axes: Spec | None, *, mode: 
     require_scalar(value, "constant_value")
     widths = pad_widths(data.ndim, integers(pads, "pads"), integers(axes, "axes") if axes else None)
     for axis, (size, (before, after)) in enumerate(zip(data.shape, widths)):
-        kept = size + min(before, 0) + min(after, 0)
-        if kept < 0:
+        if before + size + after < 0:
             raise ShapeError(f"pads remove more than the {size} elements of axis {axis}")
-        if mode != "constant" and max(before, after) > 0 and kept == 0:
+        if mode != "constant" and max(before, after) > 0 and size + min(before, after, 0) <= 0:
             raise ShapeError(f"axis {axis} has no element for mode {mode!r} to repeat")
     return Spec(tuple(before + size + after for size, (before, after) in zip(data.shape, widths)), data.dtype)
 

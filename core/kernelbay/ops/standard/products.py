@@ -50,7 +50,10 @@ def _gemm_cases() -> Iterator[Case]:
 
 def _upgrade_gemm(op: Op, opset: int) -> Op:
     """Opset 29 lets A have any rank. That is an operator of its own, so kernels see only matrices."""
-    return op if opset < 29 else Op("BatchedGemm", domain="kernelbay", outputs=op.outputs, **op.attributes)
+    # In a file, any number but 0 asks for a transposition.
+    flags: dict[str, Any] = {key: 1 for key in ("transA", "transB") if op.attributes.get(key)}
+    name, domain = ("Gemm", "") if opset < 29 else ("BatchedGemm", "kernelbay")
+    return Op(name, domain=domain, outputs=op.outputs, **op.attributes | flags)
 
 
 def _gemm_work(call: Call) -> int:
@@ -137,7 +140,7 @@ def _grouped_cases() -> Iterator[Case]:
         index("group_indices"),
         Input("bias", FLOATS, optional=True),
     ],
-    attributes={"transB": flag(0)},
+    attributes={"transB": Attribute("int", 0)},
     family="product",
     cases=_grouped_cases,
     work=_matmul_work,

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.errors import ArgumentError, DTypeError, ShapeError
+from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Input, flag, operator, static
+from kernelbay.ops.onnx_types import one_of
 from kernelbay.ops.op import Op
-from kernelbay.ops.shapes import normal_axis
-from kernelbay.tensors import FLOATS, NUMBERS, DType, Spec, dtype_name
+from kernelbay.ops.shapes import normal_axis, scalar
+from kernelbay.tensors import FLOATS, NUMBERS, DType, Spec
 
 
 def _scalar(name: str, given: Spec | None, default: Any = None, *, least: int | None = 1) -> int:
@@ -104,12 +105,11 @@ def stft(signal: Spec, step: Spec, window: Spec | None, frame_length: Spec | Non
 
 
 def _window(size: Spec, output_datatype: DType) -> Spec:
-    if dtype_name(output_datatype) not in NUMBERS:
-        raise DTypeError(f"output_datatype takes {', '.join(NUMBERS)}")
-    return Spec((_scalar("size", size, least=0),), output_datatype)
+    return Spec((_scalar("size", size, least=0),), one_of(output_datatype, NUMBERS, "output_datatype"))
 
 
-_WINDOW_ATTRIBUTES = {"output_datatype": Attribute("dtype", np.dtype(np.float32)), "periodic": flag(1)}
+_OUTPUT_DATATYPE = {"output_datatype": Attribute("dtype", np.dtype(np.float32))}
+_WINDOW_ATTRIBUTES = {**_OUTPUT_DATATYPE, "periodic": flag(1)}
 _WINDOW: dict[str, Any] = {
     "inputs": [static("size")],
     "family": "elementwise",
@@ -143,3 +143,24 @@ def hamming_window(size: Spec, *, output_datatype: DType, **_: float) -> Spec:
 def blackman_window(size: Spec, *, output_datatype: DType, **_: int) -> Spec:
     """0.42 - 0.5 cos(t) + 0.08 cos(2t), for `size` points t of one period."""
     return _window(size, output_datatype)
+
+
+@operator(
+    "MelWeightMatrix",
+    [
+        *map(static, ("num_mel_bins", "dft_length", "sample_rate")),
+        *(static(name, FLOATS) for name in ("lower_edge_hertz", "upper_edge_hertz")),
+    ],
+    attributes=_OUTPUT_DATATYPE,
+    family="elementwise",
+    cases=lambda: [Case(8, 16, 8192, 0.0, 4096.0), Case(20, 400, 16000, 50.0, 7600.0, output_datatype=11)],
+)
+def mel_weight_matrix(
+    bands: Spec, length: Spec, rate: Spec, lower: Spec, upper: Spec, *, output_datatype: DType
+) -> Spec:
+    """Triangular filters, evenly spaced on the mel scale, as a matrix [spectrogram bins, mel bins]."""
+    nyquist = _scalar("sample_rate", rate) / 2
+    if not 0 <= scalar(lower, "lower_edge_hertz") <= scalar(upper, "upper_edge_hertz") <= nyquist:
+        raise ArgumentError(f"the edges must be in order, from 0 to half the sample rate, {nyquist}")
+    shape = (_scalar("dft_length", length) // 2 + 1, _scalar("num_mel_bins", bands, least=0))
+    return Spec(shape, one_of(output_datatype, NUMBERS, "output_datatype"))

@@ -1,0 +1,105 @@
+"""MatMulNBits, ONNX Runtime's product with weights of a few bits each."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+
+from kernelbay.errors import ArgumentError, ShapeError
+from kernelbay.ops.call import Call
+from kernelbay.ops.definition import Attribute, Case, Input, Random, index, operator
+from kernelbay.tensors import FLOATS, INDICES, Spec
+
+
+def _case(
+    rows: tuple[int, ...],
+    depth: int,
+    columns: int,
+    bits: int,
+    block: int,
+    zeros: str = "",
+    bias: bool = False,
+) -> Case:
+    blocks = -(-depth // block)
+    zero_points = {
+        "packed": np.arange(columns * -(-blocks * bits // 8)).astype(np.uint8) * np.uint8(37),
+        "float": Random((columns, blocks), 0, 2**bits - 1),
+    }
+    weights = (
+        (columns, blocks, block * bits // 8),
+        Random((columns, blocks), -(2.0 ** (1 - bits)), 2.0**-bits),
+    )
+    terms = zero_points.get(zeros), None, (columns,) if bias else None
+    return Case((*rows, depth), *weights, *terms, K=depth, N=columns, bits=bits, block_size=block)
+
+
+def _cases() -> Iterator[Case]:
+    for bits in (4, 8):
+        yield from (_case((1, 1), 96, 67, bits, 32), _case((7,), 40, 5, bits, 16, "packed", bias=True))
+        yield from (_case((2, 9), 384, 35, bits, 128, "packed"), _case((1,), 128, 16, bits, 64, "float"))
+    yield from (_case((), 48, 3, 2, 16, "packed"), _case((0,), 32, 4, 4, 32))
+    yield Case((3, 32), (5, 2, 8), Random((10,), 0, 0.1), None, [1, 0] * 16, K=32, N=5, block_size=16)
+
+
+def _work(call: Call) -> int:
+    return 2 * call.outputs[0].size * call.input(0).shape[-1]
+
+
+@operator(
+    "MatMulNBits",
+    [
+        Input("A", FLOATS),
+        Input("B", ("uint8",), group=None),
+        Input("scales", FLOATS),
+        index("zero_points", ("uint8", *FLOATS), optional=True),
+        index("g_idx", INDICES, optional=True),
+        Input("bias", FLOATS, optional=True),
+    ],
+    domain="com.microsoft",
+    attributes={
+        **dict.fromkeys(("K", "N", "block_size"), Attribute("int")),
+        "bits": Attribute("int", 4, (2, 4, 8)),
+        "accuracy_level": Attribute("int", 0),
+        "weight_prepacked": Attribute("int", 0, (0,)),
+    },
+    family="product",
+    cases=_cases,
+    work=_work,
+)
+def matmul_nbits(
+    a: Spec,
+    b: Spec,
+    scales: Spec,
+    zero_points: Spec | None,
+    groups: Spec | None,
+    bias: Spec | None,
+    *,
+    K: int,
+    N: int,
+    bits: int,
+    block_size: int,
+    **_: int,
+) -> Spec:
+    """A · ((B - zero_points) · scales)ᵀ + bias, with B packed into bytes and scaled in blocks along K.
+
+    B is [N, blocks, bytes of a block], lowest bits first. Scales and zero points are [N, blocks], or flat.
+    Zero points are packed like B if they are uint8, and default to the middle of the range. `g_idx` gives
+    each of the K rows another block's. `accuracy_level` permits rounding A, and is ignored.
+    """
+    if K < 1 or N < 1 or block_size < 16 or block_size & (block_size - 1):
+        raise ArgumentError("K and N must be positive, and block_size a power of two from 16")
+    if not a.ndim or a.shape[-1] != K:
+        raise ShapeError(f"A's last axis must be K, {K}")
+    blocks = -(-K // block_size)
+    points = -(-blocks * bits // 8) if zero_points and zero_points.dtype == np.uint8 else blocks
+    for name, spec, shape in (
+        ("B", b, (N, blocks, block_size * bits // 8)),
+        ("scales", scales, (N, blocks)),
+        ("zero_points", zero_points, (N, points)),
+        ("bias", bias, (N,)),
+    ):
+        if spec and spec.shape not in (shape, (prod(shape),)):
+            raise ShapeError(f"{name} must have the shape {list(shape)}")
+    if groups and groups.shape not in ((K,), (blocks * block_size,)):
+        raise ShapeError(f"g_idx must have the shape [{K}]")
+    return Spec((*a.shape[:-1], N), a.dtype)

@@ -1,0 +1,66 @@
+"""ONNX's own node tests, through `Backend`. `pytest -rP` prints the counts."""
+
+import tomllib
+import warnings
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
+
+import kernelbay
+from kernelbay.onnx import Backend
+
+REMAINING = tomllib.loads(Path(__file__).with_name("remaining_node_cases.toml").read_text())["remaining"]
+
+
+@cache
+def cases():
+    with warnings.catch_warnings(action="ignore"):  # some cases overflow on purpose as they are built
+        return load_model_tests(kind="node")
+
+
+def arrays(values):
+    return [numpy_helper.to_array(value) if isinstance(value, TensorProto) else value for value in values]
+
+
+def flat(values):
+    """Each sequence as its length and its tensors, since ONNX's comparison fails on scalars inside one."""
+    for value in values:
+        yield from [np.array(len(value)), *flat(value)] if isinstance(value, list) else [value]
+
+
+def fault(case, runtime):
+    try:
+        model = Backend.prepare(case.model, runtime=runtime)
+        for inputs, expected in case.data_sets:
+            results = model.run(arrays(inputs))
+            Runner.assert_similar_outputs([*flat(arrays(expected))], [*flat(results)], case.rtol, case.atol)
+    except (AssertionError, kernelbay.KernelbayError) as error:
+        return " ".join(str(error).split())[:300]
+    return None
+
+
+@pytest.mark.parametrize("backends", [["ref"], pytest.param(None, marks=pytest.mark.models)], ids=str)
+def test_every_case_passes_or_is_listed_with_its_reason(backends):
+    runtime, faults, unaided = kernelbay.Runtime(backends), {}, 0
+    with mock.patch.object(
+        ReferenceEvaluator, "run", autospec=True, side_effect=ReferenceEvaluator.run
+    ) as aid:
+        for case in cases():
+            aid.reset_mock()
+            if cause := fault(case, runtime):
+                faults[case.name] = cause
+            unaided += not (cause or aid.called)
+    passed = len(cases()) - len(faults)
+    print(f"{passed} of {len(cases())} pass, {unaided} of them with no help from onnx.reference")
+    listed = {name for group in REMAINING for name in group["cases"]}
+    assert not (unlisted := sorted(faults.keys() - listed)), "\n".join(f"{n}: {faults[n]}" for n in unlisted)
+    certain = {name for group in REMAINING if not group.get("may_pass") for name in group["cases"]}
+    assert not sorted(certain - faults.keys()), "these are listed, and pass"
+    assert passed >= 2150 and unaided >= 1300
