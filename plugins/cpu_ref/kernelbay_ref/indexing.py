@@ -24,7 +24,7 @@ def gather(x: Array, indices: Array, *, axis: int) -> Any:
 
 
 def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = _positions(indices, x, axis)
     return tuple(places)
 

@@ -93,7 +93,8 @@ def depth_to_space(x: Array, *, blocksize: int, mode: str) -> Array:
 
 @reference("SpaceToDepth", widen=False)
 def space_to_depth(x: Array, *, blocksize: int, mode: str) -> Array:
-    batch, channels, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
+    batch, channels, height, width = x.shape
+    height, width = height // blocksize, width // blocksize
     blocks = x.reshape(batch, channels, height, blocksize, width, blocksize)
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return blocks.transpose(order).reshape(batch, channels * blocksize**2, height, width)

@@ -65,9 +65,9 @@ def blackman_window(size: Array, *, periodic: int, output_datatype: DType) -> Ar
 
 @reference("MelWeightMatrix", widen=False)
 def mel_weight_matrix(*inputs: Array, output_datatype: DType) -> Any:
-    bands, length, rate, *edges = (given.item() for given in inputs)
+    bands, length, rate, lower, upper = (given.item() for given in inputs)
     # The mel scale's constant factor cancels. ONNX stops one step short of the upper edge.
-    mels = np.linspace(*np.log1p(np.array(edges) / 700), bands + 2, endpoint=False)
+    mels = np.linspace(np.log1p(lower / 700), np.log1p(upper / 700), bands + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels) // rate
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
     widths = np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
