@@ -1,6 +1,7 @@
 """Public names for kernels in compiled code: native steps, tapes and the gemm delegate's contract."""
 
 from kernelbay.devices.device import CACHE_LINE, aligned_empty
+from kernelbay.devices.host import allowed_cores
 from kernelbay.devices.pages import weight_memory
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
 from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
@@ -21,6 +22,7 @@ __all__ = [
     "StepFunction",
     "Tape",
     "aligned_empty",
+    "allowed_cores",
     "compiling",
     "python_step",
     "weight_memory",

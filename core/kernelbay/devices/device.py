@@ -17,7 +17,7 @@ _WORTH_ALIGNING = 16 * 1024  # below this, finding the address costs more than s
 def aligned_empty(shape: Shape, dtype: DType) -> Array:
     """An uninitialised array that starts on a cache line."""
     memory = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    address = addressof(c_char.from_buffer(memory))  # several times quicker than `memory.ctypes.data`
+    address = addressof(c_char.from_buffer(memory.data))  # several times quicker than `memory.ctypes.data`
     return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 

@@ -71,7 +71,7 @@ class Store:
     def _transact(self, work: Callable[[sqlite3.Connection], T], *, create: bool) -> T | None:
         try:
             if create:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.parent.mkdir(0o755, parents=True, exist_ok=True)  # or it could hold no code
             opened = self._inode()
             try:
                 return self._once(work, create)

@@ -1,9 +1,10 @@
 """The code cache: a table per thread that needs no lock, one per process, and then the disk."""
 
+import logging  # noqa: F401  numba logs as it compiles, so a fork must take our lock before logging's
 import os
 import threading
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,31 +39,50 @@ def address_of(cache_dir: Path, name: str, *parameters: Hashable) -> int:
     key = (name, parameters)
     address = _per_thread.addresses.get((cache_dir, key))
     if address is None:
-        with _lock:
-            address = _per_thread.addresses[cache_dir, key] = _load(cache_dir, key)
+        if not _load(cache_dir, key):
+            with compiling(name):
+                _sheltered(lambda: _compile(cache_dir, key))
+        address = _per_thread.addresses[cache_dir, key] = _per_process[key].address
     return address
 
 
-def _load(cache_dir: Path, key: Key) -> int:
-    from kernelbay_numba.code import disk, linker
+def _load(cache_dir: Path, key: Key) -> bool:
+    """Whether the routine is in this process now. Every cache folder in use gets a copy."""
+    if key in _per_process and cache_dir in _per_process[key].stored_in:
+        return True  # with no wait for another thread's compilation
+    with _lock:
+        from kernelbay_numba.code import disk, linker
 
-    loaded = _per_process.get(key)
-    if loaded is None or cache_dir not in loaded.stored_in:
-        path = disk.path_for(cache_dir, repr(key))
-        stored = disk.read(path)
-        if loaded is None:
-            machine_code = stored or _compile(key)
-            loaded = _per_process[key] = _Loaded(linker.link(machine_code), machine_code, set())
+        stored = disk.read(cache_dir, repr(key))
+        if key not in _per_process:
+            if stored is None:
+                return False
+            _per_process[key] = _Loaded(linker.link(stored), stored, set())
         if stored is None:
-            disk.write(path, loaded.machine_code)
-        loaded.stored_in.add(cache_dir)
-    return loaded.address
+            disk.write(cache_dir, repr(key), _per_process[key].machine_code)
+        _per_process[key].stored_in.add(cache_dir)
+        return True
 
 
-def _compile(key: Key) -> bytes:
-    with compiling(key[0]):
-        from kernelbay_numba.code.compiler import compile_object
+def _compile(cache_dir: Path, key: Key) -> None:
+    with _lock:
+        if key not in _per_process:
+            from kernelbay_numba.code import compiler, linker
 
-        machine_code = compile_object(*key)
-    compilations[key] += 1
-    return machine_code
+            machine_code = compiler.compile_object(*key)
+            compilations[key] += 1
+            _per_process[key] = _Loaded(linker.link(machine_code), machine_code, set())
+        _load(cache_dir, key)
+
+
+def _sheltered(work: Callable[[], None]) -> None:
+    """Ctrl-C ends the wait for `work`, but never `work`: numba does not survive being stopped halfway."""
+    if threading.current_thread() is not threading.main_thread() or not threading.main_thread().is_alive():
+        return work()  # only the main thread is interrupted, and none can be started during exit
+    from concurrent.futures import ThreadPoolExecutor
+
+    executor = ThreadPoolExecutor(1, "kernelbay-compiler")
+    try:
+        executor.submit(work).result()
+    finally:
+        executor.shutdown(wait=False)

@@ -5,6 +5,8 @@ numba's own `cache=True` keeps stale code after a helper in another file changes
 
 import hashlib
 import os
+import re
+import warnings
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -12,10 +14,46 @@ from pathlib import Path
 
 import llvmlite
 
+from kernelbay import KernelbayWarning
 from kernelbay_numba.code.machine import processor
-from kernelbay_numba.fingerprint import source_digest
+from kernelbay_numba.fingerprint import source_digest, source_is_unchanged
 
+MOST_BYTES = 64 * 2**20
+"""Room for thousands of routines; a model needs a few dozen."""
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
+_OUR_FILES = re.compile(r"[0-9a-f]{32}\.o(\.[0-9a-f]{16})?")  # whole, or left by a writer that was killed
+
+
+def read(cache_dir: Path, key: str) -> bytes | None:
+    """The stored code, or None if it is missing, damaged or not to be trusted."""
+    path = _path(cache_dir, key)
+    try:
+        if not _folders_are_private(path):
+            return None
+        with path.open("rb") as file:
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+    except OSError:
+        return None
+    checksum, machine_code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+    return machine_code if checksum == _checksum(path, machine_code) else None
+
+
+def write(cache_dir: Path, key: str, machine_code: bytes) -> None:
+    """Store the code whole or not at all. A folder that cannot be written just means no disk cache."""
+    path = _path(cache_dir, key)
+    partial = path.with_suffix(f".o.{os.urandom(8).hex()}")
+    with suppress(OSError):
+        for folder in (cache_dir, path.parent):
+            folder.mkdir(0o755, parents=True, exist_ok=True)
+        if not _folders_are_private(path) or not source_is_unchanged():
+            return
+        try:
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+                file.write(_checksum(path, machine_code) + machine_code)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        _trim(path.parent)
 
 
 @cache
@@ -27,7 +65,7 @@ def _toolchain() -> str:
     return f"{source_digest()} {numba_version} {llvmlite.__version__} {processor()}"
 
 
-def path_for(cache_dir: Path, key: str) -> Path:
+def _path(cache_dir: Path, key: str) -> Path:
     return cache_dir / "code" / f"{hashlib.sha256(f'{_toolchain()} {key}'.encode()).hexdigest()[:32]}.o"
 
 
@@ -35,31 +73,34 @@ def _checksum(path: Path, machine_code: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + machine_code).digest()
 
 
-def _is_trusted(status: os.stat_result) -> bool:
+def _is_private(status: os.stat_result) -> bool:
     """Code is run, so it must not come from a place that other users can write."""
-    return os.name != "posix" or (status.st_uid in (0, os.getuid()) and not status.st_mode & 0o022)
+    return os.name != "posix" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
 
 
-def read(path: Path) -> bytes | None:
-    """The stored code, or None if it is missing, damaged or not to be trusted."""
-    try:
-        with path.open("rb") as file:
-            trusted = _is_trusted(os.fstat(file.fileno())) and _is_trusted(path.parent.stat())
-            stored = file.read() if trusted else b""
-    except OSError:
-        return None
-    checksum, machine_code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
-    return machine_code if checksum == _checksum(path, machine_code) else None
+def _folders_are_private(path: Path) -> bool:
+    for folder in (path.parent.parent, path.parent):
+        if not _is_private(folder.stat()):
+            _warn_once(folder)
+            return False
+    return True
 
 
-def write(path: Path, machine_code: bytes) -> None:
-    """Store the code whole or not at all. A folder that cannot be written just means no disk cache."""
-    partial = path.with_suffix(f".{os.urandom(8).hex()}")
-    with suppress(OSError):
-        path.parent.mkdir(0o755, parents=True, exist_ok=True)
-        try:
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
-                file.write(_checksum(path, machine_code) + machine_code)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+@cache
+def _warn_once(folder: Path) -> None:
+    warnings.warn(
+        f"compiled code is neither loaded from nor kept in {folder}, because other users can write there: "
+        "make it yours with `chown` and `chmod go-w`, or set KERNELBAY_CACHE_DIR to a folder that is",
+        KernelbayWarning,
+        stacklevel=1,
+    )
+
+
+def _trim(folder: Path) -> None:
+    """Delete what has gone unused for longest, until the rest fits."""
+    files = [(path.stat(), path) for path in folder.iterdir() if _OUR_FILES.fullmatch(path.name)]
+    kept = 0
+    for status, path in sorted(files, key=lambda file: -max(file[0].st_atime, file[0].st_mtime)):
+        kept += status.st_size
+        if kept > MOST_BYTES:
+            path.unlink(missing_ok=True)

@@ -5,7 +5,8 @@ from typing import Any
 from kernelbay_numba.arguments import Attention
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.softmax import INFINITY, exponentiate_row, row_peak
-from kernelbay_numba.simd.bridge import call, caster, inline, offset_unless_null, reader, step
+from kernelbay_numba.simd.bridge import call, caster, inline, offset_unless_null, reader
+from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import Vector, scalar
@@ -57,7 +58,7 @@ def attend(isa: InstructionSet, dtype: str, width: int) -> Any:
             arguments = (a, a_stride, panel, width, c + column, c_stride, rows, count, depth, alpha.to(dtype))
             call(p.multiply, *arguments, null, null, panel.address, 0, 0)
 
-    @step
+    @product_step
     def attend_queries(words: Any, task: int, scratch: Any) -> int:
         p = read(words)
         parts = (p.queries + p.queries_per_task - 1) // p.queries_per_task

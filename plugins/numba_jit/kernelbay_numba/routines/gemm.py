@@ -12,8 +12,8 @@ from kernelbay_numba.simd.bridge import (
     inline,
     offset_unless_null,
     reader,
-    step,
 )
+from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.types import scalar
 
 batch_offsets = inline(lambda table, axes, index: outer_offsets(table, axes, index, 2))
@@ -22,7 +22,7 @@ batch_offsets = inline(lambda table, axes, index: outer_offsets(table, axes, ind
 def product(_isa: InstructionSet, dtype: str, width: int) -> Any:
     read, elements, itemsize = reader(Product, dtype), caster(dtype), scalar(dtype).bitwidth // 8
 
-    @step
+    @product_step
     def multiply_block(words: Any, task: int, scratch: Any) -> int:
         p = read(words)
         across, down = (p.n + p.nc - 1) // p.nc, (p.m + p.mc - 1) // p.mc

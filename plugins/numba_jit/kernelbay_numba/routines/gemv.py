@@ -5,7 +5,8 @@ from typing import Any
 from kernelbay_numba.arguments import VectorProduct
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.gemm import batch_offsets
-from kernelbay_numba.simd.bridge import inline, reader, step
+from kernelbay_numba.simd.bridge import inline, reader
+from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Variable, loop, spans
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import Vector
@@ -17,7 +18,7 @@ _STREAMS = 8  # rows read side by side: each is a stream of its own for the hard
 def _as_step(dtype: str, multiply: Any) -> Any:
     read = reader(VectorProduct, dtype)
 
-    @step
+    @product_step
     def multiply_part(words: Any, task: int, _scratch: Any) -> int:
         p = read(words)
         parts = (p.outputs + p.outputs_per_task - 1) // p.outputs_per_task

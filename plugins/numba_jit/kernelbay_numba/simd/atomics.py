@@ -1,12 +1,10 @@
 """Atomic operations on words."""
 
-from llvmlite import ir
 from numba import types
 
 from kernelbay_numba.simd.bridge import inline
 from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.types import I32
-from kernelbay_numba.simd.values import Value, builder, call_llvm
+from kernelbay_numba.simd.values import Value, builder
 
 
 @inline
@@ -29,13 +27,3 @@ def swap_if(word: Ref, expected: Value, new: Value) -> Value:
     """Whether `word` held `expected`, and so now holds `new`."""
     outcome = builder().cmpxchg(word.ir, expected.ir, new.ir, "acq_rel", "acquire")
     return Value(builder().extract_value(outcome, 1), types.boolean)
-
-
-@inline
-def pause_x86() -> None:
-    call_llvm("llvm.x86.sse2.pause", ir.VoidType())
-
-
-@inline
-def pause_arm() -> None:
-    call_llvm("llvm.aarch64.isb", ir.VoidType(), I32(15))  # `yield` takes no time on most cores
