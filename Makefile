@@ -11,13 +11,17 @@ core_extras_test := [test]
 cuda_extras_test := [test]
 core_extras_lint := [lint]
 
-.PHONY: demo test lint
+.PHONY: demo test lint wheels
 
 demo: $(VENV)/.ready-for-demo
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/.ready-for-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# Installs the packages in fresh environments, so it needs a package index.
+wheels: $(VENV)/.ready-for-test
+	$(BIN)/python -m pytest -m wheels tests/wheels $(PYTEST_ARGS)
 
 lint: $(VENV)/.ready-for-lint
 	$(BIN)/ruff check .

@@ -65,6 +65,11 @@ class Runtime:
         self._setup_lock = threading.RLock()
         self._registry: Registry | None = None
         self._table = CallTable()
+        self._arguments = (self._order, threads, tune, cache_dir, device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled runtime is its arguments, so a worker has its own default threads and cache folder."""
+        return partial(type(self), plugins=self._plugins), self._arguments
 
     @cached_property
     def cache_dir(self) -> Path:

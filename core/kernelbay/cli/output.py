@@ -81,12 +81,14 @@ def write_file(path: Path, content: bytes) -> None:
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     """Gives a function of the steps done and their total. It draws only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
     from rich.console import Console
     from rich.progress import Progress
 
     # Refreshing from a thread would take a core from what is being timed.
-    options: dict[str, Any] = {"auto_refresh": False, "transient": True, "disable": not sys.stderr.isatty()}
-    with Progress(console=Console(stderr=True), **options) as bar:
+    with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
 
