@@ -1,11 +1,13 @@
 """Large constants: private, aligned, read-only, and still readable once released."""
 
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from kernelbay import Runtime
+from kernelbay import ModelError, Runtime
 from kernelbay.onnx.weights import release
 
 W = np.random.default_rng(0).integers(-3, 4, (129, 257)).astype(np.float32)
@@ -49,3 +51,38 @@ def test_the_callers_proto_is_unchanged_and_not_shared():
     proto.Clear()
     model.run({"x": X})["w"][:] = 0
     np.testing.assert_array_equal(model.run({"x": X})["w"], W)
+
+
+@pytest.mark.parametrize("in_a_node", [False, True])
+def test_loading_never_holds_a_large_weight(tmp_path, in_a_node):
+    proto, large = product_model(), np.arange(2**22, dtype=np.float32)
+    tensor = numpy_helper.from_array(large, "large")
+    if in_a_node:
+        proto.graph.node.append(helper.make_node("Constant", [], ["large"], value=tensor))
+    else:
+        proto.graph.initializer.append(tensor)
+    onnx.save(proto, tmp_path / "m.onnx")
+    runtime = Runtime(["ref"])
+    runtime.load(product_model())
+    tracemalloc.start()
+    model = runtime.load(tmp_path / "m.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < large.nbytes / 4
+    np.testing.assert_array_equal(model.graph.constants["large"], large)
+    np.testing.assert_array_equal(model.run({"x": X})["y"], X @ W)
+
+
+def test_a_file_cut_inside_or_between_its_weights():
+    whole, runtime = product_model().SerializeToString(), Runtime(["ref"])
+    for length in [*range(1, 120), *range(70_000, 70_160), *range(len(whole) - 90, len(whole) - 4)]:
+        with pytest.raises(ModelError, match="truncated"):
+            runtime.load(whole[:length])
+
+
+@pytest.mark.parametrize(("begin", "cause"), [(-8, "segments"), (2**62, "truncated")])
+def test_a_segment_outside_the_file(begin, cause):
+    proto = product_model()
+    proto.graph.initializer.add(name="s", dims=[2], data_type=1, segment={"begin": begin, "end": begin + 8})
+    with pytest.raises(ModelError, match=cause):
+        Runtime(["ref"]).load(proto.SerializeToString())

@@ -17,6 +17,7 @@ from kernelbay.kernels.delegates import Delegates
 from kernelbay.kernels.function import Decomposition
 from kernelbay.kernels.kernel import Context
 from kernelbay.kernels.record import PerfRecord
+from kernelbay.limits import check_size
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import frozen
 from kernelbay.plugins.backend import REFERENCE
@@ -176,6 +177,8 @@ class Dispatcher:
 
         `packs` keeps what `prepare` made, for later calls with the same constants.
         """
+        for output in call.outputs:
+            check_size(output, f"{call.name}: the result")
         kernel, record = candidate.entry.kernel, candidate.record
         assert record is not None
         packs = {} if packs is None else packs

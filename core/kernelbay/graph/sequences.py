@@ -120,7 +120,8 @@ def with_containers_marked(graph: Graph, outer: Collection[str] = ()) -> Graph:
     nodes = []
     for node in graph.nodes:
         if node.subgraphs:
-            subgraphs = {key: with_containers_marked(body, loose) for key, body in node.subgraphs.items()}
+            seen = loose.intersection(node.captures)
+            subgraphs = {key: with_containers_marked(body, seen) for key, body in node.subgraphs.items()}
             node = replace(node, subgraphs=subgraphs)
         elif node.op.name == "Identity" and not node.op.domain and not loose.isdisjoint(node.inputs):
             node = replace(node, op=_FORWARD)

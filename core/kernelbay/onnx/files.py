@@ -2,44 +2,66 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from kernelbay.errors import DTypeError, ModelError
+from kernelbay.onnx.extent import TOO_DEEP
+from kernelbay.onnx.skim import skimmed
 
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_ADVICE = "is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
 _CHUNK = 1 << 20
 
 
-def read_model(source: Any) -> tuple[ModelProto, Path | None]:
-    """The model, and its path if it has one."""
+class Source(NamedTuple):
+    """Where a model came from, and so where the data is that its protobuf only points to."""
+
+    path: Path | None = None
+    file: IO[bytes] | None = None
+
+
+@contextmanager
+def opened_model(source: Any) -> Iterator[tuple[ModelProto, Source]]:
+    """The model of a path, bytes or a ModelProto. Its large weights are still in the file."""
     if isinstance(source, ModelProto):
-        return _checked(source, "the ModelProto"), None
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _parsed(bytes(source), "the data"), None
-    if not isinstance(source, str | os.PathLike):
+        yield _checked(source, "the ModelProto"), Source()
+    elif isinstance(source, bytes | bytearray | memoryview):
+        data = BytesIO(source)
+        yield _parsed(data, "the data"), Source(None, data)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(os.fsdecode(source))
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(path.open("rb"))
+                model = _parsed(file, repr(str(path)))
+            except ModelError:
+                raise
+            except (OSError, ValueError) as error:
+                raise ModelError(f"cannot read {str(path)!r}: {_cause(error)}") from error
+            yield model, Source(path, file)
+    else:
         raise DTypeError(f"a model is a path, bytes or a ModelProto, got {type(source).__name__}")
-    path = Path(os.fsdecode(source))
-    try:
-        content = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read {str(path)!r}: {_cause(error)}") from error
-    return _parsed(content, repr(str(path))), path
 
 
-def _parsed(content: bytes, label: str) -> ModelProto:
-    if content.startswith(_LFS_POINTER):
+def _parsed(file: IO[bytes], label: str) -> ModelProto:
+    beginning = file.read(len(_LFS_POINTER))
+    if beginning == _LFS_POINTER:
         raise ModelError(f"{label} {_LFS_ADVICE}")
-    if not content:
+    if not beginning:
         raise ModelError(f"{label} is empty")
     try:
-        return _checked(ModelProto.FromString(content), label)
-    except DecodeError:
-        raise ModelError(f"{label} is truncated or is not an ONNX model ({len(content)} bytes)") from None
+        return _checked(skimmed(file), label)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise ModelError(TOO_DEEP) from None
+        size = file.seek(0, os.SEEK_END)
+        raise ModelError(f"{label} is truncated or is not an ONNX model ({size} bytes)") from None
 
 
 def _checked(model: ModelProto, label: str) -> ModelProto:
@@ -50,8 +72,31 @@ def _checked(model: ModelProto, label: str) -> ModelProto:
     return model
 
 
-def external_chunks(tensor: TensorProto, model_path: Path | None, size: int) -> Iterator[bytes]:
-    """The `size` bytes that `tensor` keeps outside the model file."""
+def is_elsewhere(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL or tensor.HasField("segment")
+
+
+def chunks_of(tensor: TensorProto, source: Source, size: int) -> Iterator[bytes]:
+    """The `size` bytes of a tensor that `is_elsewhere`."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return _external_chunks(tensor, source.path, size)
+    if source.file is None or tensor.segment.begin < 0:
+        raise ModelError(f"tensor {tensor.name!r} is stored in segments, for which there is no support")
+    if (held := tensor.segment.end - tensor.segment.begin) != size:
+        raise ModelError(f"tensor {tensor.name!r} has {held} bytes, and its shape needs {size}")
+    return _chunks(source.file, tensor.segment.begin, size, f"tensor {tensor.name!r}")
+
+
+def _chunks(file: IO[bytes], offset: int, size: int, label: str) -> Iterator[bytes]:
+    end = offset + size
+    for start in range(offset, end, _CHUNK):
+        if (held := file.seek(0, os.SEEK_END)) < end:
+            raise ModelError(f"{label} is truncated: the file has {held} bytes, and {end} are needed")
+        file.seek(start)
+        yield file.read(min(_CHUNK, end - start))
+
+
+def _external_chunks(tensor: TensorProto, model_path: Path | None, size: int) -> Iterator[bytes]:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
     label = f"external data {location!r} of tensor {tensor.name!r}"
@@ -65,11 +110,7 @@ def external_chunks(tensor: TensorProto, model_path: Path | None, size: int) -> 
         with path.open("rb") as file:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise ModelError(f"{label} {_LFS_ADVICE}")
-            held, end = file.seek(0, os.SEEK_END), int(offset) + size
-            if held < end:
-                raise ModelError(f"{label} is truncated: the file has {held} bytes, and {end} are needed")
-            for start in range(file.seek(int(offset)), end, _CHUNK):
-                yield file.read(min(_CHUNK, end - start))
+            yield from _chunks(file, int(offset), size, label)
     except OSError as error:
         raise ModelError(f"{label} cannot be read: {_cause(error)}") from error
 

@@ -9,6 +9,7 @@ from kernelbay.errors import ModelError
 from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import in_running_order
+from kernelbay.onnx.extent import Extent
 from kernelbay.onnx.values import ValueReader, value_info
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
@@ -25,7 +26,6 @@ class Scope:
     bound: Mapping[str, str | None] = field(default_factory=dict)
     attributes: Mapping[str, tuple[AttributeProto, "Scope"]] = field(default_factory=dict)
     """The caller's attributes, each with the scope that it was written in."""
-    callers: tuple[FunctionProto, ...] = ()
 
     def name(self, local: str) -> str:
         return self.bound.get(local) or self.prefix + local
@@ -47,6 +47,10 @@ class Importer:
         self._reader = reader
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._node_names: dict[str, int] = {}
+        self._count = self._depth = 0
+
+    def callee(self, node: NodeProto) -> FunctionProto | None:
+        return self._functions.get((_domain(node.domain), node.op_type, node.overload))
 
     def graph(self, proto: GraphProto, scope: Scope) -> Graph:
         constants: dict[str, Array] = {}
@@ -69,17 +73,21 @@ class Importer:
         return in_running_order(Graph(inputs, outputs, tuple(nodes), constants))
 
     def _nodes(self, protos: Sequence[NodeProto], scope: Scope, constants: dict[str, Array]) -> list[Node]:
+        # A graph that is passed to a function can multiply in ways that the survey beforehand does not see.
+        self._count += len(protos)
+        Extent(self._count, self._depth).check()
+        self._depth += 1
         nodes = []
         for proto in protos:
-            domain, op_type = _domain(proto.domain), proto.op_type
-            if op_type == "Constant" and not domain:
+            if proto.op_type == "Constant" and not _domain(proto.domain):
                 self._constant(proto, scope, constants)
                 continue
-            name = self._unique(scope.prefix + (proto.name or op_type))
-            if function := self._functions.get((domain, op_type, proto.overload)):
+            name = self._unique(scope.prefix + (proto.name or proto.op_type))
+            if function := self.callee(proto):
                 nodes += self._inlined(function, proto, name, scope, constants)
             elif outputs := scope.names(proto.output):
                 nodes.append(self._node(proto, name, outputs, scope))
+        self._depth -= 1
         return nodes
 
     def _node(self, proto: NodeProto, name: str, outputs: tuple[str | None, ...], scope: Scope) -> Node:
@@ -109,8 +117,6 @@ class Importer:
     def _inlined(
         self, function: FunctionProto, call: NodeProto, name: str, scope: Scope, constants: dict[str, Array]
     ) -> list[Node]:
-        if any(function is caller for caller in scope.callers):
-            raise ModelError(f"the function {function.name!r} calls itself")
         arguments, results = scope.names(call.input), scope.names(call.output)
         if len(arguments) > len(function.input) or len(results) > len(function.output):
             raise ModelError(
@@ -126,9 +132,7 @@ class Importer:
                 bound[formal] = result
         inner = Scope({**scope.opsets, **opsets_of(function.opset_import)}, f"{name}::", bound)
         defaults = {default.name: (default, inner) for default in function.attribute_proto}
-        inner = replace(
-            inner, attributes=defaults | _attributes(call, scope), callers=(*scope.callers, function)
-        )
+        inner = replace(inner, attributes=defaults | _attributes(call, scope))
         return self._nodes(function.node, inner, constants) + forwards
 
     def _unique(self, wanted: str) -> str:

@@ -1,7 +1,6 @@
 """A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx import ModelProto
@@ -13,7 +12,8 @@ from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
-from kernelbay.onnx.files import read_model
+from kernelbay.onnx.extent import TOO_DEEP, Surveyor
+from kernelbay.onnx.files import Source, opened_model
 from kernelbay.onnx.importer import Importer, Scope, opsets_of
 from kernelbay.onnx.lowering import Lowering, lowered
 from kernelbay.onnx.microsoft import LOWERINGS
@@ -37,12 +37,16 @@ class About(NamedTuple):
 
 def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
     """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
-    model, path = read_model(source)
     try:
-        graph = with_containers_marked(_lowered(_imported(model, path), catalog))
+        with opened_model(source) as (model, origin):
+            graph = with_containers_marked(_lowered(_imported(model, origin), catalog))
         _check_operators(graph, catalog)
     except KernelbayError:
         raise
+    except RecursionError:  # a type inside a type, and so on
+        raise ModelError(TOO_DEEP) from None
+    except MemoryError as error:
+        raise ModelError(f"the model does not fit in memory: {error}") from None
     except (TypeError, ValueError) as error:  # protobuf gives damaged names as bytes, for one
         raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
     about = About(
@@ -57,7 +61,7 @@ def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
     return graph, about
 
 
-def _imported(model: ModelProto, path: Path | None) -> Graph:
+def _imported(model: ModelProto, source: Source) -> Graph:
     opsets = opsets_of(model.opset_import)
     if opsets.get("", 0) > onnx_opset_version():
         raise ModelError(
@@ -65,7 +69,9 @@ def _imported(model: ModelProto, path: Path | None) -> Graph:
         )
     try:
         with WeightFile() as weights:
-            graph = Importer(ValueReader(path, weights), model.functions).graph(model.graph, Scope(opsets))
+            importer = Importer(ValueReader(source, weights), model.functions)
+            Surveyor(importer.callee).extent(model.graph.node)
+            graph = importer.graph(model.graph, Scope(opsets))
             weights.seal()
     except OSError as error:
         raise ModelError(f"cannot keep the weights in the temporary folder (TMPDIR): {error}") from error
@@ -90,12 +96,11 @@ def _check_operators(graph: Graph, catalog: Catalog) -> None:
     faults = []
     for node in filter(is_tensor_node, all_nodes(graph)):
         name = qualified(node.op.domain, node.op.name)
-        if name in unknown:
+        if name in unknown or name not in catalog:
+            unknown.setdefault(name, node.name)
             continue
         try:
             catalog.resolve(node.op).arrange(node.inputs)
-        except UnknownOperatorError:
-            unknown[name] = node.name
         except KernelbayError as error:
             faults.append(at_node(error, node.op.name, node.name))
     if unknown:

@@ -1,7 +1,6 @@
 """Tensors, attributes and declared types, from protobuf to NumPy and Python."""
 
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,21 +8,23 @@ from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, Typ
 
 from kernelbay.errors import ModelError
 from kernelbay.graph.ir import ValueInfo
-from kernelbay.onnx.files import external_chunks
+from kernelbay.limits import check_size
+from kernelbay.onnx.files import Source, chunks_of, is_elsewhere
 from kernelbay.onnx.weights import LARGE, WeightFile
 from kernelbay.ops.onnx_types import as_dtype
-from kernelbay.tensors import Array, DType, dtype_name
+from kernelbay.tensors import Array, DType, Shape, Spec, dtype_name
 
 # Types that files pack several to a byte, and NumPy does not.
 _BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+_MAX_AXES = 64
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
 class ValueReader:
     """Reads the tensors of one model. Without `weights`, all of them stay in memory."""
 
-    def __init__(self, model_path: Path | None = None, weights: WeightFile | None = None) -> None:
-        self._model_path = model_path
+    def __init__(self, source: Source | None = None, weights: WeightFile | None = None) -> None:
+        self._source = source or Source()
         self._weights = weights
 
     def put(self, constants: dict[str, Array], name: str, tensor: TensorProto) -> None:
@@ -32,10 +33,10 @@ class ValueReader:
         size = prod(shape) * dtype.itemsize
         if self._weights is None or size < LARGE or dtype.hasobject:
             constants[name] = self.array(tensor)
-        elif dtype_name(dtype) in _BITS or not (_is_external(tensor) or tensor.HasField("raw_data")):
+        elif dtype_name(dtype) in _BITS or not (is_elsewhere(tensor) or tensor.HasField("raw_data")):
             self._weights.add(constants, name, shape, dtype, [self.array(tensor).tobytes()])
-        elif _is_external(tensor):
-            self._weights.add(constants, name, shape, dtype, external_chunks(tensor, self._model_path, size))
+        elif is_elsewhere(tensor):
+            self._weights.add(constants, name, shape, dtype, chunks_of(tensor, self._source, size))
         elif len(raw := tensor.raw_data) == size:
             self._weights.add(constants, name, shape, dtype, [raw])
         else:
@@ -53,9 +54,9 @@ class ValueReader:
 
     def array(self, tensor: TensorProto) -> Array:
         shape, dtype = _layout(tensor)
-        if _is_external(tensor):
+        if is_elsewhere(tensor):
             size = -(-prod(shape) * _BITS.get(dtype_name(dtype), 8 * dtype.itemsize) // 8)
-            raw = b"".join(external_chunks(tensor, self._model_path, size))
+            raw = b"".join(chunks_of(tensor, self._source, size))
             tensor = TensorProto(name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=raw)
         try:
             return _read_only(np.require(numpy_helper.to_array(tensor), dtype, ["A", "C"]).reshape(shape))
@@ -64,8 +65,9 @@ class ValueReader:
 
     def dense(self, sparse: SparseTensorProto) -> Array:
         values, indices = self.array(sparse.values), self.array(sparse.indices)
+        shape, dtype = _checked_layout(sparse.values.name, tuple(sparse.dims), values.dtype)
         try:
-            dense = np.full(tuple(sparse.dims), "" if values.dtype.hasobject else 0, values.dtype)
+            dense = np.full(shape, "", dtype) if dtype.hasobject else np.zeros(shape, dtype)
             dense.flat[
                 np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
             ] = values
@@ -129,15 +131,17 @@ def _dtype(number: int, name: str) -> DType:
         raise ModelError(f"{name!r} has the unknown element type {number}") from None
 
 
-def _layout(tensor: TensorProto) -> tuple[tuple[int, ...], DType]:
-    shape = tuple(tensor.dims)
+def _layout(tensor: TensorProto) -> tuple[Shape, DType]:
+    return _checked_layout(tensor.name, tuple(tensor.dims), _dtype(tensor.data_type, tensor.name))
+
+
+def _checked_layout(name: str, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
+    if len(shape) > _MAX_AXES:
+        raise ModelError(f"tensor {name!r} has {len(shape)} axes, past NumPy's limit of {_MAX_AXES}")
     if min(shape, default=0) < 0:
-        raise ModelError(f"tensor {tensor.name!r} has a negative size: {list(shape)}")
-    return shape, _dtype(tensor.data_type, tensor.name)
-
-
-def _is_external(tensor: TensorProto) -> bool:
-    return tensor.data_location == TensorProto.EXTERNAL
+        raise ModelError(f"tensor {name!r} has a negative size: {list(shape)}")
+    check_size(Spec(shape, dtype), f"tensor {name!r}")
+    return shape, dtype
 
 
 def _read_only(array: Array) -> Array:

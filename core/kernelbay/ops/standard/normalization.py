@@ -101,7 +101,8 @@ def _upgrade_batch(op: Op, opset: int) -> Op:
     attributes = dict(op.attributes)
     if opset < 9 and not attributes.pop("spatial", 1):
         return Op("ElementBatchNormalization", domain="kernelbay", outputs=op.outputs, **attributes)
-    return Op(op.name, outputs=op.outputs, **{"training_mode": int(op.outputs not in (None, 1))} | attributes)
+    attributes.setdefault("training_mode", int(op.outputs not in (None, 1)))
+    return Op(op.name, outputs=op.outputs, **attributes)
 
 
 @operator(
