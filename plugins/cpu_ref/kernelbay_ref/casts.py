@@ -33,6 +33,8 @@ def cast(x: Array, *, to: DType, saturate: int = 1, round_mode: str = "up") -> A
     if target in _LARGEST and saturate:
         largest = _LARGEST[target]
         x = np.clip(x, -largest, largest)
+    if x.dtype.kind == "f" and target in ("int32", "int64"):
+        return _saturated(x.astype(np.float64), to)
     return (x.astype(np.int64) if target in _NARROW_INTEGERS else x).astype(to)
 
 
@@ -44,6 +46,13 @@ def cast_like(x: Array, target: Array, *, saturate: int, round_mode: str) -> Any
 @reference("BitCast", widen=False)
 def bit_cast(x: Array, *, to: DType) -> Array:
     return x.view(to)
+
+
+def _saturated(x: Array, to: DType) -> Array:
+    """ONNX leaves NaN and overflow open, and NumPy's answers vary with the processor."""
+    limits = np.iinfo(to)
+    inside = np.where(np.abs(x) < -float(limits.min), x, 0).astype(to)
+    return np.where(x >= -float(limits.min), limits.max, np.where(x <= limits.min, limits.min, inside))
 
 
 def _parsed(texts: Array, *, whole: bool) -> Array:
