@@ -74,7 +74,7 @@ def test_every_module_is_typed_and_only_modules_ship(wheels, package):
 def test_the_core_runs_alone_and_numba_comes_and_goes(source, wheels, tmp_path):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
-    urls = {name: f"{name} @ git+{ROOT.as_uri()}#subdirectory={folder}" for name, folder in FOLDERS.items()}
+    urls = {name: f"git+{ROOT.as_uri()}#subdirectory={folder}" for name, folder in FOLDERS.items()}
     packages = wheels if source == "wheels" else urls
     fresh = Environment(tmp_path)
     fresh("pip", "install", "--no-compile", packages["kernelbay"])
