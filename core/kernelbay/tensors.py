@@ -13,6 +13,8 @@ Shape: TypeAlias = tuple[int, ...]
 Tensor: TypeAlias = Any
 """An array on any device: it has `shape`, `dtype` and byte `strides`."""
 
+PLAIN, CHANNELS_LAST = LAYOUTS = ("plain", "channels_last")
+
 # Types go by name, so that listing bfloat16 does not import ml_dtypes.
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 SIGNED = ("int64", "int32", "int16", "int8")
@@ -65,6 +67,14 @@ def unless_dense(shape: Shape, strides: Shape) -> Shape | None:
     return None
 
 
+def channels_last_strides(shape: Shape) -> Shape | None:
+    """The strides that put axis 1 innermost, or None where that is row-major order too."""
+    if len(shape) < 3:
+        return None
+    batch, *space, channels = dense_strides((shape[0], *shape[2:], shape[1]))
+    return unless_dense(shape, (batch, channels, *space))
+
+
 class Spec(NamedTuple):
     """A tensor's description. `value` is there for constants and for inputs that decide shapes."""
 
@@ -96,6 +106,16 @@ class Spec(NamedTuple):
     def strides(self) -> Shape:
         """Strides in elements."""
         return self.strided or dense_strides(self.shape)
+
+    @property
+    def is_channels_last(self) -> bool:
+        """Dense, with axis 1 innermost. A row-major tensor is so too if it has one channel or one pixel."""
+        wanted = channels_last_strides(self.shape) or dense_strides(self.shape)
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted))
+
+    def in_layout(self, layout: str) -> "Spec":
+        strided = channels_last_strides(self.shape) if layout == CHANNELS_LAST else None
+        return Spec(self.shape, self.dtype, strided, self.value)
 
     def tolist(self) -> list[Any]:
         """The elements of a known value, flattened."""

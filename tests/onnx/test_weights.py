@@ -8,7 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from kernelbay import ModelError, Runtime
-from kernelbay.onnx.weights import release
+from kernelbay.graph.weights import release
 
 W = np.random.default_rng(0).integers(-3, 4, (129, 257)).astype(np.float32)
 X = np.ones((2, 129), np.float32)

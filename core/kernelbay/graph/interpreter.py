@@ -86,13 +86,16 @@ class Evaluator:
         if node not in self._bodies:
             outer = {name: self._fixed[name] for name in node.captures if name in self._fixed}
             self._bodies[node] = {
-                label: Evaluator(self._prepare, graph, _visible(outer, graph))
+                label: self._for_subgraph(graph, _visible(outer, graph))
                 for label, graph in node.subgraphs.items()
             }
         body = self._bodies[node][key]
         given = _visible({name: self._read(name, values) for name in node.captures}, body.graph)
         results = body.run(given | {info.name: value for info, value in zip(body.graph.inputs, inputs)})
         return [results[info.name] for info in body.graph.outputs]
+
+    def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> "Evaluator":
+        return Evaluator(self._prepare, graph, outer)
 
     def _schedule(self, outputs: tuple[str, ...]) -> list[tuple[Node, list[str]]]:
         """Each node with the names that nothing needs after it."""

@@ -29,7 +29,7 @@ class Kernel:
 
     The stages run in the order below. What they return is never changed afterwards, and a kernel keeps
     no state of its own, so threads share both. Inputs are aligned and native-endian; outputs are
-    contiguous and overlap no input unless `in_place` allows it.
+    dense in the kernel's layout and overlap no input unless `in_place` allows it.
     """
 
     op: str
@@ -40,11 +40,18 @@ class Kernel:
     dtypes: Sequence[str] | None = None
     """None for every dtype of the operator."""
     layout: str = "plain"
+    """Of the outputs and of the inputs in `laid_out`. Under "channels_last", axis 1 is innermost in memory."""
+    laid_out: Sequence[int] = (0,)
+    follows_layout: bool = False
+    """A plain kernel that writes its outputs with whatever strides the call gives them."""
     priority: int = 50
     contiguous: bool = False
     """Ask for inputs in row-major order; others are then copied first."""
     in_place: bool = False
     """The first output may be the very memory of a contiguous input of the same shape and dtype."""
+    shares_launches: bool = False
+    """Only `prepare` reads constants of over 16 elements, and steps take the arrays that it returned as
+    they are. One `reshape` then serves all the nodes of a model that differ only in their weights."""
     dependable: bool = True
     """False for a reference kernel that leans on `onnx.reference`: it never disqualifies another."""
 

@@ -11,7 +11,8 @@ a failed step's status, the current step's patched arguments, and each thread's 
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -46,22 +47,39 @@ class Tape:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.steps: list[Step] = []
-        self._words: list[int] = []
+        self._words = array("q")
         self._workspace = self._scratch = self._longest = 0
 
-    def add(self, launch: NativeLaunch, inputs: Sequence[Location], outputs: Sequence[Location]) -> None:
+    def add(
+        self,
+        launch: NativeLaunch,
+        inputs: Sequence[Location],
+        outputs: Sequence[Location],
+        moved: Mapping[int, int] = {},
+    ) -> None:
+        """`moved` gives, by an array's `id`, another address to pass in its place."""
         spaces = (inputs, outputs, _MEMORY)
         self._workspace = max(self._workspace, launch.workspace)
         for step in launch.steps:
             if not 0 <= step.tasks < MAX_TASKS:
                 raise KernelError(f"a step has {step.tasks} tasks; the limit is {MAX_TASKS - 1}")
-            arguments, patches = _encode(step.arguments, spaces)
+            arguments, patches = _encode(step.arguments, spaces, moved)
             function = step.function
             address = function if type(function) is int else ctypes.cast(function, ctypes.c_void_p).value
-            self._words += (address or 0, step.tasks, len(arguments), len(patches) // 2, *arguments, *patches)
+            self._words.fromlist([address or 0, step.tasks, len(arguments), len(patches) // 2, *arguments, *patches])
             self._scratch = max(self._scratch, step.scratch)
             self._longest = max(self._longest, len(arguments))
             self.steps.append(step)
+
+    @classmethod
+    def joined(cls, tapes: Sequence["Tape"]) -> "Tape":
+        whole = cls(tapes[0].threads)
+        whole.steps = [step for tape in tapes for step in tape.steps]
+        whole._words.frombytes(b"".join([tape._words for tape in tapes]))
+        whole._workspace = max([tape._workspace for tape in tapes])
+        whole._scratch = max([tape._scratch for tape in tapes])
+        whole._longest = max([tape._longest for tape in tapes])
+        return whole
 
     @property
     def header(self) -> Header:
@@ -82,7 +100,7 @@ class Tape:
         return header.scratch_at + header.threads * header.scratch_size
 
     def words(self) -> Array:
-        return np.array([*self.header, *self._words], np.int64)
+        return np.frombuffer(array("q", self.header) + self._words, np.int64)
 
     def error(self, failed: int, memory: Array) -> KernelbayError:
         """The exception for a replay that returned `failed`."""
@@ -95,7 +113,7 @@ def _whole_lines(size: int) -> int:
     return size + -size % CACHE_LINE
 
 
-def _encode(given: Sequence[Any], spaces: Sequence[Sequence[Location]]) -> tuple[list[int], list[int]]:
+def _encode(given: Sequence[Any], spaces: Sequence[Sequence[Location]], moved: Mapping[int, int]) -> tuple[list[int], list[int]]:
     words: list[int] = []
     patches: list[int] = []
     for argument in given:
@@ -112,7 +130,7 @@ def _encode(given: Sequence[Any], spaces: Sequence[Sequence[Location]]) -> tuple
         elif isinstance(argument, tuple):
             words += argument
         elif isinstance(argument, np.ndarray):
-            words.append(argument.ctypes.data)
+            words.append(moved.get(id(argument)) or argument.ctypes.data)
         elif isinstance(argument, float | np.floating):
             words += struct.unpack("q", struct.pack("d", argument))
         else:

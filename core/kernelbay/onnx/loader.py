@@ -18,7 +18,7 @@ from kernelbay.onnx.importer import Importer, Scope, opsets_of
 from kernelbay.onnx.lowering import Lowering, lowered
 from kernelbay.onnx.microsoft import LOWERINGS
 from kernelbay.onnx.values import ValueReader
-from kernelbay.onnx.weights import WeightFile
+from kernelbay.graph.weights import WeightFile
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
 

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from kernelbay.limits import MAX_NODES
-from kernelbay.onnx.weights import LARGE
+from kernelbay.graph.weights import LARGE
 
 # The field numbers that lead to initialisers and to the values of Constant nodes. None marks the data.
 _TENSOR = {TensorProto.RAW_DATA_FIELD_NUMBER: None}

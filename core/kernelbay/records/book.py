@@ -70,6 +70,10 @@ class Book:
             self.store.merge([finding])
         self._absorb([finding])
 
+    def knows(self, op: str) -> bool:
+        """Whether any call of the operator with this qualified name has been tuned."""
+        return op in self._index.ops
+
     def rankings(self, call: Call, device: str, topic: str = KERNELS) -> Sequence[list[Measurement]]:
         """Each tuning of calls like this one, newest first."""
         index = self._index

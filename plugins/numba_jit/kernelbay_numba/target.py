@@ -39,6 +39,7 @@ class Target(NamedTuple):
 
 class NumbaKernel(Kernel):
     priority = 100
+    shares_launches = True
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         self.domain, _, self.op = op.rpartition(".")

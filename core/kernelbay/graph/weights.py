@@ -4,11 +4,13 @@ The file has no name, which keeps the weights safe from whatever later happens t
 """
 
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import IO
+from weakref import finalize
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,6 +19,7 @@ from kernelbay.tensors import Array, DType, Shape
 
 LARGE = 64 * 1024
 _ALIGNMENT = 64
+_SPILL_BYTES = 2**28  # of address space; each file costs a descriptor
 
 
 class _Mapping(mmap.mmap):
@@ -51,6 +54,37 @@ class WeightFile(ExitStack):
         for constants, name, offset in self._pending:
             blank = constants[name]
             constants[name] = memory[offset : offset + blank.nbytes].view(blank.dtype).reshape(blank.shape)
+
+
+class Spill:
+    """Takes the large constants that folding makes, one at a time, into mapped files of their own."""
+
+    def __init__(self) -> None:
+        self._free: Array = np.empty(0, np.uint8)
+        self._process = 0
+
+    def keep(self, array: Array) -> Array:
+        """A read-only array with the same contents."""
+        if array.nbytes >= LARGE:
+            # A forked child shares the file with its parent, which goes on filling it.
+            if array.nbytes > self._free.size or self._process != os.getpid():
+                self._open(max(array.nbytes, _SPILL_BYTES))
+            size, shape = array.nbytes, array.shape
+            kept = self._free[:size].view(array.dtype).reshape(shape)
+            # Written as a file, so that a full disk is an error and not a signal.
+            self._file.seek(len(self._mapping) - self._free.size)
+            self._free = self._free[size + -size % _ALIGNMENT :]
+            np.ascontiguousarray(array).tofile(self._file)
+            return kept
+        array.flags.writeable = False
+        return array
+
+    def _open(self, size: int) -> None:
+        self._file = tempfile.TemporaryFile(prefix="kernelbay-weights-", buffering=0)  # noqa: SIM115
+        self._file.truncate(size)
+        self._mapping = _Mapping(self._file.fileno(), size, access=mmap.ACCESS_READ)
+        finalize(self._mapping, self._file.close)
+        self._free, self._process = np.frombuffer(self._mapping, np.uint8), os.getpid()
 
 
 def release(array: Array) -> None:

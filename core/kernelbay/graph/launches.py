@@ -1,0 +1,176 @@
+"""Taking a schedule's sites through their kernels' life cycle, for one set of sizes.
+
+A model repeats its layers, so the sites are grouped into families that need only one choice and one
+`reshape`. A family whose own sizes have not changed costs a look-up.
+"""
+
+from collections.abc import Hashable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelbay.dispatch.choice import Choice
+from kernelbay.dispatch.executable import Executable, blamed_on
+from kernelbay.errors import KernelbayError
+from kernelbay.graph.planner import Planner
+from kernelbay.graph.schedule import Place, Site, Traits
+from kernelbay.graph.sizes import Size, Sizes
+from kernelbay.graph.specs import is_symbolic, sized_call, sized_spec, sizes_in
+from kernelbay.kernels.steps import NativeLaunch
+from kernelbay.kernels.tape import ABSOLUTE, Location, Tape
+from kernelbay.ops.call import Call
+from kernelbay.tensors import Array
+
+
+class Launch(NamedTuple):
+    """A site, ready to run."""
+
+    site: Site
+    choice: Choice
+    work: Tape | Executable
+    routine: str
+    prepare_seconds: float
+    kept: Any
+    """The arrays whose addresses the tape holds."""
+
+
+class _Pack(NamedTuple):
+    prepared: Any
+    seconds: float
+    moved: dict[int, int] | None
+    """From the arrays of the family's first pack to this one's addresses; None if they do not correspond."""
+
+
+class Family:
+    def __init__(self, planner: Planner, members: list[tuple[int, Site]]) -> None:
+        self.numbers, self._sites = [number for number, _ in members], [site for _, site in members]
+        self._planner = planner
+        first = self._sites[0]
+        places = list(filter(None, [*first.inputs, *first.outputs]))
+        specs = [*filter(None, first.offered.inputs), *(p.spec for p in places), *(p.storage.spec for p in places)]
+        offsets = [place.offset for place in places if type(place.offset) is Size]
+        self._variables = list(dict.fromkeys([*offsets, *(size for spec in specs for size in sizes_in(spec))]))
+        self._received = first.received
+        self._is_converted = any(
+            offered and received and offered.strided is not received.strided
+            for offered, received in zip(first.offered.inputs + first.offered.outputs, self._received.inputs + self._received.outputs)
+        )
+        self._starts = [[_start(place) for place in (*site.inputs, *site.outputs)] for site in self._sites]
+        self._packs: dict[Hashable, list[_Pack]] = {}
+        self._last: tuple[tuple[int, ...], list[Launch]] | None = None
+
+    @classmethod
+    def all_of(cls, planner: Planner, sites: Sequence[Site]) -> "list[Family]":
+        groups: dict[Hashable, list[tuple[int, Site]]] = {}
+        for number, site in enumerate(sites):
+            places = tuple(place and _place_key(place) for place in (*site.inputs, *site.outputs))
+            groups.setdefault((site.kind, places), []).append((number, site))
+        return [cls(planner, members) for members in groups.values()]
+
+    def launches(self, sizes: Sizes) -> list[Launch] | None:
+        """One for each site, or None if these sizes call for a kernel that the schedule does not suit."""
+        key, first = sizes.of(self._variables), self._sites[0]
+        if self._last is None or self._last[0] != key:
+            try:
+                choice = self._planner.choose(sized_call(first.offered, sizes), first.pin)
+                if Traits.of(choice.chosen.entry.kernel) != first.traits:
+                    return None
+                self._last = key, self._launched(choice, sizes)
+            except KernelbayError as error:
+                raise first.blamed(error) from error.__cause__
+        return self._last[1]
+
+    def _launched(self, choice: Choice, sizes: Sizes) -> list[Launch]:
+        chosen, context, first = choice.chosen, self._planner.context, self._sites[0]
+        call = sized_call(self._received, sizes) if self._is_converted else choice.call
+        packs, count = self._packed(call, choice, sizes), len(first.inputs)
+        offsets = [sizes[place.offset] if place else 0 for place in (*first.inputs, *first.outputs)]
+        # A value that is worked out from the sizes is the same for the whole family.
+        values = {
+            position: known_array(place, sizes)
+            for position, place in enumerate(first.inputs)
+            if place and is_symbolic(place.storage.spec)
+        }
+        for position, value in values.items():
+            offsets[position] += value.ctypes.data
+        launches: list[Launch] = []
+        shared = None
+        for site, pack, starts in zip(self._sites, packs, self._starts):
+            launch, seconds, moved = shared, pack.seconds, pack.moved
+            if launch is None or moved is None:
+                own = sized_call(site.received, sizes) if launches else call
+                start, moved = perf_counter(), {}
+                with blamed_on(chosen.entry):
+                    launch = chosen.entry.kernel.reshape(own, pack.prepared, chosen.record, context)  # type: ignore[arg-type]
+                seconds += perf_counter() - start
+                if not launches and len(packs) > 1 and _is_shareable(launch, pack, choice):
+                    shared = launch
+            if isinstance(launch, NativeLaunch):
+                locations = [(buffer, at + offset) for (buffer, at), offset in zip(starts, offsets)]
+                tape = Tape(context.threads)
+                tape.add(launch, locations[:count], locations[count:], moved)
+                launches.append(Launch(site, choice, tape, launch.routine, seconds, (pack, values)))
+            else:
+                executable = Executable(own, chosen.entry, launch, context)
+                launches.append(Launch(site, choice, executable, "", seconds, None))
+        return launches
+
+    def _packed(self, call: Call, choice: Choice, sizes: Sizes) -> list[_Pack]:
+        chosen = choice.chosen
+        assert chosen.record
+        with blamed_on(chosen.entry):
+            packing = chosen.entry.kernel.packing(call, chosen.record, self._planner.context)
+        if (chosen.id, packing) not in self._packs:
+            packs: list[_Pack] = []
+            for site in self._sites:
+                own = sized_call(site.received, sizes) if packs else call
+                constants = (place and place.spec.value is not None and place.storage.known for place in site.inputs)
+                weights = site.apply.operation.key, *(value.key if value else None for value in constants)
+                prepared, seconds = self._planner.pack(own, chosen, packing, weights)
+                packs.append(_Pack(prepared, seconds, _moves(packs[0].prepared if packs else prepared, prepared)))
+            self._packs[chosen.id, packing] = packs
+        return self._packs[chosen.id, packing]
+
+
+def known_array(place: Place, sizes: Sizes) -> Array:
+    """The whole of the known value that `place` lies in."""
+    array = sized_spec(place.storage.spec, sizes).value
+    assert array is not None
+    return array
+
+
+def _place_key(place: Place) -> Hashable:
+    whole = place.storage.spec
+    computed = place.storage.known.key if place.storage.known and is_symbolic(whole) else None
+    return place.spec.strided, place.offset, computed
+
+
+def _start(place: Place | None) -> Location:
+    if place is None or is_symbolic(place.storage.spec):
+        return ABSOLUTE, 0
+    if place.storage.buffer is not None:
+        return place.storage.buffer, 0
+    assert place.storage.spec.value is not None
+    return ABSOLUTE, place.storage.spec.value.ctypes.data
+
+
+def _moves(first: Any, other: Any) -> dict[int, int] | None:
+    firsts, others = (parts if isinstance(parts, tuple) else (parts,) for parts in (first, other))
+    moved = {}
+    for a, b in zip(firsts, others):
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            if (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):
+                return None
+            moved[id(a)] = b.ctypes.data
+        elif a is not b and not (isinstance(a, int | float | str) and type(a) is type(b) and a == b):
+            return None
+    return moved if len(firsts) == len(others) else None
+
+
+def _is_shareable(launch: Any, pack: _Pack, choice: Choice) -> bool:
+    """A delegate may have passed a part of its pack, which could not be told from any other array."""
+    if not isinstance(launch, NativeLaunch) or not choice.chosen.entry.kernel.shares_launches:
+        return False
+    passed = {id(argument) for step in launch.steps for argument in step.arguments}
+    return pack.moved is not None and passed.issuperset(pack.moved)

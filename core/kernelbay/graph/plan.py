@@ -1,0 +1,129 @@
+"""A plan: a schedule at exact sizes. Neighbouring native launches are replayed as one tape."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import accumulate, groupby
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernelbay.dispatch.executable import Executable, blame, replay_of
+from kernelbay.errors import KernelbayError
+from kernelbay.graph.launches import Launch, known_array
+from kernelbay.graph.planner import Planner
+from kernelbay.graph.schedule import Place, Schedule
+from kernelbay.graph.sizes import Sizes
+from kernelbay.graph.specs import sized_spec
+from kernelbay.graph.watching import PlannedStep, Watcher
+from kernelbay.kernels.tape import Tape
+from kernelbay.tensors import Array
+
+Buffers: TypeAlias = Sequence[Array]
+Run: TypeAlias = Callable[[Buffers], None]
+
+
+class Plan:
+    """It never changes, and each run leases its own arena, so threads share it."""
+
+    def __init__(self, planner: Planner, schedule: Schedule, sizes: Sizes, launches: list[Launch]) -> None:
+        self.launches = launches
+        self._planner, self._sizes = planner, sizes
+        self._memory_size = 0
+        self._runs: list[Run] = []
+        for is_native, group in groupby(launches, lambda launch: type(launch.work) is Tape):
+            self._runs += [self._native(list(group))] if is_native else map(self._python, group)
+        *self._slots, self.arena_size = schedule.slots.offsets(sizes, self._memory_size)
+        self._fresh = [(sizes.of(spec.shape), spec.dtype) for spec in schedule.fresh]
+        self._results = [(name, place.storage.buffer) for name, place in schedule.results.items()]
+        self._known = {name: known_array(p, sizes) for name, p in schedule.results.items() if p.storage.known}
+
+    def run(self, inputs: Buffers, watcher: Watcher | None = None, *, nested: bool = False) -> dict[str, Array]:
+        """`inputs` are dense, with their axes in the order that they have in memory."""
+        arenas = self._planner.arenas
+        arena = arenas.lease(self.arena_size)
+        fresh = [np.empty(shape, dtype) for shape, dtype in self._fresh]
+        buffers = [arena, *inputs, *fresh, *[arena[start:] for start in self._slots]]
+        try:
+            if watcher is None:
+                for run in self._runs:
+                    run(buffers)
+            else:
+                self._run_watched(buffers, watcher, nested)
+        finally:
+            arenas.give_back(arena)
+        return {name: buffers[number] if number else self._known[name] for name, number in self._results}
+
+    def steps(self, *, nested: bool = False) -> list[PlannedStep]:
+        return [
+            PlannedStep(
+                site.apply.nodes,
+                tuple(value.name for value in site.apply.outputs),
+                choice,
+                routine,
+                seconds,
+                site.apply,
+                nested,
+            )
+            for site, choice, _, routine, seconds, _ in self.launches
+        ]
+
+    def _native(self, launches: list[Launch]) -> Run:
+        tapes: list[Any] = [launch.work for launch in launches]
+        tape = Tape.joined(tapes)
+        replay = replay_of(tape, self._planner.context)
+        self._memory_size = max(self._memory_size, tape.memory_size)
+
+        def run(buffers: Buffers) -> None:
+            if failed := replay(*buffers):
+                launch = launches[bisect_left(list(accumulate(len(own.steps) for own in tapes)), failed)]
+                raise launch.site.blamed(blame(launch.choice.chosen.entry, tape.error(failed, buffers[0])))
+
+        return run
+
+    def _python(self, launch: Launch) -> Run:
+        site, executable = launch.site, launch.work
+        assert isinstance(executable, Executable)
+        inputs, outputs = ([self._viewer(place) for place in places] for places in (site.inputs, site.outputs))
+
+        def run(buffers: Buffers) -> None:
+            try:
+                executable.write([view(buffers) for view in inputs], [view(buffers) for view in outputs])
+            except KernelbayError as error:
+                raise site.blamed(error) from error.__cause__
+
+        return run
+
+    def _viewer(self, place: Place | None) -> Callable[[Buffers], Any]:
+        """A function that gives the place as an array."""
+        if place is None:
+            return lambda buffers: None
+        spec, offset, number = sized_spec(place.spec, self._sizes), self._sizes[place.offset], place.storage.buffer
+        if spec.value is not None or not spec.size:
+            array = np.empty(spec.shape, spec.dtype) if spec.value is None else spec.value
+            return lambda buffers: array
+        strides = [step * spec.dtype.itemsize for step in spec.strides]
+        if number is None:
+            view = np.ndarray(spec.shape, spec.dtype, known_array(place, self._sizes), offset, strides)
+            return lambda buffers: view
+        return lambda buffers: np.ndarray(spec.shape, spec.dtype, buffers[number], offset, strides)
+
+    @cached_property
+    def _one_by_one(self) -> list[tuple[Run, list[Any], list[Any]]]:
+        return [
+            (
+                self._native([launch]) if type(launch.work) is Tape else self._python(launch),
+                [self._viewer(place) for place in launch.site.inputs],
+                [self._viewer(place) for place in launch.site.outputs],
+            )
+            for launch in self.launches
+        ]
+
+    def _run_watched(self, buffers: Buffers, watcher: Watcher, nested: bool) -> None:
+        def run_step(run: Run, outputs: list[Array]) -> list[Array]:
+            run(buffers)
+            return outputs
+
+        for step, (run, inputs, outputs) in zip(self.steps(nested=nested), self._one_by_one):
+            given, results = ([view(buffers) for view in views] for views in (inputs, outputs))
+            watcher(step, given, partial(run_step, run, results))

@@ -1,0 +1,75 @@
+"""What all the plans of one model share: constants, packed weights, arenas and the user's wishes."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from kernelbay.devices.device import HOST
+from kernelbay.dispatch.choice import Candidate, Choice
+from kernelbay.dispatch.executable import blamed_on
+from kernelbay.errors import ArgumentError, suggestion
+from kernelbay.graph.arena import Arenas
+from kernelbay.graph.constants import Constants
+from kernelbay.graph.rewrites import RULES
+from kernelbay.graph.tracing import TRACING_RULES, Tracer
+from kernelbay.graph.weights import release
+from kernelbay.ops.call import Call
+
+if TYPE_CHECKING:
+    from kernelbay._runtime import Runtime
+
+VIEWS, DECOMPOSITION = "views", "decomposition"
+
+
+class Planner:
+    def __init__(self, runtime: "Runtime", disabled: Collection[str], pins: Mapping[str, str]) -> None:
+        self.runtime = runtime
+        self.dispatcher = runtime.dispatcher
+        self.context = self.dispatcher.context(HOST.name)
+        self.constants = Constants(runtime.run)
+        self.arenas = Arenas()
+        self.pins = pins
+        """Kernel ids, by the name of a step's first output."""
+        offered = (*runtime.registry.rewrites, *RULES)
+        self.rule_names = (*TRACING_RULES, DECOMPOSITION, *(rule.name for rule in offered), VIEWS)
+        self.disabled = _checked_names(disabled, self.rule_names)
+        self.rules = [rule for rule in offered if rule.name not in self.disabled]
+        self._packs: dict[Hashable, tuple[Any, float]] = {}
+        self._generation = self.dispatcher.generation
+
+    def tracer(self) -> Tracer:
+        return Tracer(self.runtime.registry.catalog, self.constants, self.disabled)
+
+    def pin(self, name: str, call: Call) -> str | None:
+        pinned = self.pins.get(name)
+        return pinned if pinned and pinned.split("/")[1] == call.definition.qualified_name else None
+
+    def choose(self, call: Call, pin: str | None = None) -> Choice:
+        return self.dispatcher.choose(call, HOST.name, kernel=pin)
+
+    def pack(self, call: Call, chosen: Candidate, packing: Hashable, weights: Hashable) -> tuple[Any, float]:
+        """What the kernel's `prepare` makes of the constants that `weights` names, and the time it took."""
+        if self._generation != self.dispatcher.generation:  # or the losers' packs would stay for ever
+            self._packs, self._generation = {}, self.dispatcher.generation
+        key = (chosen.id, packing, weights)
+        if key not in self._packs:
+            assert chosen.record
+            start = perf_counter()
+            with blamed_on(chosen.entry):
+                prepared = chosen.entry.kernel.prepare(call, chosen.record, self.context)
+            if prepared is None:
+                return None, 0.0
+            self._packs[key] = prepared, perf_counter() - start
+            for spec in call.inputs:
+                if spec and spec.value is not None:
+                    release(spec.value)
+        return self._packs[key]
+
+
+def _checked_names(disabled: Collection[str], names: Sequence[str]) -> frozenset[str]:
+    if isinstance(disabled, str):
+        raise ArgumentError(f"`disable` takes a list of rule names, as in [{disabled!r}]")
+    for name in disabled:
+        if name not in names:
+            raise ArgumentError(f"no rule {name!r}: there are {', '.join(names)}{suggestion(str(name), names)}")
+    return frozenset(disabled)

@@ -1,0 +1,42 @@
+"""Watching a model run, step by step. Profiles, tuning and verification are all watchers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
+
+from kernelbay.dispatch.choice import Choice
+from kernelbay.graph.dataflow import Apply
+
+
+class PlannedStep(NamedTuple):
+    """One call of a kernel in a model."""
+
+    nodes: tuple[str, ...]
+    """The model's own names for the nodes whose work it does."""
+    outputs: tuple[str, ...]
+    """The names of its results. One with a # in it is not in the model."""
+    choice: Choice
+    routine: str = ""
+    prepare_seconds: float = 0.0
+    apply: Apply | None = None
+    is_nested: bool = False
+    """Whether it lies in the body of an If, a Loop or a Scan."""
+
+
+Watcher: TypeAlias = Callable[[PlannedStep, Sequence[Any], Callable[[], Sequence[Any]]], object]
+"""Called with a step, its inputs and a function that runs it. It must call that function once.
+
+The arrays are valid only until it returns.
+"""
+
+current_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
+    token = current_watcher.set(watcher)
+    try:
+        yield
+    finally:
+        current_watcher.reset(token)
