@@ -64,9 +64,16 @@ def _encoder(name: str, *, dynamo: bool) -> Callable[[Path], None]:
         example = {key: torch.ones(2, 16, dtype=torch.int64) for key in names}
         axes = {key: {0: "batch", 1: "tokens"} for key in names}
         options = {"dynamic_shapes": axes} if dynamo else {"dynamic_axes": axes, "input_names": names}
-        model = AutoModel.from_pretrained(name).eval()
-        model.config.use_cache = False
-        torch.onnx.export(model, (), path, kwargs=example, dynamo=dynamo, **options)
+
+        class Encoder(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.model = AutoModel.from_pretrained(name)
+
+            def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+                return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+
+        torch.onnx.export(Encoder().eval(), tuple(example.values()), path, dynamo=dynamo, **options)
 
     return export
 

@@ -11,6 +11,7 @@ from kernelbay.devices.host import usable_cores
 from kernelbay.dispatch.choice import Choice
 from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.executable import Executable
+from kernelbay.dispatch.fallback import POLICIES, police
 from kernelbay.dispatch.prepared import Prepared
 from kernelbay.dispatch.request import Request
 from kernelbay.dispatch.table import CallTable, quick_key
@@ -35,6 +36,7 @@ class Runtime:
     tune: whether a call that has no perf record is tuned before it runs.
     cache_dir: for compiled code and perf records; by default KERNELBAY_CACHE_DIR or the platform's folder.
     device: where host inputs are computed.
+    fallback: "allow", "warn" or "raise", for a call or a node that only the reference can serve.
     plugins: backends that are not installed, such as modules under test, by name. They are always used.
     """
 
@@ -46,8 +48,11 @@ class Runtime:
         cache_dir: str | os.PathLike[str] | None = None,
         device: str = "cpu",
         *,
+        fallback: str = "allow",
         plugins: Mapping[str, object] | None = None,
     ) -> None:
+        if fallback not in POLICIES:
+            raise ArgumentError(f"`fallback` takes one of {', '.join(map(repr, POLICIES))}, got {fallback!r}")
         if not isinstance(backends, list | tuple | None) or not all(
             isinstance(n, str) for n in backends or ()
         ):
@@ -58,6 +63,7 @@ class Runtime:
             raise ArgumentError(f"`threads` takes a count from 1 to {MAX_THREADS}, got {threads!r}")
         self.threads = threads or min(usable_cores(), MAX_THREADS)
         self.device = device
+        self.fallback = fallback
         self._order = None if backends is None else list(backends)
         self.tunes = tune
         self._cache_dir = cache_dir
@@ -177,11 +183,21 @@ class Runtime:
         request = self.request(op, tensors, constants)
         return self.tuner.tune(request.call, request.tensors, request.device.name, budget, progress)
 
-    def load(self, source: Any) -> "Model":
-        """An ONNX model, from a path, bytes or a ModelProto."""
+    def load(
+        self,
+        source: Any,
+        *,
+        disable: Collection[str] = (),
+        pins: str | os.PathLike[str] | Mapping[str, str] | None = None,
+    ) -> "Model":
+        """An ONNX model, from a path, bytes or a ModelProto.
+
+        disable: names of rewrite rules to switch off; `model.rules` lists them.
+        pins: kernel ids by tensor name, or a file of them that `model.save_pins` wrote.
+        """
         from kernelbay.model import Model
 
-        return Model(self, source)
+        return Model(self, source, disable, pins)
 
     def request(
         self,
@@ -222,6 +238,7 @@ class Runtime:
         if self.tunes and backend != REFERENCE:
             self.tuner.ensure(request.call, request.tensors, request.device.name)
         choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
+        police(self.fallback, choice)
         return self.dispatcher.bind(request.call, choice.chosen, backend, packs)
 
 

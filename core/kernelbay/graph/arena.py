@@ -30,7 +30,7 @@ class Slots:
         self._free: list[Slot] = []
 
     def take(self, nbytes: Any) -> Slot:
-        """The tightest free slot, or else the largest, enlarged. Among equals, the one that is still in cache."""
+        """The tightest free slot, or else the largest, enlarged. Among equals, the one freed last."""
         wanted = hint(nbytes)
         if self._free:
             slot = min(reversed(self._free), key=lambda free: (free.room < wanted, abs(free.room - wanted)))
@@ -67,5 +67,5 @@ class Arenas:
                 return arena
         except IndexError:
             pass
-        # Pages that are never touched cost nothing, and a size that creeps up should not start afresh each time.
+        # Pages that are never touched cost nothing, and a size that creeps up need not start afresh.
         return weight_memory((size + size // 4,), np.dtype(np.uint8))

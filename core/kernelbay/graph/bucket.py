@@ -18,7 +18,7 @@ from kernelbay.graph.rules import rewrite
 from kernelbay.graph.schedule import Schedule
 from kernelbay.graph.shape_values import LONGEST
 from kernelbay.graph.sizes import Size
-from kernelbay.graph.tracing import DEAD_NODES, Tracer, Untraceable
+from kernelbay.graph.tracing import DEAD_NODES, Untraceable
 from kernelbay.tensors import CHANNELS_LAST, PLAIN, Array, Spec
 
 
@@ -59,7 +59,9 @@ class Form(NamedTuple):
 
 
 class Bucket:
-    def __init__(self, planner: Planner, layout: Layout, start: int, limit: int, live: Mapping[str, Any]) -> None:
+    def __init__(
+        self, planner: Planner, layout: Layout, start: int, limit: int, live: Mapping[str, Any]
+    ) -> None:
         self.end = start
         """The first node that it does not hold."""
         self.forms: dict[str, Form] = {}
@@ -95,7 +97,9 @@ class Bucket:
             form = forms[name]
             if form is None or form[1:3] != traced[1:3] or len(form.shape) != len(traced.shape):
                 return None
-            if (form.elements is None) != (traced.elements is None) or len(form.numbers) != len(traced.numbers):
+            if (form.elements is None) != (traced.elements is None) or len(form.numbers) != len(
+                traced.numbers
+            ):
                 return None
             numbers += form.numbers
         variables: dict[Size, int] = {}
@@ -142,13 +146,19 @@ class Bucket:
         if form is None:
             raise Untraceable
         self.forms[name] = form
-        shape = tuple(self._symbolic(form.shape, self._layout.labels.get(name, ()), form.elements is not None))
+        shape = tuple(
+            self._symbolic(form.shape, self._layout.labels.get(name, ()), form.elements is not None)
+        )
         if form.elements is None:
             value = Value(Spec(shape, form.dtype).in_layout(form.layout))
         else:
             elements = np.array(list(self._symbolic(form.elements, ())), object).reshape(shape)
             is_constant = not any(type(element) is Size for element in elements.flat)
-            value = known(self._planner.constants.interned(elements.astype(form.dtype))) if is_constant else known(elements, form.dtype)
+            value = (
+                known(self._planner.constants.interned(elements.astype(form.dtype)))
+                if is_constant
+                else known(elements, form.dtype)
+            )
         value.name = name
         self._tracer.flow.inputs[name] = value
         return value

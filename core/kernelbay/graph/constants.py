@@ -72,9 +72,9 @@ class Constants:
             return None
         bits = source.view(f"u{source.itemsize}")
         return [
-            as_strided(bits, spec.shape, [step * source.itemsize for step in spec.strides], writeable=False).view(
-                source.dtype
-            )
+            as_strided(
+                bits, spec.shape, [step * source.itemsize for step in spec.strides], writeable=False
+            ).view(source.dtype)
             for _, spec in windows
         ]
 
@@ -85,6 +85,8 @@ class Constants:
             if array is not None:
                 release(array)
         try:
-            return [self._spill.keep(np.asarray(y)) for y in (results if type(results) is tuple else [results])]
+            return [
+                self._spill.keep(np.asarray(y)) for y in (results if type(results) is tuple else [results])
+            ]
         except OSError as error:
             raise ModelError(f"cannot keep the weights in the temporary folder (TMPDIR): {error}") from error

@@ -77,7 +77,7 @@ class Apply:
 
     @property
     def call(self) -> Call:
-        return self.bound._replace(inputs=tuple([value and value.spec for value in self.inputs]))
+        return self.bound._replace(inputs=tuple([value.spec if value else None for value in self.inputs]))
 
 
 class Dataflow:

@@ -48,13 +48,21 @@ class Family:
         self._planner = planner
         first = self._sites[0]
         places = list(filter(None, [*first.inputs, *first.outputs]))
-        specs = [*filter(None, first.offered.inputs), *(p.spec for p in places), *(p.storage.spec for p in places)]
+        specs = [
+            *filter(None, first.offered.inputs),
+            *(p.spec for p in places),
+            *(p.storage.spec for p in places),
+        ]
         offsets = [place.offset for place in places if type(place.offset) is Size]
-        self._variables = list(dict.fromkeys([*offsets, *(size for spec in specs for size in sizes_in(spec))]))
+        self._variables = list(
+            dict.fromkeys([*offsets, *(size for spec in specs for size in sizes_in(spec))])
+        )
         self._received = first.received
         self._is_converted = any(
             offered and received and offered.strided is not received.strided
-            for offered, received in zip(first.offered.inputs + first.offered.outputs, self._received.inputs + self._received.outputs)
+            for offered, received in zip(
+                first.offered.inputs + first.offered.outputs, self._received.inputs + self._received.outputs
+            )
         )
         self._starts = [[_start(place) for place in (*site.inputs, *site.outputs)] for site in self._sites]
         self._packs: dict[Hashable, list[_Pack]] = {}
@@ -125,10 +133,14 @@ class Family:
             packs: list[_Pack] = []
             for site in self._sites:
                 own = sized_call(site.received, sizes) if packs else call
-                constants = (place and place.spec.value is not None and place.storage.known for place in site.inputs)
+                constants = (
+                    place and place.spec.value is not None and place.storage.known for place in site.inputs
+                )
                 weights = site.apply.operation.key, *(value.key if value else None for value in constants)
                 prepared, seconds = self._planner.pack(own, chosen, packing, weights)
-                packs.append(_Pack(prepared, seconds, _moves(packs[0].prepared if packs else prepared, prepared)))
+                packs.append(
+                    _Pack(prepared, seconds, _moves(packs[0].prepared if packs else prepared, prepared))
+                )
             self._packs[chosen.id, packing] = packs
         return self._packs[chosen.id, packing]
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, groupby
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from kernelbay.graph.launches import Launch, known_array
 from kernelbay.graph.planner import Planner
 from kernelbay.graph.schedule import Place, Schedule
 from kernelbay.graph.sizes import Sizes
-from kernelbay.graph.specs import sized_spec
+from kernelbay.graph.specs import sized_call, sized_spec
 from kernelbay.graph.watching import PlannedStep, Watcher
 from kernelbay.kernels.tape import Tape
 from kernelbay.tensors import Array
@@ -32,13 +33,16 @@ class Plan:
         self._memory_size = 0
         self._runs: list[Run] = []
         for is_native, group in groupby(launches, lambda launch: type(launch.work) is Tape):
-            self._runs += [self._native(list(group))] if is_native else map(self._python, group)
+            neighbours = list(group)
+            self._runs += [self._native(neighbours)] if is_native else map(self._python, neighbours)
         *self._slots, self.arena_size = schedule.slots.offsets(sizes, self._memory_size)
         self._fresh = [(sizes.of(spec.shape), spec.dtype) for spec in schedule.fresh]
         self._results = [(name, place.storage.buffer) for name, place in schedule.results.items()]
         self._known = {name: known_array(p, sizes) for name, p in schedule.results.items() if p.storage.known}
 
-    def run(self, inputs: Buffers, watcher: Watcher | None = None, *, nested: bool = False) -> dict[str, Array]:
+    def run(
+        self, inputs: Buffers, watcher: Watcher | None = None, *, nested: bool = False
+    ) -> dict[str, Array]:
         """`inputs` are dense, with their axes in the order that they have in memory."""
         arenas = self._planner.arenas
         arena = arenas.lease(self.arena_size)
@@ -54,19 +58,17 @@ class Plan:
             arenas.give_back(arena)
         return {name: buffers[number] if number else self._known[name] for name, number in self._results}
 
-    def steps(self, *, nested: bool = False) -> list[PlannedStep]:
-        return [
-            PlannedStep(
-                site.apply.nodes,
-                tuple(value.name for value in site.apply.outputs),
-                choice,
-                routine,
-                seconds,
-                site.apply,
-                nested,
-            )
-            for site, choice, _, routine, seconds, _ in self.launches
-        ]
+    def step(self, launch: Launch) -> PlannedStep:
+        apply = launch.site.apply
+        return PlannedStep(
+            apply.nodes,
+            tuple(value.name for value in apply.outputs),
+            replace(launch.choice, call=sized_call(launch.site.offered, self._sizes)),
+            launch.routine,
+            launch.prepare_seconds,
+            [sized_call(member.call, self._sizes) for member in apply.replaced],
+            can_be_pinned=bool(apply.position),
+        )
 
     def _native(self, launches: list[Launch]) -> Run:
         tapes: list[Any] = [launch.work for launch in launches]
@@ -84,7 +86,9 @@ class Plan:
     def _python(self, launch: Launch) -> Run:
         site, executable = launch.site, launch.work
         assert isinstance(executable, Executable)
-        inputs, outputs = ([self._viewer(place) for place in places] for places in (site.inputs, site.outputs))
+        inputs, outputs = (
+            [self._viewer(place) for place in places] for places in (site.inputs, site.outputs)
+        )
 
         def run(buffers: Buffers) -> None:
             try:
@@ -98,7 +102,11 @@ class Plan:
         """A function that gives the place as an array."""
         if place is None:
             return lambda buffers: None
-        spec, offset, number = sized_spec(place.spec, self._sizes), self._sizes[place.offset], place.storage.buffer
+        spec, offset, number = (
+            sized_spec(place.spec, self._sizes),
+            self._sizes[place.offset],
+            place.storage.buffer,
+        )
         if spec.value is not None or not spec.size:
             array = np.empty(spec.shape, spec.dtype) if spec.value is None else spec.value
             return lambda buffers: array
@@ -109,9 +117,10 @@ class Plan:
         return lambda buffers: np.ndarray(spec.shape, spec.dtype, buffers[number], offset, strides)
 
     @cached_property
-    def _one_by_one(self) -> list[tuple[Run, list[Any], list[Any]]]:
+    def _one_by_one(self) -> list[tuple[PlannedStep, Run, list[Any], list[Any]]]:
         return [
             (
+                self.step(launch),
                 self._native([launch]) if type(launch.work) is Tape else self._python(launch),
                 [self._viewer(place) for place in launch.site.inputs],
                 [self._viewer(place) for place in launch.site.outputs],
@@ -124,6 +133,6 @@ class Plan:
             run(buffers)
             return outputs
 
-        for step, (run, inputs, outputs) in zip(self.steps(nested=nested), self._one_by_one):
+        for step, run, inputs, outputs in self._one_by_one:
             given, results = ([view(buffers) for view in views] for views in (inputs, outputs))
-            watcher(step, given, partial(run_step, run, results))
+            watcher(step._replace(is_nested=nested), given, partial(run_step, run, results))

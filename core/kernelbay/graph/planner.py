@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from kernelbay.devices.device import HOST
 from kernelbay.dispatch.choice import Candidate, Choice
 from kernelbay.dispatch.executable import blamed_on
+from kernelbay.dispatch.fallback import police
 from kernelbay.errors import ArgumentError, suggestion
 from kernelbay.graph.arena import Arenas
 from kernelbay.graph.constants import Constants
 from kernelbay.graph.rewrites import RULES
 from kernelbay.graph.tracing import TRACING_RULES, Tracer
+from kernelbay.graph.watching import PlannedStep
 from kernelbay.graph.weights import release
 from kernelbay.ops.call import Call
 
@@ -34,6 +36,8 @@ class Planner:
         self.rule_names = (*TRACING_RULES, DECOMPOSITION, *(rule.name for rule in offered), VIEWS)
         self.disabled = _checked_names(disabled, self.rule_names)
         self.rules = [rule for rule in offered if rule.name not in self.disabled]
+        self.has_planned = False
+        self.on_reference: dict[Hashable, PlannedStep] = {}
         self._packs: dict[Hashable, tuple[Any, float]] = {}
         self._generation = self.dispatcher.generation
 
@@ -46,6 +50,10 @@ class Planner:
 
     def choose(self, call: Call, pin: str | None = None) -> Choice:
         return self.dispatcher.choose(call, HOST.name, kernel=pin)
+
+    def note_fallback(self, step: PlannedStep) -> None:
+        self.on_reference[step.nodes, step.outputs] = step
+        police(self.runtime.fallback, step.choice, " + ".join(step.nodes))
 
     def pack(self, call: Call, chosen: Candidate, packing: Hashable, weights: Hashable) -> tuple[Any, float]:
         """What the kernel's `prepare` makes of the constants that `weights` names, and the time it took."""
@@ -71,5 +79,7 @@ def _checked_names(disabled: Collection[str], names: Sequence[str]) -> frozenset
         raise ArgumentError(f"`disable` takes a list of rule names, as in [{disabled!r}]")
     for name in disabled:
         if name not in names:
-            raise ArgumentError(f"no rule {name!r}: there are {', '.join(names)}{suggestion(str(name), names)}")
+            raise ArgumentError(
+                f"no rule {name!r}: there are {', '.join(names)}{suggestion(str(name), names)}"
+            )
     return frozenset(disabled)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelbay.bounded import remember
-from kernelbay.devices.device import HOST
-from kernelbay.errors import KernelbayError
+from kernelbay.errors import KernelbayError, at_node
 from kernelbay.graph.bucket import Bucket, Form, Layout
 from kernelbay.graph.constants import known
 from kernelbay.graph.interpreter import Evaluator, is_tensor_node
@@ -20,6 +19,7 @@ from kernelbay.graph.planner import Planner
 from kernelbay.graph.shape_values import SHAPE_ARITHMETIC
 from kernelbay.graph.tracing import DEAD_NODES, Untraceable
 from kernelbay.graph.watching import PlannedStep, current_watcher
+from kernelbay.plugins.backend import REFERENCE
 from kernelbay.progress import showing_compilation
 from kernelbay.tensors import CHANNELS_LAST, Array
 
@@ -74,16 +74,27 @@ class Program(Evaluator):
             return results
 
         watcher = current_watcher.get()
-        if watcher and is_tensor_node(node):
+        if is_tensor_node(node) and (watcher or node not in self._prepared):
             inputs = [given[name] if name else None for name in node.inputs]
-            choice = self.planner.runtime.explain(node.op, inputs)
-            names = tuple(name or "#" for name in node.outputs)
-            watcher(PlannedStep((node.name,), names, choice, is_nested=self.is_nested), inputs, run)
-        else:
-            run()
+            try:
+                choice = self.planner.runtime.explain(node.op, inputs)
+                on_reference = choice.chosen.backend == REFERENCE
+            except KernelbayError as error:
+                raise at_node(error, node.op.name, node.name) from error.__cause__
+            names = tuple(name or "" for name in node.outputs)
+            step = PlannedStep((node.name,), names, choice, is_nested=self.is_nested)
+            if on_reference:
+                self.planner.note_fallback(step)
+            if watcher:
+                watcher(step, inputs, run)
+                return
+        run()
 
     def _layout(self, values: Mapping[str, Any], wanted: Sequence[str]) -> Layout:
-        constants = {name: array for name, array in self._defaults.items() if name not in values}
+        self.planner.has_planned = True
+        constants = {
+            name: array for name, array in self._defaults.items() if name not in values
+        } | self._fixed
         every = DEAD_NODES in self.planner.disabled
         needed = self.graph.nodes if every else needed_nodes(self.graph, wanted)
         nodes = [node for node in needed if not self._fold(node, constants)]
@@ -99,8 +110,13 @@ class Program(Evaluator):
         ):
             return False
         try:
-            results = self.planner.tracer().apply(node.op, [name and known(constants[name]) for name in node.inputs])
-        except (KernelbayError, Untraceable):  # the error comes again, with the node's name, when it is traced
+            results = self.planner.tracer().apply(
+                node.op, [name and known(constants[name]) for name in node.inputs]
+            )
+        except (
+            KernelbayError,
+            Untraceable,
+        ):  # the error comes again, with the node's name, when it is traced
             return False
         arrays = {name: value.constant for name, value in zip(node.outputs, results) if name}
         if any(array is None for array in arrays.values()):
@@ -110,7 +126,8 @@ class Program(Evaluator):
 
     def _shape_deciders(self, nodes: Sequence[Node]) -> set[str]:
         """The names whose values reach an input such as Reshape's shape."""
-        catalog, names = self.planner.runtime.registry.catalog, set()
+        catalog = self.planner.runtime.registry.catalog
+        names: set[str] = set()
         for node in filter(is_tensor_node, reversed(nodes)):
             definition = catalog.resolve(node.op).definition
             passes_on = node.op.name in SHAPE_ARITHMETIC and not names.isdisjoint(node.outputs)
@@ -133,11 +150,13 @@ class Stage:
 
     def run(self, live: dict[str, Any]) -> int:
         """Put its results in `live`, and give the position of the next stage."""
-        key = None if self._names is None else self._key(live)
-        plan, bucket = self._plans.get(key) or self._planned(live)
-        inputs = [_dense(live[name], form) for name, form in bucket.forms.items()]
-        live.update(plan.run(inputs, current_watcher.get(), nested=self._program.is_nested))
-        nodes, end = self._layout.nodes, bucket.end
+        nodes, end = self._layout.nodes, self._start
+        if self._limit > end:
+            key = None if self._names is None else self._key(live)
+            plan, bucket = self._plans.get(key) or self._planned(live)
+            inputs = [_dense(live[name], form) for name, form in bucket.forms.items()]
+            live.update(plan.run(inputs, current_watcher.get(), nested=self._program.is_nested))
+            end = bucket.end
         if end == len(nodes):
             return end
         # A node that waited only for a shape, which has now been computed, can begin the next stage.
@@ -159,7 +178,9 @@ class Stage:
                 self._names = [(name, name in self._layout.decides_shapes) for name in first.forms]
             key = self._key(live)
             found = self._plans.get(key) or self._new_plan(dict(zip(dict(self._names), key)), live)  # type: ignore[call-overload]
-            self._program.planner.admit(found[0])
+            for launch in found[0].launches:
+                if launch.choice.chosen.backend == REFERENCE:
+                    self._program.planner.note_fallback(found[0].step(launch))
             return remember(self._plans, key, found, MOST_PLANS)
 
     def _new_plan(self, forms: Mapping[str, Form | None], live: Mapping[str, Any]) -> tuple[Plan, Bucket]:

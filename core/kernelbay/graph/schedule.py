@@ -52,7 +52,9 @@ class Traits(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Kernel) -> "Traits":
-        return cls(kernel.layout, tuple(kernel.laid_out), kernel.follows_layout, kernel.contiguous, kernel.in_place)
+        return cls(
+            kernel.layout, tuple(kernel.laid_out), kernel.follows_layout, kernel.contiguous, kernel.in_place
+        )
 
     def wanted_layout(self, position: int) -> str | None:
         if self.layout != PLAIN and position in self.laid_out:
@@ -113,7 +115,7 @@ class Schedule:
         return self._places[value]
 
     def _inputs(self, apply: Apply) -> list[Place | None]:
-        return [value and self._place(value) for value in apply.inputs]
+        return [self._place(value) if value else None for value in apply.inputs]
 
     def _add_views(self, apply: Apply) -> bool:
         if apply.op not in VIEW_OPERATORS or VIEWS in self._planner.disabled or self._judge.is_claimed(apply):
@@ -151,7 +153,7 @@ class Schedule:
         return outputs
 
     def _weights_that_matter(self, apply: Apply) -> Hashable:
-        """Nodes that differ only in their weights are of one kind, unless a kernel may look at those early."""
+        """Nodes that differ only in their weights are of one kind, unless a kernel may look at those."""
         entries = self._planner.dispatcher.registry.entries(apply.bound.definition, apply.bound.dtype)
         if all(
             entry.kernel.shares_launches or entry.backend == REFERENCE or entry.place.device != HOST.name

@@ -73,7 +73,7 @@ SHAPE_ARITHMETIC = tuple(_FOLDS)
 
 
 def folded_shapes(call: Call) -> list[Array] | None:
-    """The outputs' values, if the call only computes with shapes. They hold `Size` objects where they must."""
+    """The outputs' values, if the call only computes with shapes. They may hold `Size` objects."""
     name = call.definition.qualified_name
     if name in READ_ONLY_SHAPES:
         shape = call.input(0).shape

@@ -21,7 +21,7 @@ def is_symbolic(spec: Spec) -> bool:
 def spec_key(spec: Spec | None, *, whole: bool = False) -> Hashable:
     """Equal for specs that differ at most in a large constant's contents; with `whole`, not even in those."""
     if spec is None or spec.value is None:
-        return spec
+        return spec and spec[:3]
     if is_symbolic(spec):
         return *spec[:3], tuple(spec.value.flat)
     return *spec[:3], spec.value.tobytes() if whole or spec.value.size <= FEW else None

@@ -79,7 +79,9 @@ class Tracer:
         peers = (
             value.dtype
             for other, value in enumerate(arranged)
-            if type(value) is Value and formal.group and operation.definition.input_at(other).group == formal.group
+            if type(value) is Value
+            and formal.group
+            and operation.definition.input_at(other).group == formal.group
         )
         dtype, elements = next(peers, dtype_named(formal.dtypes[0])), np.array(given, object)
         if any(type(element) is Size for element in elements.flat):
@@ -87,7 +89,7 @@ class Tracer:
         return known(self._constants.interned(elements.astype(dtype)))
 
     def _bind(self, operation: Operation, inputs: Sequence[Value | None]) -> Call:
-        specs = [value and value.spec for value in inputs]
+        specs = [value.spec if value else None for value in inputs]
         static = [operation.definition.input_at(position).role == "static" for position in range(len(specs))]
         if any(spec and is_static and spec.value is None for spec, is_static in zip(specs, static)):
             raise Untraceable

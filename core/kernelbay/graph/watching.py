@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 from kernelbay.dispatch.choice import Choice
-from kernelbay.graph.dataflow import Apply
+from kernelbay.ops.call import Call
 
 
 class PlannedStep(NamedTuple):
@@ -15,11 +15,13 @@ class PlannedStep(NamedTuple):
     nodes: tuple[str, ...]
     """The model's own names for the nodes whose work it does."""
     outputs: tuple[str, ...]
-    """The names of its results. One with a # in it is not in the model."""
+    """The names of its results. Those that a rule added end in # and a number."""
     choice: Choice
     routine: str = ""
     prepare_seconds: float = 0.0
-    apply: Apply | None = None
+    members: Sequence[Call] = ()
+    """The calls that a rule fused into this one."""
+    can_be_pinned: bool = False
     is_nested: bool = False
     """Whether it lies in the body of an If, a Loop or a Scan."""
 

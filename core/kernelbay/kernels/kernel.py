@@ -40,7 +40,7 @@ class Kernel:
     dtypes: Sequence[str] | None = None
     """None for every dtype of the operator."""
     layout: str = "plain"
-    """Of the outputs and of the inputs in `laid_out`. Under "channels_last", axis 1 is innermost in memory."""
+    """Of the outputs and of the inputs in `laid_out`. Under "channels_last", axis 1 is the innermost."""
     laid_out: Sequence[int] = (0,)
     follows_layout: bool = False
     """A plain kernel that writes its outputs with whatever strides the call gives them."""

@@ -66,7 +66,9 @@ class Tape:
             arguments, patches = _encode(step.arguments, spaces, moved)
             function = step.function
             address = function if type(function) is int else ctypes.cast(function, ctypes.c_void_p).value
-            self._words.fromlist([address or 0, step.tasks, len(arguments), len(patches) // 2, *arguments, *patches])
+            self._words.fromlist(
+                [address or 0, step.tasks, len(arguments), len(patches) // 2, *arguments, *patches]
+            )
             self._scratch = max(self._scratch, step.scratch)
             self._longest = max(self._longest, len(arguments))
             self.steps.append(step)
@@ -113,7 +115,9 @@ def _whole_lines(size: int) -> int:
     return size + -size % CACHE_LINE
 
 
-def _encode(given: Sequence[Any], spaces: Sequence[Sequence[Location]], moved: Mapping[int, int]) -> tuple[list[int], list[int]]:
+def _encode(
+    given: Sequence[Any], spaces: Sequence[Sequence[Location]], moved: Mapping[int, int]
+) -> tuple[list[int], list[int]]:
     words: list[int] = []
     patches: list[int] = []
     for argument in given:

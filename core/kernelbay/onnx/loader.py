@@ -12,13 +12,13 @@ from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
+from kernelbay.graph.weights import WeightFile
 from kernelbay.onnx.extent import TOO_DEEP, Surveyor
 from kernelbay.onnx.files import Source, opened_model
 from kernelbay.onnx.importer import Importer, Scope, opsets_of
 from kernelbay.onnx.lowering import Lowering, lowered
 from kernelbay.onnx.microsoft import LOWERINGS
 from kernelbay.onnx.values import ValueReader
-from kernelbay.graph.weights import WeightFile
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
 

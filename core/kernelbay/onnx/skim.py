@@ -11,8 +11,8 @@ from typing import IO, Any
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from kernelbay.limits import MAX_NODES
 from kernelbay.graph.weights import LARGE
+from kernelbay.limits import MAX_NODES
 
 # The field numbers that lead to initialisers and to the values of Constant nodes. None marks the data.
 _TENSOR = {TensorProto.RAW_DATA_FIELD_NUMBER: None}

@@ -8,9 +8,9 @@ from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, Typ
 
 from kernelbay.errors import ModelError
 from kernelbay.graph.ir import ValueInfo
+from kernelbay.graph.weights import LARGE, WeightFile
 from kernelbay.limits import check_size
 from kernelbay.onnx.files import Source, chunks_of, is_elsewhere
-from kernelbay.graph.weights import LARGE, WeightFile
 from kernelbay.ops.onnx_types import as_dtype
 from kernelbay.tensors import Array, DType, Shape, Spec, dtype_name
 

@@ -86,8 +86,7 @@ class Tuner:
 
         Once `budget` seconds have passed, no further candidate is begun, provided that one is right.
         """
-        if budget is not None and not (isinstance(budget, int | float) and isfinite(budget) and budget > 0):
-            raise ArgumentError(f"`budget` takes a positive number of seconds, got {budget!r}")
+        check_budget(budget)
         choice = self._dispatcher.choose_untuned(call, device)
         home = self._dispatcher.context(choice.chosen.entry.place.device).device
         inputs = [
@@ -128,6 +127,11 @@ class Tuner:
             entrant.fault,
             _ruled_out(entrant, entrants),
         )
+
+
+def check_budget(budget: float | None) -> None:
+    if budget is not None and not (isinstance(budget, int | float) and isfinite(budget) and budget > 0):
+        raise ArgumentError(f"`budget` takes a positive number of seconds, got {budget!r}")
 
 
 def _ruled_out(entrant: Entrant, entrants: list[Entrant]) -> str | None:

@@ -12,6 +12,8 @@ RULES = (
     identities.swapped_matrices,
     norms.layer_norm,
     norms.rms_norm,
+    norms.norm_scale,
+    norms.norm_bias,
     activations.gelu,
     activations.gelu_tanh,
     activations.silu,

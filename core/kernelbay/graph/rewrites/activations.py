@@ -1,8 +1,8 @@
 """Activations, written out in their parts.
 
-    GELU:      x / 2 · (1 + erf(x / √2)),  or  x / 2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))
-    SiLU:      x · sigmoid(α x)
-    HardSwish: x · clip(x + 3, 0, 6) / 6
+GELU:      x / 2 · (1 + erf(x / √2)),  or  x / 2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))
+SiLU:      x · sigmoid(α x)
+HardSwish: x · clip(x + 3, 0, 6) / 6
 """
 
 from math import isclose, pi, sqrt
@@ -58,6 +58,8 @@ def silu(emit: Emit, x: Value, alpha: float = 1.0) -> Any:
     )
 )
 def hard_swish(emit: Emit, x: Value, gate: Apply | None = None) -> Any:
-    if gate and not (isclose(gate.attributes["alpha"], 1 / 6, rel_tol=1e-7) and gate.attributes["beta"] == 0.5):
+    if gate and not (
+        isclose(gate.attributes["alpha"], 1 / 6, rel_tol=1e-7) and gate.attributes["beta"] == 0.5
+    ):
         return None
     return emit("HardSwish", x)

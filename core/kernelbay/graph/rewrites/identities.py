@@ -20,7 +20,11 @@ def reshaped(emit: Emit, x: Value, shape: Shape) -> Any:
     return x if x.shape == shape else emit(Op("Reshape", allowzero=1), x, list(shape))
 
 
-@rule(either(node(("Identity", "Cast", "CastLike", "Expand", *RESHAPES), "x", ...), node(("Concat", "Sum"), "x")))
+@rule(
+    either(
+        node(("Identity", "Cast", "CastLike", "Expand", *RESHAPES), "x", ...), node(("Concat", "Sum"), "x")
+    )
+)
 def no_op(emit: Emit, x: Value) -> Value:
     """These change nothing unless they change the shape or dtype, and then the replacement is dropped."""
     return x
@@ -55,7 +59,7 @@ def double_transpose(emit: Emit, x: Value, inner: Apply, outer: Apply) -> Any:
 
 @rule(node("Reshape", node("Transpose", node("Reshape", "x", ...), name="swap"), ..., name="outer"))
 def swapped_matrices(emit: Emit, x: Value, swap: Apply, outer: Apply) -> Any:
-    """Flattening a batch, transposing its matrices and restoring it: as torch.export writes attention's Kᵀ."""
+    """Flattening a batch, transposing its matrices and restoring it: torch.export's Kᵀ."""
     if permutation(swap) != (0, 2, 1) or swap.outputs[0].shape[:0:-1] != x.shape[-2:]:
         return None
     return emit(Op("Transpose", perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]), x)

@@ -1,12 +1,10 @@
 """Normalisations, written out as exporters do for old opsets.
 
-    LayerNorm: d = x - mean(x);  d / sqrt(mean(d²) + ε) · scale + bias
-    RMSNorm:   x / sqrt(mean(x²) + ε) · scale
+LayerNorm: d = x - mean(x);  d / sqrt(mean(d²) + ε) · scale + bias
+RMSNorm:   x / sqrt(mean(x²) + ε) · scale
 """
 
 from typing import Any
-
-import numpy as np
 
 from kernelbay.graph.dataflow import Apply, Value
 from kernelbay.graph.patterns import constant, either, node, number
@@ -27,39 +25,37 @@ def _normalised(x: Any) -> either:
 def _first_axis(x: Value, mean: Apply) -> int | None:
     """Where the axes begin that are averaged, if they are the last ones."""
     given = mean.inputs[1]
-    axes = reduced_axes(x.ndim, given and given.spec.tolist(), mean.attributes["noop_with_empty_axes"])
+    axes = reduced_axes(
+        x.ndim, given.spec.tolist() if given else None, mean.attributes["noop_with_empty_axes"]
+    )
     trailing = bool(axes) and axes == tuple(range(axes[0], x.ndim))
     return axes[0] if trailing and mean.attributes["keepdims"] else None
 
 
-def _is_per_row(x: Value, axis: int, *parameters: Value | None) -> bool:
-    return all(not value or set(value.shape[: axis - x.ndim]) <= {1} for value in parameters)
-
-
-_CENTRED = _normalised(node("Sub", "x", node("ReduceMean", "x", ..., name="mean")))
-_SCALED = node("Mul", _CENTRED, constant("scale"))
-
-
-@rule(either(node("Add", _SCALED, constant("bias")), _SCALED, _CENTRED))
-def layer_norm(
-    emit: Emit,
-    x: Value,
-    mean: Apply,
-    spread: Apply,
-    epsilon: float,
-    scale: Value | None = None,
-    bias: Value | None = None,
-) -> Any:
+@rule(_normalised(node("Sub", "x", node("ReduceMean", "x", ..., name="mean"))))
+def layer_norm(emit: Emit, x: Value, mean: Apply, spread: Apply, epsilon: float) -> Any:
     axis = _first_axis(x, mean)
-    if axis is None or axis != _first_axis(x, spread) or not _is_per_row(x, axis, scale, bias):
+    if axis is None or axis != _first_axis(x, spread):
         return None
-    op = Op("LayerNormalization", axis=axis, epsilon=epsilon)
-    return emit(op, x, scale or np.ones((), x.dtype), bias)
+    return emit(Op("LayerNormalization", axis=axis, epsilon=float(epsilon)), x, 1)
 
 
-@rule(either(node("Mul", _normalised("x"), constant("scale")), _normalised("x")))
-def rms_norm(emit: Emit, x: Value, spread: Apply, epsilon: float, scale: Value | None = None) -> Any:
+@rule(_normalised("x"))
+def rms_norm(emit: Emit, x: Value, spread: Apply, epsilon: float) -> Any:
     axis = _first_axis(x, spread)
-    if axis is None or not _is_per_row(x, axis, scale):
-        return None
-    return emit(Op("RMSNormalization", axis=axis, epsilon=epsilon), x, scale or np.ones((), x.dtype))
+    return None if axis is None else emit(Op("RMSNormalization", axis=axis, epsilon=float(epsilon)), x, 1)
+
+
+def _is_per_row(parameter: Value, norm: Apply) -> bool:
+    rank = norm.outputs[0].ndim
+    return all(size == 1 for size in parameter.shape[: norm.attributes["axis"] % rank - rank])
+
+
+@rule(node("Mul", node(("LayerNormalization", "RMSNormalization"), "x", 1, name="norm"), constant("scale")))
+def norm_scale(emit: Emit, x: Value, norm: Apply, scale: Value) -> Any:
+    return emit(norm.changed(), x, scale) if _is_per_row(scale, norm) else None
+
+
+@rule(node("Add", node("LayerNormalization", "x", "scale", name="norm"), constant("bias")))
+def norm_bias(emit: Emit, x: Value, scale: Value, norm: Apply, bias: Value) -> Any:
+    return emit(norm.changed(), x, scale, bias) if _is_per_row(bias, norm) else None

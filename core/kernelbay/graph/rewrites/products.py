@@ -39,8 +39,12 @@ def gemm_as_matmul(emit: Emit, a: Value, b: Value, c: Value | None, gemm: Apply)
     return emit(Op("FusedMatMul", domain=DOMAIN, alpha=attributes["alpha"]), a, b, c)
 
 
-@rule(node("Reshape", node(_PRODUCTS, node(RESHAPES, "a", ..., name="flat"), "b", "bias", name="product"), ...))
-def unflattened_matmul(emit: Emit, a: Value, b: Value, bias: Value | None, flat: Apply, product: Apply) -> Any:
+@rule(
+    node("Reshape", node(_PRODUCTS, node(RESHAPES, "a", ..., name="flat"), "b", "bias", name="product"), ...)
+)
+def unflattened_matmul(
+    emit: Emit, a: Value, b: Value, bias: Value | None, flat: Apply, product: Apply
+) -> Any:
     """A batch that was flattened only for Gemm's sake."""
     if b.ndim != 2 or a.shape[-1:] != flat.outputs[0].shape[-1:] or (bias and bias.ndim > 1):
         return None
@@ -55,7 +59,9 @@ def matmul_bias(emit: Emit, a: Value, b: Value, bias: Value, product: Apply) -> 
 
 
 @rule(node("Add", node(_PRODUCTS, "a", "b", "bias", name="product"), "residual"))
-def matmul_residual(emit: Emit, a: Value, b: Value, bias: Value | None, residual: Value, product: Apply) -> Any:
+def matmul_residual(
+    emit: Emit, a: Value, b: Value, bias: Value | None, residual: Value, product: Apply
+) -> Any:
     if residual.shape != product.outputs[0].shape or product.attributes.get("activation"):
         return None
     return emit(_fused(product), a, b, bias, residual)
