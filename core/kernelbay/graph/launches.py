@@ -19,6 +19,7 @@ from kernelbay.graph.sizes import Size, Sizes
 from kernelbay.graph.specs import is_symbolic, sized_call, sized_spec, sizes_in
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.kernels.tape import ABSOLUTE, Location, Tape
+from kernelbay.limits import check_size
 from kernelbay.ops.call import Call
 from kernelbay.tensors import Array
 
@@ -81,7 +82,10 @@ class Family:
         key, first = sizes.of(self._variables), self._sites[0]
         if self._last is None or self._last[0] != key:
             try:
-                choice = self._planner.choose(sized_call(first.offered, sizes), first.pin)
+                call = sized_call(first.offered, sizes)
+                for output in call.outputs:
+                    check_size(output, "the result")
+                choice = self._planner.choose(call, first.pin)
                 if Traits.of(choice.chosen.entry.kernel) != first.traits:
                     return None
                 self._last = key, self._launched(choice, sizes)

@@ -6,6 +6,7 @@ What was traced holds for every call that passes the guards.
 """
 
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from math import prod
 from typing import Any, TypeAlias
 
@@ -15,11 +16,14 @@ Terms: TypeAlias = dict[tuple[int, ...], int]
 """Coefficients, by the sorted numbers of the atoms that they multiply."""
 
 
+as_numbers = ContextVar("as_numbers", default=False)
+"""Whether sizes are in the hands of code that takes them for integers."""
+
+
 class Size:
     """Equal polynomials are one object, and one with no variable is an `int`."""
 
     __slots__ = ("hint", "symbols", "terms")
-    __hash__ = object.__hash__
 
     def __init__(self, symbols: "Symbols", terms: Terms, hint: int) -> None:
         self.symbols, self.terms, self.hint = symbols, terms, hint
@@ -78,6 +82,10 @@ class Size:
             return other is self or self.symbols.is_zero(self - other)
         return isinstance(other, float) and int(self) == other
 
+    def __hash__(self) -> int:
+        """By identity, for the planner's tables. A shape function's set or dict needs the number."""
+        return hash(int(self)) if as_numbers.get() else id(self) >> 4
+
     def __lt__(self, other: Any) -> bool:
         return self.symbols.is_negative(self - other)
 
@@ -129,8 +137,8 @@ class Symbols:
     def __init__(self) -> None:
         self.atoms: list[tuple[Any, Any] | None] = []
         """None for a variable; otherwise the dividend and divisor of a floor division."""
-        self.guards: dict[tuple[Size, bool], bool] = {}
-        """By size and whether the question was `== 0`, as against `< 0`: the answer."""
+        self.guards: dict[tuple[int, bool], tuple[Size, bool]] = {}
+        """By a size's `id` and whether the question was `== 0`, as against `< 0`: the size and the answer."""
         self._hints: list[int] = []
         self._polynomials: dict[frozenset[Any], Size] = {}
         self._quotients: dict[tuple[Any, Any], Size] = {}
@@ -161,15 +169,21 @@ class Symbols:
         rest = dividend - whole * divisor
         if type(rest) is not Size and (rest == 0 or type(divisor) is not Size):
             return whole + rest // hint(divisor)
-        if (rest, divisor) not in self._quotients:
-            self._quotients[rest, divisor] = self._atom((rest, divisor), hint(rest) // hint(divisor))
-        return whole + self._quotients[rest, divisor]
+        key = (frozenset(_terms(rest).items()), frozenset(_terms(divisor).items()))
+        if key not in self._quotients:
+            self._quotients[key] = self._atom((rest, divisor), hint(rest) // hint(divisor))
+        return whole + self._quotients[key]
 
     def is_zero(self, size: Any) -> bool:
-        return self.guards.setdefault((size, True), size.hint == 0) if type(size) is Size else bool(size == 0)
+        return self._guarded(size, True, hint(size) == 0)
 
     def is_negative(self, size: Any) -> bool:
-        return self.guards.setdefault((size, False), size.hint < 0) if type(size) is Size else bool(size < 0)
+        return self._guarded(size, False, (size.hint if type(size) is Size else size) < 0)
+
+    def _guarded(self, size: Any, is_equality: bool, answer: bool) -> bool:
+        if type(size) is Size:
+            self.guards[id(size), is_equality] = size, answer
+        return answer
 
     def assign(self, values: Iterable[int]) -> "Sizes | None":
         """Every size, for these values of the variables. None if they lie outside the bucket."""
@@ -179,7 +193,7 @@ class Symbols:
             if division and not sizes[division[1]]:
                 return None
             atoms.append(sizes[division[0]] // sizes[division[1]] if division else next(given))
-        for (size, is_equality), answer in self.guards.items():
+        for (_, is_equality), (size, answer) in self.guards.items():
             if (sizes[size] == 0 if is_equality else sizes[size] < 0) != answer:
                 return None
         return sizes

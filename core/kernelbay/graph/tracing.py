@@ -9,7 +9,7 @@ import numpy as np
 from kernelbay.graph.constants import Constants, known
 from kernelbay.graph.dataflow import Apply, Dataflow, Value
 from kernelbay.graph.shape_values import folded_shapes
-from kernelbay.graph.sizes import HINTS, Size, Symbols
+from kernelbay.graph.sizes import HINTS, Size, Symbols, as_numbers
 from kernelbay.graph.specs import is_symbolic, sized_spec, sizes_in, spec_key
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.catalog import Catalog
@@ -114,10 +114,13 @@ class Tracer:
 
 
 def _bound(operation: Operation, specs: Sequence[Spec | None]) -> Call:
+    token = as_numbers.set(True)
     try:
         return operation.bind(specs)
     except Exception:
         # Either the call is wrong, or its shape function needs real integers: narrow the bucket to these.
         for size in (size for spec in specs if spec for size in sizes_in(spec)):
             int(size)
+    finally:
+        as_numbers.reset(token)
     return operation.bind([spec and sized_spec(spec, HINTS) for spec in specs])
