@@ -21,7 +21,7 @@ from kernelbay.errors import (
     StoreError,
     UnknownOperatorError,
 )
-from kernelbay.kernels.delegates import Delegate
+from kernelbay.kernels.delegates import BoundLaunch, Delegate
 from kernelbay.kernels.function import kernel
 from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.record import PerfRecord
@@ -38,6 +38,7 @@ __all__ = [
     "ArgumentError",
     "Array",
     "BackendUnavailable",
+    "BoundLaunch",
     "Call",
     "Candidate",
     "Choice",

@@ -11,7 +11,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Tensor: TypeAlias = Any
-"""An array on any device: it has `shape`, `dtype` and byte `strides`."""
+"""An array on any device: it has `shape`, `dtype` and byte `strides`, and off the host may be `read_only`."""
 
 PLAIN, CHANNELS_LAST = LAYOUTS = ("plain", "channels_last")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.tensors import Array, DType, Shape, Tensor
+from kernelbay.tensors import Array, DType, Shape, Spec, Tensor
 
 CACHE_LINE = 64
 _WORTH_ALIGNING = 16 * 1024  # below this, finding the address costs more than split cache lines do
@@ -22,7 +22,7 @@ def aligned_empty(shape: Shape, dtype: DType) -> Array:
 
 
 class Device:
-    """The host. Another device overrides every method."""
+    """The host. Another device overrides every method but `empty` and `write`, which it may."""
 
     name = "cpu"
 
@@ -38,6 +38,13 @@ class Device:
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         return self.allocator(shape, dtype)(shape, dtype)
 
+    def view(self, memory: Tensor, offset: int, spec: Spec) -> Tensor:
+        """A window on a contiguous tensor, whose first element lies `offset` bytes in."""
+        # As bytes, because bfloat16 exports no buffer.
+        buffer = memory if memory.dtype.hasobject else memory.reshape(-1).view(np.uint8)
+        strides = [stride * spec.dtype.itemsize for stride in spec.strides]
+        return np.ndarray(spec.shape, spec.dtype, buffer, offset, strides)
+
     def copy(self, source: Tensor, target: Tensor) -> None:
         """Copy between two of this device's tensors of one shape, whatever their strides."""
         target[...] = source
@@ -48,6 +55,10 @@ class Device:
 
     def upload(self, array: Array) -> Tensor:
         return array
+
+    def write(self, array: Array, target: Tensor) -> None:
+        """Copy a host array into a contiguous tensor of the same shape."""
+        self.copy(self.upload(array), target)
 
     def download(self, tensor: Tensor) -> Array:
         array: Array = tensor

@@ -92,7 +92,7 @@ class Request:
         target, device = view_tensor(given, self._devices, f"{name}: `out`", to_write=True)
         if device is not self.home:
             raise DTypeError(f"{name}: `out` is on {device.name}, but the inputs are on {self.home.name}")
-        if isinstance(target, np.ndarray) and not target.flags.writeable:
+        if not target.flags.writeable if device is HOST else getattr(target, "read_only", False):
             raise ArgumentError(f"{name}: `out` is read-only")
         if 0 not in target.shape and any(
             size > 1 and not step for size, step in zip(target.shape, target.strides)

@@ -1,9 +1,10 @@
 """Delegates: shared routines that one plugin provides and any kernel may bind."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kernelbay.errors import NoKernelError
+from kernelbay.tensors import Tensor
 
 GENERAL = "general"
 
@@ -21,6 +22,18 @@ class Delegate(NamedTuple):
     tag: str = GENERAL
     """The special case that it is for, such as "vector" for a gemm with one row or column."""
     priority: int = 50
+
+
+class BoundLaunch(NamedTuple):
+    """What a kernel's `reshape` returned, with tensors that stay where they are from run to run.
+
+    The factory of a "sequence" delegate takes the context and consecutive launches of its own backend. It
+    returns a function that runs them all, and gives None, or the first one's number that failed and why.
+    """
+
+    launch: Any
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
 
 
 class Delegates:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from kernelbay._runtime import Runtime
@@ -60,6 +61,7 @@ class Check:
     definition: OpDefinition | None = field(repr=False)
     entries: list[Entry] = field(repr=False)
     largest: int = LARGEST
+    every: int = 1
 
     def run(self) -> None:
         """Raise an AssertionError, with lines that reproduce it, unless the kernel conforms."""
@@ -90,7 +92,7 @@ class Check:
             )
         excuses: Counter[str] = Counter()
         before = report.passed
-        for scenario in scenarios(samples, self.largest):
+        for scenario in islice(scenarios(samples, self.largest), 0, None, self.every):
             attempt = Attempt(self.runtime.dispatcher, entry, samples, scenario)
             try:
                 if fault := attempt.fault():
@@ -109,12 +111,14 @@ def checks(
     *,
     runtime: Runtime | None = None,
     largest: int = LARGEST,
+    every: int = 1,
     ops: Collection[str] | None = None,
     dtypes: Collection[str] | None = None,
 ) -> list[Check]:
     """A check for each of the backend's kernels and gemm delegates.
 
     largest: the most elements in a tensor. A slow backend asks for fewer.
+    every: try one scenario in so many, for a backend that is slower still.
     ops, dtypes: only these; the delegates' operator is "gemm".
     """
     runtime = runtime or Runtime()
@@ -125,7 +129,7 @@ def checks(
         if (ops is None or {kernel.op, op} & {*ops}) and (wanted or not entries):
             dtype = ",".join(kernel.dtypes or ["*"])
             name = Entry(backend, op, Place(kernel.device, dtype, kernel.layout), kernel).id
-            found.append(Check(name, runtime, definition, wanted, largest))
+            found.append(Check(name, runtime, definition, wanted, largest, every))
     return sorted(found, key=lambda check: check.id)
 
 
