@@ -7,7 +7,6 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from kernelbay import BackendUnavailable
@@ -25,12 +24,11 @@ def python(*arguments, **environment):
 
 
 @needs_numba_cuda
-def test_results_on_the_simulator():
-    tests = Path(__file__).with_name("on_simulator.py")
-    assert (
-        " passed"
-        in python("-m", "pytest", "-q", "-pno:cacheprovider", tests, NUMBA_ENABLE_CUDASIM="1").stdout
-    )
+@pytest.mark.parametrize("marks", ["not models", pytest.param("models", marks=pytest.mark.models)])
+def test_on_the_simulator(marks):
+    tests = sorted(Path(__file__).parent.glob("on_device/check_*.py"))
+    report = python("-m", "pytest", "-q", "-pno:cacheprovider", "-m", marks, *tests, NUMBA_ENABLE_CUDASIM="1")
+    assert " passed" in report.stdout
 
 
 WITHOUT_A_GPU = """
@@ -71,31 +69,3 @@ def test_the_drivers_answer_is_passed_on(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda library: Driver(100))
     with pytest.raises(BackendUnavailable, match="error 100: no CUDA-capable device"):
         gpu_name()
-
-
-def compiled(kernel, dtype, arrays, *others, cc):
-    from numba import cuda, from_dtype, typeof, types
-
-    tensors = [types.Array(from_dtype(np.dtype(dtype)), rank, layout) for rank, layout in arrays]
-    signature = types.void(*tensors, *map(typeof, others))
-    return cuda.compile_ptx(kernel.py_func, signature, cc=cc)[0]
-
-
-@needs_numba_cuda
-def test_elementwise_kernels_compile_to_ptx_for_any_rank_and_strides():
-    from kernelbay_cuda import device_code
-
-    add = compiled(device_code.add, "float32", [(0, "C"), (2, "A"), (2, "C")], *[(1, 1)] * 3, cc=(9, 0))
-    assert ".target sm_90" in add and "add.f32" in add.replace(".rn", "")
-    assert ".visible .entry" in compiled(device_code.copy, "int64", [(3, "F"), (3, "A")], cc=(8, 0))
-
-
-@needs_numba_cuda
-@pytest.mark.parametrize(("dtype", "tile", "cc"), [("float32", 16, (9, 0)), ("float64", 32, (8, 0))])
-def test_matmul_compiles_to_ptx_in_its_own_precision(dtype, tile, cc):
-    from kernelbay_cuda import device_code
-
-    kernel = device_code.tiled_matmul(dtype, tile)
-    ptx = compiled(kernel, dtype, [(3, "C"), (2, "C"), (3, "C")], *[(1,)] * 3, 1, 1, 1, cc=cc)
-    assert "ld.shared" in ptx and "bar.sync" in ptx
-    assert {bits for bits in ("32", "64") if f".f{bits}" in ptx} == {dtype[-2:]}

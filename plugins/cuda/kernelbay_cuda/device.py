@@ -1,76 +1,148 @@
-"""The `cuda` device. Its tensors are numba's device arrays."""
+"""The `cuda` device: the first visible GPU."""
 
+import threading
 from collections.abc import Callable
+from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from kernelbay import Array, Device, DTypeError, Spec
-from kernelbay.ops import DType, Shape, Tensor
-
-
-def _cuda() -> Any:
-    from kernelbay_cuda.gpu import cuda
-
-    return cuda
-
-
-def _bounds(tensor: Tensor) -> tuple[int, int]:
-    """The address of the lowest byte, and the one past the highest."""
-    # The simulator's arrays are in host memory, and describe themselves as NumPy's do.
-    interface = getattr(tensor, "__cuda_array_interface__", None) or tensor.__array_interface__
-    first = interface["data"][0]
-    reaches = [(size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides)]
-    below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-    return first + below, first + above + tensor.dtype.itemsize
+from kernelbay.ops import DType, Shape, Tensor, dense_strides
+from kernelbay_cuda import dlpack
+from kernelbay_cuda.array import GpuArray
+from kernelbay_cuda.driver import SIMULATOR
+from kernelbay_cuda.kernels.copies import BITS, copy_step
+from kernelbay_cuda.machines import Machine
+from kernelbay_cuda.memory import Pool
 
 
 class CudaDevice(Device):
-    """All its work has ended when a call returns, so the host's clock times it."""
+    """All its work has ended when a call returns, so a caller on any stream may use the tensors."""
 
     name = "cuda"
 
     def __init__(self, gpu_name: str) -> None:
         self._gpu_name = gpu_name
+        self.simulated = gpu_name == SIMULATOR
+        self.threads = 4 if self.simulated else 256
+        """In a block. The simulator starts a thread of the host's for each."""
+        self.most_blocks = 2 if self.simulated else 2**20
+        """For a routine whose blocks loop until the work is done."""
+        self._starting = threading.Lock()
+        self._started: tuple[Machine, Pool] | None = None
+
+    def _start(self) -> tuple[Machine, Pool]:
+        with self._starting:
+            if not self._started:
+                from kernelbay_cuda.machines import hardware, simulator
+
+                machine = simulator.Simulator() if self.simulated else hardware.Hardware()
+                self._started = machine, Pool(machine)
+            return self._started
+
+    @property
+    def machine(self) -> Machine:
+        return self._start()[0]
 
     def adopt(self, given: Any) -> Tensor | None:
-        if hasattr(given, "__cuda_array_interface__"):
-            tensor = _cuda().as_cuda_array(given)  # waits for the stream that the tensor names
-        elif getattr(given, "__cuda_ndarray__", False):  # the simulator's
-            tensor = given
-        else:
+        if isinstance(given, GpuArray):
+            return given
+        # DLPack goes first: PyTorch names no stream in its `__cuda_array_interface__`.
+        if hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] in dlpack.ON_A_GPU:
+            _require_first_gpu(given.__dlpack_device__()[1])
+            given = dlpack.Borrowed(given)
+        if not (interface := getattr(given, "__cuda_array_interface__", None)):
             return None
-        misaligned = any(offset % tensor.dtype.itemsize for offset in (*_bounds(tensor), *tensor.strides))
-        if misaligned or not tensor.dtype.isnative:
-            raise ValueError("a tensor on the GPU must be aligned and in native byte order")
+        tensor = _described(interface, given)
+        with self.machine.in_use():
+            _require_first_gpu(self.machine.gpu_of(tensor.address) if tensor.size else 0)
+            self.machine.finish(interface.get("stream") or dlpack.DEFAULT_STREAM)
         return tensor
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[Shape, DType], Tensor]:
-        allocate: Callable[[Shape, DType], Tensor] = _cuda().device_array
-        return allocate
+        return self.empty
+
+    def empty(self, shape: Shape, dtype: DType) -> GpuArray:
+        if dtype.hasobject or dtype.itemsize not in BITS:
+            raise DTypeError(f"the GPU cannot hold {'strings' if dtype.hasobject else dtype}")
+        block = self._start()[1].take(prod(shape) * dtype.itemsize)
+        return GpuArray(block, block.address, shape, dtype, _in_bytes(dense_strides(shape), dtype))
+
+    def view(self, memory: Tensor, offset: int, spec: Spec) -> GpuArray:
+        strides = _in_bytes(spec.strides, spec.dtype)
+        return GpuArray(memory.owner, memory.address + offset, spec.shape, spec.dtype, strides)
 
     def copy(self, source: Tensor, target: Tensor) -> None:
-        from kernelbay_cuda import device_code, gpu
-
-        gpu.launch_for_each(device_code.copy, target.size, source, target)
+        given, wanted, machine = Spec.of(source), Spec.of(target), self.machine
+        if not given.size:
+            return
+        with machine.in_use():
+            if given.strided or wanted.strided:
+                machine.bound(copy_step(self, given, wanted), [source, target])()
+            else:
+                machine.copy(target.address, source.address, given.nbytes)
+            machine.finish()
 
     def overlap(self, first: Tensor, second: Tensor) -> bool:
-        (first_start, first_end), (second_start, second_end) = _bounds(first), _bounds(second)
-        return bool(first.size and second.size) and first_start < second_end and second_start < first_end
+        (first_start, first_end), (second_start, second_end) = first.bounds, second.bounds
+        return bool(max(first_start, second_start) < min(first_end, second_end))
 
-    def upload(self, array: Array) -> Tensor:
-        if array.dtype.hasobject:
-            raise DTypeError("strings cannot be copied to the GPU")
-        if not array.size:
-            return self.empty(array.shape, array.dtype)
-        return _cuda().to_device(np.asarray(array, order="C"))
+    def upload(self, array: Array) -> GpuArray:
+        tensor = self.empty(array.shape, array.dtype)
+        self.write(array, tensor)
+        return tensor
+
+    def write(self, array: Array, target: Tensor) -> None:
+        dense = np.asarray(array, order="C")
+        self._transfer(target.address, dense.ctypes.data, dense.nbytes)
 
     def download(self, tensor: Tensor) -> Array:
         if Spec.of(tensor).strided:
-            strided, tensor = tensor, self.empty(tuple(tensor.shape), tensor.dtype)
+            strided, tensor = tensor, self.empty(tensor.shape, tensor.dtype)
             self.copy(strided, tensor)
-        array: Array = tensor.copy_to_host()
+        array = np.empty(tensor.shape, tensor.dtype)
+        self._transfer(array.ctypes.data, tensor.address, array.nbytes)
         return array
+
+    def _transfer(self, target: int, source: int, size: int) -> None:
+        if size:
+            with self.machine.in_use():
+                self.machine.copy(target, source, size)
+                self.machine.finish()
+
+    def time(self, work: Callable[[], object]) -> float:
+        return self.machine.time(work)
 
     def describe(self) -> str:
         return self._gpu_name
+
+
+@cache
+def device_named(gpu_name: str) -> CudaDevice:
+    """Runtimes share one device, and so its memory and its stream."""
+    return CudaDevice(gpu_name)
+
+
+def _in_bytes(strides: Shape, dtype: DType) -> Shape:
+    return tuple(stride * dtype.itemsize for stride in strides)
+
+
+def _require_first_gpu(number: int) -> None:
+    if number:
+        raise ValueError(f"it is on GPU {number}, and only GPU 0 is used; choose with CUDA_VISIBLE_DEVICES")
+
+
+def _described(interface: dict[str, Any], owner: object) -> GpuArray:
+    """The tensor behind a `__cuda_array_interface__`."""
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if interface.get("mask") is not None:
+        raise ValueError("its mask would be ignored")
+    if dtype.kind not in "biufc" or dtype.itemsize not in BITS or not dtype.isnative:
+        raise ValueError(f"the GPU cannot hold {dtype}")
+    (address, read_only), strides = interface["data"], interface.get("strides")
+    strides = tuple(strides) if strides else _in_bytes(dense_strides(shape), dtype)
+    if any(offset % dtype.itemsize for offset in (address, *strides)):
+        raise ValueError("a tensor on the GPU must be aligned")
+    return GpuArray(owner, address, shape, dtype, strides, read_only)

@@ -7,12 +7,17 @@ import sys
 from kernelbay import BackendUnavailable
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+SIMULATOR = "numba's CUDA simulator"
+
+
+def simulating() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
 def gpu_name() -> str:
     """The name of the first GPU. Raises `BackendUnavailable` with the reason if there is none."""
-    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
-        return "numba's CUDA simulator"
+    if simulating():
+        return SIMULATOR
     try:
         driver = ctypes.CDLL(_LIBRARY)
     except OSError as error:

@@ -1,0 +1,21 @@
+"""What the checks in `cuda/on_device` share."""
+
+import numpy as np
+import pytest
+
+import kernelbay_cuda
+import kernelbay_ref
+from kernelbay import Runtime
+from kernelbay_cuda.driver import simulating
+
+PLUGINS = {"cuda": kernelbay_cuda, "ref": kernelbay_ref}  # by hand, so that nothing has to be installed
+gpu, cpu = (Runtime([], device=device, plugins=PLUGINS) for device in ("cuda", "cpu"))
+device = gpu.dispatcher.context("cuda").device
+rng = np.random.default_rng(0)
+
+simulator_only = pytest.mark.skipif(not simulating(), reason="stands in for a part of a real GPU")
+gpu_only = pytest.mark.skipif(simulating(), reason="needs a real GPU")
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
