@@ -22,7 +22,7 @@ PYTHON_API = (
     *("PyThread_allocate_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
 )
 RELEASE_GIL, TAKE_GIL, MAKE_INT, INTERRUPTED, CALL, DROP, START_THREAD, MAKE_LOCK, WAIT, WAKE = range(10)
-WORKER = len(PYTHON_API)
+YIELD, WORKER = len(PYTHON_API), len(PYTHON_API) + 1
 OWNER, CALLERS, THREADS = range(APART, APART + 3)
 FUNCTION, ARGUMENTS, SCRATCH, SCRATCH_SIZE, STATUS = range(2 * APART, 2 * APART + 5)
 DONE = 3 * APART
@@ -54,7 +54,9 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 _state = aligned_empty((SLOTS + MAX_THREADS * APART,), np.dtype(np.int64))
 _state[:] = 0
-_state[:WORKER] = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in PYTHON_API]
+_yield = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+_functions = [*(ctypes.pythonapi[name] for name in PYTHON_API), _yield]
+_state[:WORKER] = [ctypes.cast(function, ctypes.c_void_p).value for function in _functions]
 _STATE_ADDRESS = _state.ctypes.data
 
 

@@ -21,6 +21,7 @@ _BITS = 26
 _MASK = (1 << _BITS) - 1
 _HEADER_SIZE = len(Header._fields)
 _SPINS = 20_000  # about half a millisecond: longer than the gaps in a model, too short to show when idle
+_TURN = MOMENT // 2000  # about 50 µs
 _FOREVER, _NAP = -1, 20  # microseconds
 _NO_TASK = -1
 
@@ -67,12 +68,16 @@ def worker() -> Any:
         swap_float_mode(IEEE_MODE)
         me = slot[pool.NUMBER]
         state = slot + -(SLOTS + APART * me)
-        idle = 0
+        idle, last_offer = 0, ticks()
         while me:
             word = acquire(slot + QUEUE)
             if word >> _BITS & _MASK < word & _MASK:
                 _help(state, me, word >> 2 * _BITS)
                 idle = 0
+            elif ticks() - last_offer > _TURN:
+                # Whoever else wants this core gets it now, and not in the middle of a task.
+                call(state[pool.YIELD])
+                last_offer = ticks()
             elif idle < _SPINS:
                 pause()
                 idle += 1
