@@ -33,7 +33,7 @@ def one_node(op, inputs, constants=(), outputs=1, ranked=True, domain="com.micro
         [node], op, declared, [helper.make_empty_tensor_value_info(n) for n in results if n], fixed
     )
     opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=9), given
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), given
 
 
 def parse(text, opset=21, ir_version=10):

@@ -5,6 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 from kernelbay import ModelError, OutOfRangeError, ShapeError
+from kernelbay.tensors import dtype_named
 from onnx_helpers import assert_agrees, floats, ints, one_node, parse, peer, rng
 
 
@@ -169,6 +170,16 @@ def test_matmul_nbits_names_weights_of_the_wrong_size(ref):
     )
     with pytest.raises(ShapeError, match=r"scales must have the shape \[5, 2\]"):
         ref.load(model).run(feeds)
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("uint8", 4), ("uint8", 8), ("int4", 4), ("uint4", 4)])
+@pytest.mark.parametrize("zero_points", [False, True])
+def test_gather_block_quantized(either_runtime, dtype, bits, zero_points):
+    per_element = 8 // bits if dtype == "uint8" else 1
+    data, zeros = (octets(7, -(-size // per_element)).astype(dtype_named(dtype)) for size in (48, 3))
+    inputs = [data, np.array([[6, 0, -2]]), floats(7, 3), zeros][: 3 + zero_points]
+    constants = (0, 2, 3)[: 2 + zero_points]
+    check(either_runtime, "GatherBlockQuantized", inputs, constants, bits=bits, block_size=16)
 
 
 LAYER = """

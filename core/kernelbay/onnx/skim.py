@@ -29,7 +29,8 @@ def skimmed(file: IO[bytes]) -> ModelProto:
     """Raises protobuf's `DecodeError` for a file that is not a whole message."""
     end = file.seek(0, os.SEEK_END)
     file.seek(0)
-    return ModelProto.FromString(_message(file, end, _MODEL))
+    model: ModelProto = ModelProto.FromString(_message(file, end, _MODEL))
+    return model
 
 
 def _message(file: IO[bytes], end: int, paths: Mapping[int, Any]) -> bytes:

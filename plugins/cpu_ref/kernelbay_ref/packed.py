@@ -1,4 +1,4 @@
-"""Products with weights of a few bits each."""
+"""Operators on weights of a few bits each."""
 
 from typing import Any
 
@@ -6,12 +6,25 @@ import numpy as np
 
 from kernelbay import Array
 from kernelbay_ref.bounds import check_indices
-from kernelbay_ref.common import reference
+from kernelbay_ref.common import reference, widened
 
 
-def _unpacked(packed: Array, rows: int, bits: int) -> Any:
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return (packed.reshape(rows, -1, 1) >> shifts & 2**bits - 1).reshape(rows, -1)
+def _unpacked(x: Array, bits: int) -> Any:
+    """An element for each field of the bytes along the last axis. Other dtypes are not packed."""
+    if x.dtype != np.uint8:
+        return x
+    fields = x[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1
+    return fields.reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)
+
+
+def _dequantized(x: Array, scales: Array, zero_points: Array | None, bits: int, blocks: Array) -> Any:
+    """`blocks` gives the block of each element along the last axis."""
+    levels = _unpacked(x, bits)[..., : len(blocks)].astype(scales.dtype)
+    if zero_points is not None:
+        levels -= _unpacked(zero_points, bits).astype(scales.dtype).take(blocks, -1)
+    elif x.dtype == np.uint8:
+        levels -= 2 ** (bits - 1)
+    return levels * scales.take(blocks, -1)
 
 
 @reference("MatMulNBits", domain="com.microsoft")
@@ -29,13 +42,29 @@ def matmul_nbits(
     block_size: int,
     **_: int,
 ) -> Any:
-    scales = scales.reshape(N, -1)
-    if zero_points is None:
-        zero_points = np.full(scales.shape, 2 ** (bits - 1))
-    elif zero_points.dtype == np.uint8:
-        zero_points = _unpacked(zero_points, N, bits)
     blocks = np.arange(K) // block_size if groups is None else groups[:K]
-    check_indices("g_idx", blocks, scales.shape[1])
-    levels = _unpacked(b, N, bits)[:, :K] - zero_points.reshape(N, -1).astype(a.dtype).take(blocks, 1)
-    y = a @ (levels * scales.take(blocks, 1)).T
+    check_indices("g_idx", blocks, scales.size // N)
+    zero_points = None if zero_points is None else zero_points.reshape(N, -1)
+    y = a @ _dequantized(b.reshape(N, -1), scales.reshape(N, -1), zero_points, bits, blocks).T
     return y if bias is None else y + bias
+
+
+@reference("GatherBlockQuantized", domain="com.microsoft", widen=False)
+def gather_block_quantized(
+    data: Array,
+    indices: Array,
+    scales: Array,
+    zero_points: Array | None,
+    *,
+    bits: int,
+    block_size: int,
+    **_: int,
+) -> Any:
+    inside = (-len(data) <= indices) & (indices < len(data))
+    rows, width = indices[inside], _unpacked(data[:0], bits).shape[-1]
+    zero_points = None if zero_points is None else zero_points[rows]
+    y = np.zeros((*indices.shape, *data.shape[1:-1], width), scales.dtype)
+    y[inside] = _dequantized(
+        data[rows], widened(scales[rows]), zero_points, bits, np.arange(width) // block_size
+    )
+    return y

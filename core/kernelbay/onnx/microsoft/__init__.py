@@ -1,4 +1,4 @@
-"""ONNX Runtime's own operators, in terms of ours. MatMulNBits is not here: it has a definition."""
+"""ONNX Runtime's own operators, in terms of ours. Those on packed weights have definitions instead."""
 
 from kernelbay.onnx.lowering import Lowering
 from kernelbay.onnx.microsoft import attention, decoders, dense

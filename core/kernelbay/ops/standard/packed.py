@@ -1,4 +1,4 @@
-"""MatMulNBits, ONNX Runtime's product with weights of a few bits each."""
+"""ONNX Runtime's operators on weights of a few bits each, which stay packed."""
 
 from collections.abc import Iterator
 from math import prod
@@ -8,7 +8,10 @@ import numpy as np
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Input, Random, index, operator
+from kernelbay.ops.shapes import normal_axis
 from kernelbay.tensors import FLOATS, INDICES, Spec
+
+_BITS = Attribute("int", 4, (2, 4, 8))
 
 
 def _case(
@@ -58,7 +61,7 @@ def _work(call: Call) -> int:
     domain="com.microsoft",
     attributes={
         **dict.fromkeys(("K", "N", "block_size"), Attribute("int")),
-        "bits": Attribute("int", 4, (2, 4, 8)),
+        "bits": _BITS,
         "accuracy_level": Attribute("int", 0),
         "weight_prepacked": Attribute("int", 0, (0,)),
     },
@@ -103,3 +106,57 @@ def matmul_nbits(
     if groups and groups.shape not in ((K,), (blocks * block_size,)):
         raise ShapeError(f"g_idx must have the shape [{K}]")
     return Spec((*a.shape[:-1], N), a.dtype)
+
+
+def _gather_cases() -> Iterator[Case]:
+    for bits in (4, 8):
+        yield Case((5, 6 * bits), [[4, 0, -2]], (5, 3), bits=bits, block_size=16)
+    yield Case((3, 32), [2, 7], (3, 2), np.array([[0x3A], [0x71], [0xF0]], np.uint8), block_size=32)
+    yield Case((3, 16), [], (3, 1), block_size=32)
+
+
+@operator(
+    "GatherBlockQuantized",
+    [
+        Input("data", ("uint8", "uint4", "int4"), group="Q"),
+        index("indices"),
+        Input("scales", FLOATS),
+        Input("zero_points", ("uint8", "uint4", "int4"), group="Q", optional=True, role="index"),
+    ],
+    domain="com.microsoft",
+    attributes={
+        "bits": _BITS,
+        "block_size": Attribute("int", 128),
+        "gather_axis": Attribute("int", 0, (0,)),
+        "quantize_axis": Attribute("int", 1),
+    },
+    family="elementwise",
+    cases=_gather_cases,
+)
+def gather_block_quantized(
+    data: Spec,
+    indices: Spec,
+    scales: Spec,
+    zero_points: Spec | None,
+    *,
+    bits: int,
+    block_size: int,
+    quantize_axis: int,
+    **_: int,
+) -> Spec:
+    """The rows of (data - zero_points) · scales that the indices name; zeros for an index out of range.
+
+    The blocks lie along the last axis. uint8 is packed as for MatMulNBits, with the same default zero point.
+    """
+    if data.ndim < 2 or normal_axis(quantize_axis, data.ndim) != data.ndim - 1 or block_size < 1:
+        raise ArgumentError("block_size must be positive, and quantize_axis the last of two or more axes")
+    per_element = 8 // bits if data.dtype == np.uint8 else 1
+    width = data.shape[-1] * per_element
+    blocks = -(-width // block_size)
+    for name, spec, size in (
+        ("scales", scales, blocks),
+        ("zero_points", zero_points, -(-blocks // per_element)),
+    ):
+        if spec and spec.shape != (*data.shape[:-1], size):
+            raise ShapeError(f"{name} must have the shape {[*data.shape[:-1], size]}")
+    return Spec((*indices.shape, *data.shape[1:-1], width), scales.dtype)
