@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cached_property, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,9 +60,13 @@ class Runtime:
             raise ArgumentError(f"`backends` takes a list of names, as in ['ref'], got {backends!r}")
         if not isinstance(device, str):
             raise ArgumentError(f"`device` takes a name, as in 'cuda', got {device!r}")
-        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+        if threads is not None and not (isinstance(threads, Integral) and 1 <= int(threads) <= MAX_THREADS):
             raise ArgumentError(f"`threads` takes a count from 1 to {MAX_THREADS}, got {threads!r}")
-        self.threads = threads or min(usable_cores(), MAX_THREADS)
+        if tune not in (True, False):
+            raise ArgumentError(f"`tune` takes True or False, got {tune!r}")
+        if not isinstance(cache_dir, str | os.PathLike | None):
+            raise ArgumentError(f"`cache_dir` takes a path, got {cache_dir!r}")
+        self.threads = int(threads or min(usable_cores(), MAX_THREADS))
         self.device = device
         self.fallback = fallback
         self._order = None if backends is None else list(backends)

@@ -44,7 +44,8 @@ def dtype_named(name: str) -> DType:
     if name == "bfloat16" or name in NARROW:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        dtype: DType = np.dtype(getattr(ml_dtypes, name))
+        return dtype
     return np.dtype(name)
 
 

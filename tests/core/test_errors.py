@@ -55,6 +55,8 @@ BAD_CALLS = {
     "backends as a string": (lambda: Runtime(backends="ref"), TypeError, ["['ref']"]),
     "unknown in backends": (lambda: Runtime(["nmba"]).run("Add", [A, A]), ValueError, ["mean 'numba'"]),
     "threads": (lambda: Runtime(threads=0), ValueError, ["from 1 to", "got 0"]),
+    "tune": (lambda: Runtime(tune="no"), TypeError, ["True or False", "got 'no'"]),
+    "cache_dir": (lambda: Runtime(cache_dir=3), TypeError, ["a path", "got 3"]),
     "device": (lambda: Runtime(device="tpu").run("Add", [A, A]), RuntimeError, ["'tpu'", "cpu"]),
 }
 

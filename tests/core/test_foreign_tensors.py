@@ -88,6 +88,13 @@ def test_out_through_dlpack(ref):
     assert_array_equal(target.array, 2 * X)
 
 
+def test_a_view_whose_negation_is_pending_is_refused(ref):
+    negated = Exporter(X.copy())
+    negated.is_neg = lambda: True
+    with pytest.raises(DTypeError, match="resolve_neg"):
+        ref.run("Neg", [X], out=negated)
+
+
 def test_out_that_only_gives_a_copy_is_refused(ref):
     with pytest.raises(DTypeError, match=r"`out` is a ArrayLike .* can be written"):
         ref.run("Add", [X, X], out=ArrayLike(X))

@@ -79,7 +79,23 @@ DEFINITIONS = [found for found in runtime.registry.catalog if found.family != "r
 
 
 @pytest.mark.parametrize("definition", DEFINITIONS, ids=lambda definition: definition.name)
-def test_layout_does_not_change_the_answer(definition):
+def test_layout_does_not_change_the_reference(ref, definition):
+    assert_layouts_agree(ref, definition)
+
+
+QUICK = ("Add", "MatMul")  # each of the others would compile code of its own
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [pytest.param(found, marks=() if found.name in QUICK else pytest.mark.models) for found in DEFINITIONS],
+    ids=lambda definition: definition.name,
+)
+def test_layout_does_not_change_the_default_kernel(definition):
+    assert_layouts_agree(runtime, definition)
+
+
+def assert_layouts_agree(runtime, definition):
     for op, clean in calls_of(definition):
         before = each(np.copy, clean)
         expected = runtime.run(op, clean)

@@ -59,6 +59,8 @@ def view_tensor(
     if type(given) is np.ndarray:
         return given, HOST
     try:
+        if getattr(given, "is_neg", bool)():  # PyTorch lends such a view's memory without saying so
+            raise ValueError("its negation is still pending; pass .resolve_neg()")
         for device in devices:
             if (tensor := device.adopt(given)) is not None:
                 return tensor, device
