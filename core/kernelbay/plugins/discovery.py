@@ -1,5 +1,6 @@
 """Find plugins through entry points, import them, and call their hooks."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import chain
@@ -65,13 +66,19 @@ def _claims_of(distribution: Any) -> list[_Claim]:
         return []
     package, version = "unknown", ""
     try:
-        metadata = distribution.metadata
-        package, version = metadata.get("Name", package), metadata.get("Version", version)
-        requirements = metadata.get_all("Requires-Dist") or []
+        names, versions, requirements = _fields(distribution, "Name", "Version", "Requires-Dist")
+        package, version = [*names, package][0], [*versions, version][0]
         points = {point.name: point for point in distribution.entry_points.select(group=GROUP)}
     except Exception as error:
         return [_Claim(package, package, version, partial(_refuse, f"its metadata cannot be read: {error}"))]
     return [_Claim(name, package, version, partial(_import, points[name], requirements)) for name in points]
+
+
+def _fields(distribution: Any, *names: str) -> list[list[str]]:
+    """Each field's values. `distribution.metadata` imports an email parser, for a tenth of our start-up."""
+    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    headers = text.partition("\n\n")[0]
+    return [re.findall(rf"(?im)^{name}: *(.*\S)", headers) for name in names]
 
 
 def _refuse(reason: str) -> None:
@@ -86,13 +93,20 @@ def _import(point: "EntryPoint", requirements: Iterable[str]) -> object:
 
 
 def _check_requirement(text: str) -> None:
-    from packaging.requirements import Requirement
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-    requirement = Requirement(text)
-    if requirement.name.lower() != "kernelbay" or (requirement.marker and not requirement.marker.evaluate()):
-        return
-    if not requirement.specifier.contains(__version__, prereleases=True):
-        raise PluginError(f"needs kernelbay{requirement.specifier}, but kernelbay {__version__} is installed")
+    try:  # the usual form, which spares a slow import
+        versions = SpecifierSet(text.removeprefix("kernelbay"))
+    except InvalidSpecifier:
+        from packaging.requirements import Requirement
+
+        requirement = Requirement(text)
+        applies = not requirement.marker or requirement.marker.evaluate()
+        versions = (
+            requirement.specifier if applies and requirement.name.lower() == "kernelbay" else SpecifierSet()
+        )
+    if not versions.contains(__version__, prereleases=True):
+        raise PluginError(f"needs kernelbay{versions}, but kernelbay {__version__} is installed")
 
 
 def _load(backend: Backend, load: Callable[[], object]) -> None:
