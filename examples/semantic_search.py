@@ -10,7 +10,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from kernelbay import Array, runtime
+from kernelbay import Array, Runtime
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
@@ -28,7 +28,7 @@ SENTENCES = [
 
 
 class Embedder:
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self.model = runtime.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
         self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
         self.tokenizer.enable_padding()  # to the longest of each batch
@@ -63,7 +63,7 @@ def main() -> None:
     if not (sentences := [line for line in lines if line.strip()]):
         parser.error(f"{arguments.file} has no sentences")
 
-    embed = Embedder()
+    embed = Embedder(Runtime())
     scores = embed(sentences) @ embed([arguments.query])[0]
     print(arguments.query)
     for position in np.argsort(-scores)[: arguments.top]:

@@ -80,7 +80,7 @@ class Runtime:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled runtime is its arguments, so a worker has its own default threads and cache folder."""
-        return partial(type(self), plugins=self._plugins), self._arguments
+        return partial(type(self), fallback=self.fallback, plugins=self._plugins), self._arguments
 
     @cached_property
     def cache_dir(self) -> Path:

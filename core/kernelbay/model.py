@@ -9,11 +9,12 @@ from kernelbay.bounded import remember
 from kernelbay.devices.device import HOST
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
 from kernelbay.graph.interpreter import Interpreter
+from kernelbay.graph.ir import Graph
 from kernelbay.graph.pins import checked_pins, pins_of, write_pins
 from kernelbay.graph.planner import Planner
 from kernelbay.graph.program import Program
 from kernelbay.graph.samples import sample_feeds
-from kernelbay.onnx.loader import load_model
+from kernelbay.onnx.loader import About, load_model
 from kernelbay.records.signature import bucket
 
 if TYPE_CHECKING:  # the reports import rich, which a plain run should not wait for
@@ -23,6 +24,7 @@ if TYPE_CHECKING:  # the reports import rich, which a plain run should not wait 
     from kernelbay.reports.verification import Verification
 
 Feeds: TypeAlias = Mapping[str, Any]
+_State: TypeAlias = "tuple[Runtime, Graph, About, Collection[str], Any]"
 
 
 class Model:
@@ -34,8 +36,15 @@ class Model:
     def __init__(
         self, runtime: "Runtime", source: Any, disable: Collection[str] = (), pins: Any = None
     ) -> None:
+        self.__setstate__((runtime, *load_model(source, runtime.registry.catalog), disable, pins))
+
+    def __getstate__(self) -> _State:
+        """A pickled model carries its weights, so a worker needs no file. Plans are made again there."""
+        return self.runtime, self.graph, self.about, self._planner.disabled, self._planner.pins
+
+    def __setstate__(self, state: _State) -> None:
+        runtime, self.graph, self.about, disable, pins = state
         self.runtime = runtime
-        self.graph, self.about = load_model(source, runtime.registry.catalog)
         self.inputs = required_inputs(self.graph)
         self.outputs = self.graph.outputs
         self.metadata = self.about.custom_metadata_map
@@ -54,9 +63,14 @@ class Model:
         results = self._program.run(values, names)
         return dict(zip(results, owned(results.values(), values.values())))
 
-    def sample_feeds(self, shapes: Mapping[str, int | Sequence[int]] | None = None) -> dict[str, Any]:
-        """Made-up inputs. `shapes` gives an input's shape by its name, or a dynamic size by its label."""
-        return sample_feeds(self.graph, shapes or {})
+    def sample_feeds(
+        self, shapes: Mapping[str, int | Sequence[int]] | None = None, given: Feeds | None = None
+    ) -> dict[str, Any]:
+        """Made-up inputs. `shapes` gives an input's shape by its name, or a dynamic size by its label.
+
+        The feeds in `given` are kept, and the others get sizes that match theirs.
+        """
+        return sample_feeds(self.graph, shapes or {}, given or {})
 
     def explain(self, feeds: Feeds | None = None) -> "Explanation":
         """The plan's steps, each with its nodes and its choice of kernel."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kernelbay.cli import authoring, listing, records, running
+from kernelbay.cli import authoring, listing, records, running, warming
 from kernelbay.errors import KernelbayError
 from kernelbay.progress import showing_compilation
 from kernelbay.version import __version__
@@ -48,7 +48,7 @@ class _Main(click.Group):
 @click.group(
     "kernelbay",
     cls=_Main,
-    commands=[*listing.COMMANDS, *running.COMMANDS, records.records, *authoring.COMMANDS],
+    commands=[*listing.COMMANDS, *running.COMMANDS, warming.warm, records.records, *authoring.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="kernelbay")

@@ -127,7 +127,8 @@ def _model(runtime: Runtime, path: str) -> Answer:
     )
     metadata = [{"key": key, "value": value} for key, value in model.metadata.items()]
     parts = [table("Inputs", inputs), table("Outputs", outputs), table("Metadata" * bool(metadata), metadata)]
-    data = {"inputs": inputs, "outputs": outputs, "metadata": model.metadata}
+    parts.append(f"Rules that --disable takes: {' '.join(model.rules)}")
+    data = {"inputs": inputs, "outputs": outputs, "metadata": model.metadata, "rules": model.rules}
     return Answer("\n\n".join(filter(None, parts)), data)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
 
 from kernelbay._runtime import Runtime
+from kernelbay.dispatch.fallback import POLICIES
 
 Command: TypeAlias = Callable[..., None]
 
@@ -19,11 +19,13 @@ def with_runtime(command: Command) -> Command:
     @click.option("--threads", type=int, help="By default, the cores that this process may use.")
     @click.option("--device", default="cpu", metavar="NAME", help="Where to compute, such as cuda.")
     @click.option("--cache-dir", type=click.Path(file_okay=False), help="For compiled code and perf records.")
+    @click.option(
+        "--fallback", type=click.Choice(POLICIES), default="allow", help="Where only the reference can serve."
+    )
     @wraps(command)
-    def wrapper(
-        backends: str | None, threads: int | None, device: str, cache_dir: Path | None, **others: Any
-    ) -> None:
+    def wrapper(backends: str | None, **options: Any) -> None:
         names = None if backends is None else backends.replace(",", " ").split()
-        command(Runtime(names, threads, cache_dir=cache_dir, device=device), **others)
+        own = {name: options.pop(name) for name in ("threads", "device", "cache_dir", "fallback")}
+        command(Runtime(names, **own), **options)
 
     return wrapper

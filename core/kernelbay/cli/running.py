@@ -10,6 +10,7 @@ from kernelbay.errors import KernelError
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _budget = click.option("--budget", type=float, metavar="SECONDS", help="Begin no candidate after this time.")
+_save_pins = click.option("--save-pins", type=_FILE, help="Model: write the plan's kernel ids, for --pins.")
 
 
 @click.command(epilog=SYNTAX)
@@ -26,6 +27,7 @@ def run(subject: Subject, output: Path | None, as_json: bool) -> None:
 
 
 @click.command(epilog=SYNTAX)
+@_save_pins
 @with_subject
 def explain(subject: Subject, as_json: bool) -> None:
     """Show which kernels would run, and why the others would not."""
@@ -33,6 +35,7 @@ def explain(subject: Subject, as_json: bool) -> None:
 
 
 @click.command(epilog=SYNTAX)
+@click.option("--trace", type=_FILE, help="Model: write a Chrome trace, which Perfetto opens.")
 @with_subject
 def profile(subject: Subject, as_json: bool) -> None:
     """Show where the time goes."""
@@ -41,6 +44,7 @@ def profile(subject: Subject, as_json: bool) -> None:
 
 @click.command(epilog=SYNTAX)
 @_budget
+@_save_pins
 @with_subject
 def tune(subject: Subject, budget: float | None, as_json: bool) -> None:
     """Check and time every candidate, and store the winners."""
@@ -60,6 +64,7 @@ def bench(subject: Subject, budget: float | None, as_json: bool) -> None:
 
 
 @click.command(epilog=SYNTAX)
+@click.option("--tolerance", type=click.FloatRange(0), help="Model: as a share of a tensor's largest value.")
 @with_subject
 def verify(subject: Subject, as_json: bool) -> None:
     """Compare what would run with the reference."""

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from io import BytesIO
-from math import prod
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -13,12 +12,11 @@ import numpy as np
 
 from kernelbay.cli.output import table, write_file
 from kernelbay.errors import ArgumentError, suggestion
+from kernelbay.limits import check_made_up
 from kernelbay.tensors import EVERY, Array, Shape, Spec, dtype_named
 
-MAX_GENERATED = 2**31
-"""Elements in a generated tensor. A slip of the finger must not fill the machine's memory."""
 _SHOWN = 8
-_SIZES = r"\d+(?:\s*[x×,]\s*\d+)*"
+_SIZES = r"\d{1,18}(?:\s*[x×,]\s*\d{1,18}){,31}"
 
 
 def parse_shape(text: str) -> Shape:
@@ -26,13 +24,7 @@ def parse_shape(text: str) -> Shape:
     sizes = text.strip("[]() ")
     if not re.fullmatch(f"({_SIZES})?", sizes):
         raise ArgumentError(f"{text!r} is not a shape: write it as 128x384")
-    return checked_shape(tuple(map(int, re.findall(r"\d+", sizes))))
-
-
-def checked_shape(shape: Shape) -> Shape:
-    if prod(size or 1 for size in shape) > MAX_GENERATED:
-        raise ArgumentError(f"{list(shape)} is past the limit of {MAX_GENERATED} generated elements")
-    return shape
+    return tuple(map(int, re.findall(r"\d+", sizes)))
 
 
 def parse_tensor(text: str) -> Array | Spec | Any:
@@ -45,11 +37,11 @@ def parse_tensor(text: str) -> Array | Spec | Any:
             raise ArgumentError(f"{text} holds {len(arrays)} arrays where one belongs")
         return next(iter(arrays.values()))
     if re.fullmatch(r"\d+([x×]\d+)+", text):
-        return Spec(parse_shape(text), dtype_named("float32"))
+        return check_made_up(Spec(parse_shape(text), dtype_named("float32")))
     if typed := re.fullmatch(r"(\w+)(\[.*\])", text):
         if typed[1] not in EVERY:
             raise ArgumentError(f"no dtype is named {typed[1]!r}{suggestion(typed[1], EVERY)}")
-        return Spec(parse_shape(typed[2]), dtype_named(typed[1]))
+        return check_made_up(Spec(parse_shape(typed[2]), dtype_named(typed[1])))
     if isinstance(literal := parse_value(text), int | float | list):
         return literal
     raise ArgumentError(f"{text!r} is not a tensor: give 128x384, int64[8], a .npy file, or values as [1,2]")

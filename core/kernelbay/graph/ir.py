@@ -47,6 +47,11 @@ class Graph:
     constants: Mapping[str, Array]
     """Initialisers and the values of Constant nodes, read-only. For an input, its default."""
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        for array in self.constants.values():  # or an output that is a constant would not be copied
+            array.flags.writeable = False
+
     @cached_property
     def outer_names(self) -> tuple[str, ...]:
         """The names that the graph reads and does not define."""

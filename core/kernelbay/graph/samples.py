@@ -8,16 +8,21 @@ import numpy as np
 from kernelbay.errors import ArgumentError, suggestion
 from kernelbay.graph.feeds import required_inputs
 from kernelbay.graph.ir import Graph, ValueInfo
+from kernelbay.limits import check_made_up
+from kernelbay.tensors import Spec
 
 _LENGTH, _SIDE, _COLOURS = 16, 224, 3
 
 
-def sample_feeds(graph: Graph, shapes: Mapping[str, int | Sequence[int]]) -> dict[str, Any]:
-    """`shapes` gives an input's shape by its name, or a dynamic size by its label."""
+def sample_feeds(
+    graph: Graph, shapes: Mapping[str, int | Sequence[int]], real: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`real`, and the other inputs made up to match. `shapes` is by an input's name or a size's label."""
     labels = {size for info in graph.inputs for size in info.shape or () if isinstance(size, str)}
     declared = {info.name: info for info in graph.inputs}
+    known_shapes = {n: feed.shape for n, feed in real.items() if n in declared and hasattr(feed, "shape")}
     sizes: dict[Any, int] = {}
-    for name, given in shapes.items():
+    for name, given in {**known_shapes, **shapes}.items():
         if name in declared and not isinstance(given, int):
             sizes |= {
                 label: size for label, size in zip(declared[name].shape or (), given) if label in labels
@@ -31,9 +36,9 @@ def sample_feeds(graph: Graph, shapes: Mapping[str, int | Sequence[int]]) -> dic
                 f"among {', '.join(known)}{'' if name in known else suggestion(name, known)}"
             )
     generator = np.random.default_rng(0)
-    feeds = {}
+    feeds = dict(real)
     for info in required_inputs(graph):
-        if info.kind != "optional":
+        if info.kind != "optional" and info.name not in real:
             shape = shapes[info.name] if info.name in shapes else _shape(info, sizes)
             feeds[info.name] = _sample(info, shape, generator)
     return feeds
@@ -55,6 +60,7 @@ def _sample(info: ValueInfo, shape: Any, generator: np.random.Generator) -> Any:
         raise ArgumentError(f"input {info.name!r} is not a tensor of numbers, so it needs a real feed")
     if any(size < 0 for size in shape):
         raise ArgumentError(f"the shape of input {info.name!r} has a negative size: {list(shape)}")
+    check_made_up(Spec(tuple(shape), info.dtype))
     # 1 is a valid token, length and mask alike. Positive floats are valid scales and rates.
     if info.dtype.kind in "iub":
         return np.ones(shape, info.dtype)
