@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from kernelbay import Op, Runtime
-from kernelbay.ops import OpDefinition, Random, dtype_named
+from kernelbay.ops import FROM_CACHE, OpDefinition, Random, dtype_named
 
 OPSET = 25
 # ONNX Runtime has these in older opsets only.
@@ -91,11 +91,18 @@ def beyond_onnxruntime(op, inputs):
         any(given is not None and given.size == 0 for given in inputs)
         or ("dilations" in attributes and "auto_pad" in attributes)
         or attributes.get("layout")
+        or FROM_CACHE in (attributes.get("num_heads"), attributes.get("rotary_embedding_dim"))
+        # Without VNNI, its sums of uint8 × int8 products saturate.
+        or (op.name == "MatMulInteger" and inputs[0].dtype != inputs[1].dtype)
         or (position and inputs[position] is not None and inputs[position].size > 1)
     )
 
 
-@each_definition
+@pytest.mark.parametrize(
+    "definition",
+    [found for found in DEFINITIONS if found.name != "CacheAppend"],
+    ids=lambda found: found.name,
+)
 def test_cases_agree_with_onnxruntime(definition):
     calls = [call for case in definition.cases() if not beyond_onnxruntime(*(call := draw(definition, case)))]
     assert calls

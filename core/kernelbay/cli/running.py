@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from kernelbay.cli.output import progress_bar, show
+from kernelbay.cli.output import show
 from kernelbay.cli.subjects import SYNTAX, Subject, with_subject
 from kernelbay.errors import KernelError
+from kernelbay.progress import progress_bar
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _budget = click.option("--budget", type=float, metavar="SECONDS", help="Begin no candidate after this time.")

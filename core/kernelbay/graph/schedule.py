@@ -186,7 +186,11 @@ class Schedule:
             return place
         taken = storage.known or storage.buffer is not None
         if taken or place.spec.strided or place.offset != 0 or place.spec.nbytes != storage.spec.nbytes:
-            place = self._copy(value, PLAIN, value.producer.nodes if value.producer else (value.name,))
+            view = value.producer
+            if view and view.op in VIEW_OPERATORS and len(view.outputs) == 1:  # so that errors name it
+                (place,) = self._add_site(view, self._inputs(view), PLAIN)
+            else:
+                place = self._copy(value, PLAIN, view.nodes if view else (value.name,))
         place.storage.buffer = self._first_fresh + len(self.fresh)
         self.fresh.append(place.spec)
         return place

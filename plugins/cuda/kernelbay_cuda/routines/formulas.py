@@ -33,9 +33,12 @@ def _unit(x: Number) -> Number:
 
 
 def _to_integer(bits: int) -> Callable[[Number], Number]:
-    """ONNX leaves a float outside the range undefined. It gives the lowest integer, as on x86."""
-    limit, lowest = float32(2.0 ** (bits - 1)), np.int64(-(2 ** (bits - 1)))
-    return inline(lambda x: np.int64(x) if abs(x) < limit else lowest)
+    """As on the CPU, a float outside the range saturates and NaN gives 0."""
+    limit = float32(2.0 ** (bits - 1))
+    zero, lowest, highest = map(np.int64, (0, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
+    return inline(
+        lambda x: np.int64(x) if abs(x) < limit else highest if x > 0 else lowest if x < 0 else zero
+    )
 
 
 _TABLE: dict[str, Callable[..., Number]] = {
