@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ os.environ.update(
 Build = Callable[[str, str], Callable[[], Any]]
 Times = dict[str, dict[str, float]]
 """Median seconds, by work and then by engine."""
+
+
+class Once(partial[Any]):
+    """Work whose first time is the point, so each process times one call."""
 
 
 def median_seconds(work: Callable[[], Any], duration: float) -> float:
@@ -63,8 +68,12 @@ def serve(build: Build, given: argparse.Namespace) -> None:
     times = {}
     for number, name in enumerate(works):
         work = build(engine, name)
-        np.save(Path(folder, f"{engine} {number}.npy"), np.asarray(work()))
-        times[name] = median_seconds(work, given.seconds)
+        start = time.perf_counter()
+        result = work()
+        times[name] = time.perf_counter() - start
+        np.save(Path(folder, f"{engine} {number}.npy"), np.asarray(result))
+        if not isinstance(work, Once):
+            times[name] = median_seconds(work, given.seconds)
         del work
     print(json.dumps(times))
 

@@ -4,15 +4,19 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from platformdirs import user_cache_path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 FOLDER = Path(os.environ.get("KERNELBAY_MODELS") or user_cache_path("kernelbay-benchmarks", appauthor=False))
 
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "minilm-tokenizer": ("Xenova/all-MiniLM-L6-v2", "tokenizer.json"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
@@ -78,7 +82,106 @@ def _encoder(name: str, *, dynamo: bool) -> Callable[[Path], None]:
     return export
 
 
+def _light(name: str) -> Callable[[Path], None]:
+    """One of onnx's networks, whose weights are all ConstantOfShape, with seeded random ones instead."""
+
+    def export(path: Path) -> None:
+        import onnx
+
+        model = onnx.load(Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx")
+        graph, random = model.graph, np.random.default_rng(0)
+        shapes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+            shape = tuple(shapes[node.input[0]])
+            if len(shape) > 1:  # He's scale keeps the activations' size
+                weights = random.standard_normal(shape, np.float32) * np.sqrt(
+                    2 / max(shape[-1], np.prod(shape[1:]))
+                )
+            else:  # positive, since some are variances
+                weights = random.uniform(0.4, 0.8, shape)
+            graph.initializer.append(onnx.numpy_helper.from_array(weights.astype(np.float32), node.output[0]))
+            graph.node.remove(node)
+        if graph.node[-1].op_type == "Softmax":  # logits tell more when outputs are compared
+            graph.node[-1].op_type = "Identity"
+            del graph.node[-1].attribute[:]
+        constants = {tensor.name for tensor in graph.initializer}
+        for value in [value for value in graph.input if value.name in constants]:
+            graph.input.remove(value)
+        model.ir_version = 7
+        onnx.save(model, path)
+
+    return export
+
+
+def _optimised(name: str, kind: str, heads: int, width: int) -> Callable[[Path], None]:
+    def export(path: Path) -> None:
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        optimize_model(str(fetch(name)), kind, heads, width).save_model_to_file(str(path))
+
+    return export
+
+
+def _half_minilm(path: Path) -> None:
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(fetch("minilm")), keep_io_types=True), path)
+
+
+def _quantised_resnet(path: Path) -> None:
+    from onnxruntime import quantization
+
+    pictures = iter(np.random.default_rng(1).standard_normal((8, 1, 3, 224, 224), np.float32))
+
+    class Pictures(quantization.CalibrationDataReader):
+        def get_next(self) -> Any:
+            return next(({"pixels": picture} for picture in pictures), None)
+
+    quantization.quant_pre_process(fetch("resnet50"), path, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        path, path, Pictures(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
+
+
+def _lstm(path: Path) -> None:
+    import torch
+
+    torch.manual_seed(0)
+    example = (torch.zeros(100, 1, 256),)
+    options = {"input_names": ["steps"], "dynamic_axes": {"steps": {1: "batch"}}}
+    torch.onnx.export(torch.nn.LSTM(256, 256, 2).eval(), example, path, dynamo=False, **options)
+
+
+def _decoder(precision: str) -> Callable[[Path], None]:
+    """SmolLM2, by ONNX Runtime's model builder."""
+
+    def export(path: Path) -> None:
+        from huggingface_hub import snapshot_download
+
+        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct")
+        builder = Path(find_spec("onnxruntime_genai").origin).with_name("models") / "builder.py"
+        options = ["-p", precision, "-e", "cpu", "--extra_options", "hf_token=false"]
+        subprocess.run(
+            [sys.executable, builder, "-i", source, "-o", ".", *options], cwd=path.parent, check=True
+        )
+
+    return export
+
+
+LIGHT = [
+    *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
+    *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
+]
 EXPORTS = {
+    **{f"light_{name}": _light(name) for name in LIGHT},
+    "minilm-optimised": _optimised("minilm", "bert", 12, 384),
+    "vit-optimised": _optimised("vit", "vit", 12, 768),
+    "minilm-float16": _half_minilm,
+    "resnet50-int8": _quantised_resnet,
+    "lstm": _lstm,
+    "smollm2": _decoder("fp32"),
+    "smollm2-int4": _decoder("int4"),
     "vit": _classifier("google/vit-base-patch16-224", dynamo=True),
     "resnet50": _classifier("microsoft/resnet-50", dynamo=False),
     "resnet18": _torchvision("resnet18"),

@@ -8,8 +8,9 @@ import numpy as np
 from kernelbay.checking.expected import Expected
 from kernelbay.checking.tolerances import PRECISIONS
 from kernelbay.devices.device import HOST
-from kernelbay.dispatch.dispatcher import Dispatcher, as_received
+from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.executable import Executable
+from kernelbay.dispatch.layouts import as_received
 from kernelbay.dispatch.request import Request
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.call import Call, Operation

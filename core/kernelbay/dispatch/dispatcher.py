@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from kernelbay.devices.device import HOST
 from kernelbay.devices.workspace import Workspace
 from kernelbay.dispatch.choice import Candidate, Choice
 from kernelbay.dispatch.executable import Executable, blamed_on
+from kernelbay.dispatch.layouts import ChannelsLastExecutable, as_received, can_lay_out
 from kernelbay.dispatch.stored import best_ranking, fault_of, reordered
 from kernelbay.dispatch.table import CallTable
 from kernelbay.errors import BackendUnavailable, KernelError, NoKernelError
 from kernelbay.kernels.delegates import Delegates
 from kernelbay.kernels.function import Decomposition
-from kernelbay.kernels.kernel import Context
+from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.limits import check_size
 from kernelbay.ops.call import Call
@@ -23,6 +25,7 @@ from kernelbay.ops.op import frozen
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry, Registry
 from kernelbay.records.book import Book
+from kernelbay.tensors import CHANNELS_LAST
 
 
 class Dispatcher:
@@ -72,11 +75,16 @@ class Dispatcher:
                 raise NoKernelError(f"{call.name}: kernel {kernel!r} is not for {call}")
         able: list[Candidate] = []
         unable: list[Candidate] = []
+        willing: list[Entry] = []
         for entry in sorted(entries, key=self.rank):
             if reason := self._obstacle(entry, call, device, backend, kernel):
                 unable.append(Candidate(entry, reason, able=False))
-            elif able:
-                able.append(Candidate(entry, self._why_behind(entry, able[0].entry)))
+            else:
+                willing.append(entry)
+        ranks = {entry.id: self._costed_rank(entry, call) for entry in willing}
+        for entry in sorted(willing, key=lambda entry: ranks[entry.id]):
+            if able:
+                able.append(Candidate(entry, _why_behind(entry, able[0].entry, ranks)))
             else:
                 first = self._with_default_settings(entry, call, backend)
                 (able if first.able else unable).append(first)
@@ -124,6 +132,13 @@ class Dispatcher:
             entry.id,
         )
 
+    def _costed_rank(self, entry: Entry, call: Call) -> tuple[Any, ...]:
+        cost = 0.0
+        if type(entry.kernel).cost is not Kernel.cost:
+            with blamed_on(entry):
+                cost = entry.kernel.cost(call, self.context(entry.place.device))
+        return (*self.rank(entry)[:-1], entry.backend, cost, entry.id)
+
     def _obstacle(
         self, entry: Entry, call: Call, device: str, backend: str | None, kernel: str | None
     ) -> str | None:
@@ -134,24 +149,12 @@ class Dispatcher:
             return "another backend was asked for"
         if entry.place.device != device:
             return f"runs on {entry.place.device}, and the tensors are on {device}"
-        if entry.place.layout != "plain":
+        if not can_lay_out(entry):
             return f"needs the layout {entry.place.layout!r}"
         for found in self.records.faults(entry):
             if found.rules_out == "kernel":
                 return f"known to be wrong: {found.fault}"
         return refusal(call, entry)
-
-    def _why_behind(self, entry: Entry, winner: Entry) -> str:
-        reasons = (
-            "the reference is the last resort",
-            f"{winner.backend} comes earlier in `backends`",
-            f"priority {entry.kernel.priority} is below {winner.kernel.priority}",
-            "a whole kernel comes before a decomposition",
-            "equal priority, and a later id",
-        )
-        return next(
-            why for why, own, best in zip(reasons, self.rank(entry), self.rank(winner)) if own != best
-        )
 
     def context(self, device: str, backend: str | None = None) -> Context:
         if (device, backend) not in self._contexts:
@@ -198,7 +201,24 @@ class Dispatcher:
         """A candidate made ready to run on tensors with the shapes and strides of `call`."""
         context = self.context(candidate.entry.place.device, backend)
         received = as_received(call, candidate.entry)
-        return Executable(call, candidate.entry, self.launch(received, candidate, context, packs), context)
+        launch = self.launch(received, candidate, context, packs)
+        if candidate.entry.place.layout == CHANNELS_LAST:
+            inner = Executable(received, candidate.entry, launch, context)
+            return ChannelsLastExecutable(call, received, inner, self.context(HOST.name))
+        return Executable(call, candidate.entry, launch, context)
+
+
+def _why_behind(entry: Entry, winner: Entry, ranks: dict[str, tuple[Any, ...]]) -> str:
+    reasons = (
+        "the reference is the last resort",
+        f"{winner.backend} comes earlier in `backends`",
+        f"priority {entry.kernel.priority} is below {winner.kernel.priority}",
+        "a whole kernel comes before a decomposition",
+        "equal priority, and a later id",
+        "its backend estimates that it is slower",
+        "equal priority, and a later id",
+    )
+    return next(why for why, own, best in zip(reasons, ranks[entry.id], ranks[winner.id]) if own != best)
 
 
 def refusal(call: Call, entry: Entry) -> str | None:
@@ -208,13 +228,6 @@ def refusal(call: Call, entry: Entry) -> str | None:
     except Exception as error:
         return f"raised {type(error).__name__} when asked: {error}"
     return f"declines: {reason}" if reason else None
-
-
-def as_received(call: Call, entry: Entry) -> Call:
-    """The call as the kernel sees it, after any copies that it asks for."""
-    if not entry.kernel.contiguous or not any(spec and spec.strided for spec in call.inputs):
-        return call
-    return call._replace(inputs=tuple(spec and spec._replace(strided=None) for spec in call.inputs))
 
 
 def _emit(run: Callable[..., Any], backend: str | None, op: Any, *inputs: Any) -> Any:

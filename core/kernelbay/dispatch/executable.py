@@ -12,7 +12,7 @@ from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.kernels.tape import Replay, Tape, replay_in_python
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
-from kernelbay.tensors import Spec, Tensor
+from kernelbay.tensors import PLAIN, Spec, Tensor
 
 
 class blamed_on:
@@ -57,9 +57,8 @@ class Executable:
             (self._device.allocator(s.shape, s.dtype), s.shape, s.dtype) for s in call.outputs
         ]
         kernel = entry.kernel
-        self._copied = [
-            p for p, spec in enumerate(call.inputs) if kernel.contiguous and spec and spec.strided
-        ]
+        copies = kernel.contiguous and kernel.layout == PLAIN
+        self._copied = [p for p, spec in enumerate(call.inputs) if copies and spec and spec.strided]
         self._returns_arrays = isinstance(kernel, FunctionKernel) and not kernel.takes_out
         self._tape: Tape | None = None
         self.compute = self._compute

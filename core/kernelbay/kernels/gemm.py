@@ -26,7 +26,9 @@ class Epilogue(NamedTuple):
     residual: Address | None = None
     """Laid out as c is."""
     activation: str | None = None
-    """The name of an elementwise function of one input, as in `FusedMatMul`."""
+    """The name of an elementwise function of one input, as in `FusedConv`."""
+    parameters: tuple[float, ...] = ()
+    """Clip's bounds, or LeakyRelu's slope."""
 
 
 class GemmProblem(NamedTuple):

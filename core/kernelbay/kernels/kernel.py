@@ -63,6 +63,10 @@ class Kernel:
         """Why this kernel cannot serve `call`, or None if it can."""
         return None
 
+    def cost(self, call: Call, context: Context) -> float:
+        """An estimate of its time, in any unit, which orders a backend's kernels of equal priority."""
+        return 0.0
+
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
         """The records worth timing, default first. Dispatch reads only the first, so it may be lazy."""
         return (PerfRecord(),)

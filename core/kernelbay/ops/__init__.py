@@ -34,6 +34,7 @@ from kernelbay.ops.views import VIEW_OPERATORS, views_of
 from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
     BOOL,
+    CHANNELS_LAST,
     EVERY,
     FLOAT8,
     FLOATS,
@@ -48,10 +49,12 @@ from kernelbay.tensors import (
     dense_strides,
     dtype_name,
     dtype_named,
+    unless_dense,
 )
 
 __all__ = [
     "BOOL",
+    "CHANNELS_LAST",
     "EVERY",
     "FLOAT8",
     "FLOATS",
@@ -95,5 +98,6 @@ __all__ = [
     "split_sizes",
     "static",
     "transposed_window",
+    "unless_dense",
     "views_of",
 ]

@@ -1,7 +1,7 @@
 """Fused operators, which rewrites make. Each carries its decomposition, so no backend has to know it."""
 
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Iterator, Sequence
+from math import isnan, prod
 from typing import Any
 
 from kernelbay.errors import ArgumentError, ShapeError
@@ -9,6 +9,7 @@ from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, flag, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
+from kernelbay.ops.standard.convolution import conv, conv_shape
 from kernelbay.ops.standard.products import matmul
 from kernelbay.tensors import FLOATS, Spec
 
@@ -19,10 +20,13 @@ ACTIVATIONS = {
     "Silu": Op("Swish"),
 }
 """What an epilogue can end with, by the name that the attribute `activation` gives it."""
+PARAMETERS = {"Clip": 2, "LeakyRelu": 1}
+"""The further activations of a convolution, with how many `parameters` each takes."""
 CHAINABLE = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu"), 2),
     **dict.fromkeys(("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Erf", "Tanh", "Sigmoid", "Gelu"), 1),
     **dict.fromkeys(("Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Swish"), 1),
+    **dict.fromkeys(("Log", "Softplus", "Floor", "Ceil"), 1),
     "Clip": 3,
 }
 """The operators that an `Elementwise` program may hold, with their number of inputs."""
@@ -40,7 +44,7 @@ def _decompose_matmul(emit: Emit, a: Any, b: Any, *terms: Any, alpha: float, act
         result = emit("Mul", result, alpha)
     for term in terms:
         result = result if term is None else emit("Add", result, term)
-    return emit(ACTIVATIONS[activation], result) if activation else result
+    return activated(emit, result, activation)
 
 
 @operator(
@@ -65,6 +69,59 @@ def fused_matmul(a: Spec, b: Spec, bias: Spec | None, residual: Spec | None, **_
     if any(term and not broadcasts_to(term.shape, product.shape) for term in (bias, residual)):
         raise ShapeError(f"bias and residual must broadcast to the product, {product}")
     return product
+
+
+def activated(emit: Emit, x: Any, activation: str | None, parameters: Sequence[float] | None = None) -> Any:
+    if activation == "LeakyRelu" and parameters:
+        return emit(Op(activation, alpha=parameters[0]), x)
+    return emit(ACTIVATIONS.get(activation, activation), x, *parameters or ()) if activation else x
+
+
+def _fused_conv_cases() -> Iterator[Case]:
+    endings: list[dict[str, Any]] = [
+        *({"activation": name} for name in ("Relu", "HardSwish", "Silu")),
+        {"activation": "Clip", "parameters": [-0.5, 1.0]},
+        {"activation": "LeakyRelu", "parameters": [0.1]},
+    ]
+    for ending in endings:
+        yield Case((1, 17, 6, 7), (19, 17, 1, 1), (19,), (1, 19, 6, 7), **ending)
+        yield Case((2, 9, 6, 7), (19, 9, 3, 3), (19,), (2, 19, 6, 7), pads=[1, 1, 1, 1], **ending)
+        yield Case((1, 19, 9, 10), (19, 1, 3, 3), None, (1, 19, 4, 4), group=19, strides=[2, 2], **ending)
+    yield Case((1, 9, 7, 8), (5, 9, 5, 5), None, (1, 5, 7, 8), pads=[2, 2, 2, 2], activation="Relu")
+    yield Case((1, 6, 11), (4, 3, 3), (4,), None, group=2, activation="Relu")
+
+
+def _decompose_conv(
+    emit: Emit, x: Any, w: Any, bias: Any, residual: Any, *, activation: Any, parameters: Any, **window: Any
+) -> Any:
+    result = emit(Op("Conv", **window), x, w, bias)
+    result = result if residual is None else emit("Add", result, residual)
+    return activated(emit, result, activation, parameters)
+
+
+@operator(
+    "FusedConv",
+    [*conv.inputs, Input("residual", FLOATS, optional=True)],
+    domain=DOMAIN,
+    attributes={
+        **conv.attributes,
+        "activation": Attribute("str", None, (*ACTIVATIONS, *PARAMETERS)),
+        "parameters": Attribute("floats", None),
+    },
+    family="product",
+    cases=_fused_conv_cases,
+    work=conv.work,
+    decompose=_decompose_conv,
+)
+def fused_conv(x: Spec, w: Spec, bias: Spec | None, residual: Spec | None, **attributes: Any) -> Spec:
+    """activation(Conv(X, W, B) + residual). `parameters` are Clip's bounds or LeakyRelu's slope."""
+    count, parameters = PARAMETERS.get(attributes["activation"], 0), attributes["parameters"] or ()
+    if len(parameters) != count or any(map(isnan, parameters)):
+        raise ArgumentError(f"parameters takes {count} numbers for this activation")
+    y = Spec(conv_shape(x, w, bias, attributes), x.dtype)
+    if residual and residual.shape != y.shape:
+        raise ShapeError(f"residual must have the shape of the result, {y}")
+    return y
 
 
 def _attention_cases() -> Iterator[Case]:
@@ -168,4 +225,4 @@ def elementwise(*inputs: Spec, program: Any) -> Spec:
 
 
 def definitions() -> list[OpDefinition]:
-    return [fused_matmul, fused_attention, elementwise]
+    return [fused_matmul, fused_conv, fused_attention, elementwise]

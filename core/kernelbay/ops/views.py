@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kernelbay.ops.call import Call
 from kernelbay.ops.shapes import broadcast_strides, slice_ranges
-from kernelbay.tensors import Shape, Spec, unless_dense
+from kernelbay.tensors import Shape, Spec, dense_strides, unless_dense
 
 
 class Window(NamedTuple):
@@ -21,7 +21,7 @@ def _reshape(call: Call, x: Spec) -> Layouts:
     """Each run of axes that is regrouped must be evenly spaced."""
     output = call.outputs[0]
     if not x.strided:
-        return [(0, output.strides)]
+        return [(0, dense_strides(output.shape))]
     axes = [(size, stride) for size, stride in zip(x.shape, x.strided) if size != 1]
     strides, left, step = [], 1, 1
     for size in reversed(output.shape):

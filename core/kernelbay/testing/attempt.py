@@ -7,14 +7,15 @@ from typing import Any
 
 from kernelbay.checking.trial import Trial
 from kernelbay.dispatch.choice import Candidate
-from kernelbay.dispatch.dispatcher import Dispatcher, as_received
+from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.executable import Executable, blamed_on
+from kernelbay.dispatch.layouts import as_received
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
 from kernelbay.testing.samples import Samples
-from kernelbay.testing.scenarios import Scenario
+from kernelbay.testing.scenarios import Scenario, constant_choices
 
 _THREADS = 3
 _CALLS_PER_THREAD = 3
@@ -39,7 +40,7 @@ class Attempt:
         if self._scenario.use == "in place" and not (self._entry.kernel.in_place and self._overwritable()):
             raise NotTried("does not work in place")
         try:
-            trial = self._trial(self.call)
+            trial = self._first_trial()
             for record in self._configs(trial):
                 if fault := next(filter(None, self._faults(trial, record)), None):
                     return fault if type(record) is PerfRecord else f"{fault}, with {record}"
@@ -49,11 +50,23 @@ class Attempt:
             return str(error)
         return None
 
-    def _trial(self, like: Call, seed: int = 0) -> Trial:
+    def _first_trial(self) -> Trial:
+        """A kernel that takes only constant weights meets the other scenarios with such."""
+        try:
+            return self._trial(self.call)
+        except NotTried:
+            choices = constant_choices(self.call)
+            if self._scenario.use != "once" or self._scenario.constants or not choices:
+                raise
+            return self._trial(self.call, constants=choices[0])
+
+    def _trial(self, like: Call, seed: int = 0, constants: tuple[int, ...] = ()) -> Trial:
         scenario = self._scenario
         arrays = self._samples.arrays(scenario.case, like, scenario.values, seed)
         try:
-            trial = Trial(self._dispatcher, like, arrays, self._context.device, scenario.constants)
+            trial = Trial(
+                self._dispatcher, like, arrays, self._context.device, constants or scenario.constants
+            )
         except KernelbayError as error:
             if scenario == Scenario(scenario.case):  # the definition says that this one is valid
                 raise

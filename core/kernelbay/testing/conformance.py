@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kernelbay._runtime import Runtime
 from kernelbay.devices.device import HOST
+from kernelbay.dispatch.layouts import can_lay_out
 from kernelbay.errors import NoKernelError, suggestion
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.ops.definition import OpDefinition, qualified
@@ -86,7 +87,7 @@ class Check:
 
     def _try(self, entry: Entry, samples: Samples, report: Report) -> Failure | None:
         """Add to the report. Returns why, if the kernel was never run."""
-        if entry.place.layout != "plain":
+        if not can_lay_out(entry):
             return Failure(
                 entry.id, f"was never run: there are no cases in the layout {entry.place.layout!r}"
             )

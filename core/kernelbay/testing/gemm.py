@@ -11,6 +11,7 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.kernels.steps import Address, NativeLaunch
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Emit, Input, operator
+from kernelbay.ops.fused import activated
 from kernelbay.ops.shapes import broadcast_strides
 from kernelbay.ops.standard.products import matmul
 from kernelbay.tensors import NUMBERS, Spec
@@ -24,23 +25,29 @@ def _cases() -> Iterator[Case]:
     for m, alpha in product((1, 7), (1.0, -0.5)):
         yield Case((m, 9), (9, 21), (21,), None if alpha == 1 else (m, 21), alpha=alpha)
     yield Case((2, 5, 9), (9, 21), None, (2, 5, 21), activation="Relu")
+    yield Case((7, 9), (9, 21), (21,), activation="Clip", parameters=[-0.5, 1.0])
+    yield Case((7, 9), (9, 21), (21,), activation="LeakyRelu", parameters=[0.1])
 
 
 def _decompose(
-    emit: Emit, a: Any, b: Any, bias: Any, residual: Any, *, alpha: float, activation: str | None
+    emit: Emit, a: Any, b: Any, bias: Any, residual: Any, *, alpha: float, **activation: Any
 ) -> Any:
     c = emit("MatMul", a, b)
     c = c if alpha == 1 else emit("Mul", c, alpha)
     for addend in (bias, residual):
         c = c if addend is None else emit("Add", c, addend)
-    return emit(activation, c) if activation else c
+    return activated(emit, c, **activation)
 
 
 @operator(
     "gemm",
     [Input(name, NUMBERS, optional=name in ("bias", "residual")) for name in ("a", "b", "bias", "residual")],
     domain="delegate",
-    attributes={"alpha": Attribute("float", 1.0), "activation": Attribute("str", None)},
+    attributes={
+        "alpha": Attribute("float", 1.0),
+        "activation": Attribute("str", None),
+        "parameters": Attribute("floats", ()),
+    },
     family="product",
     cases=_cases,
     work=matmul.work,
@@ -99,7 +106,7 @@ def _problem(call: Call) -> GemmProblem:
         return Matrices(Address.input(position), spec.strides[-2], spec.strides[-1], batch_strides)
 
     bias, residual = (Address.input(position) if call.inputs[position] else None for position in (2, 3))
-    epilogue = Epilogue(call.attributes["alpha"], bias, residual, call.attributes["activation"])
+    epilogue = Epilogue(bias=bias, residual=residual, **call.attributes)
     constant_b = b.value is not None and b.ndim == 2
     operands = matrices(0, a), matrices(1, b), Address.output()
     return GemmProblem(tuple(batch), m, n, a.shape[-1], *operands, constant_b, epilogue)

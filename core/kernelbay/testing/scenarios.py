@@ -52,7 +52,9 @@ def scenarios(samples: Samples, largest: int) -> Iterator[Scenario]:
         yield from (Scenario(case, layout=next(layouts)), Scenario(case, layout=next(layouts)))
         if samples.has_floats(case):
             yield from (Scenario(case, values=values) for values in get_args(Values)[1:])
-        yield from (Scenario(case, constants=constants) for constants in _constants(samples.call(case, {})))
+        yield from (
+            Scenario(case, constants=constants) for constants in constant_choices(samples.call(case, {}))
+        )
         for targets in (_RAGGED, _ROUND):
             if sizes := stretch(case, targets, largest // 16):
                 yield Scenario(case, sizes)
@@ -65,7 +67,7 @@ def scenarios(samples: Samples, largest: int) -> Iterator[Scenario]:
     # The cases with the most distinct sizes say the most when stretched.
     richest = sorted(filled, key=lambda case: -len(stretch.sizes_of(case)))
     for turn, case in enumerate(richest[:: len(richest) // _LARGE_CASES + 1]):
-        choices = [*_constants(samples.call(case, {}))[:1], ()]
+        choices = [*constant_choices(samples.call(case, {}))[:1], ()]
         for constants in choices:
             sizes = stretch(case, _RAGGED, largest // 16, constants=constants)
             yield from [Scenario(case, sizes, constants=constants, use="reshaped")] * bool(sizes)
@@ -82,7 +84,7 @@ def _long_axes(call: Call) -> int:
     return sum(size > 1 for spec in call.inputs if spec for size in spec.shape)
 
 
-def _constants(call: Call) -> list[tuple[int, ...]]:
+def constant_choices(call: Call) -> list[tuple[int, ...]]:
     """As in a model: every input but the first is a weight, or only the first is."""
     positions = [
         position

@@ -1,9 +1,169 @@
 """The argument blocks of native steps. Kernels write them, and routines read them back by name."""
 
+from math import inf
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 Elements: TypeAlias = Annotated[Any, "an address, read as a pointer to the routine's dtype"]
 Table: TypeAlias = Annotated[Any, "all the remaining words, read as a pointer to the first"]
+Word: TypeAlias = Annotated[Any, "an integer that one routine passes to another"]
+Words: TypeAlias = Annotated[Any, "an address, read as a pointer to words"]
+
+BLOCK = 7
+"""The outputs that a sliding window works on at once. With seven weights, they fit in 16 registers."""
+TABLE_SLACK = 4
+"""The words to spare after each row of a table of addresses, which is written a vector at a time."""
+
+
+def flat(block: Any) -> list[Any]:
+    """A block's arguments, with those of the blocks inside it in their place."""
+    return [word for field in block for word in (field if isinstance(field, Ending | Grid) else [field])]
+
+
+class Ending(NamedTuple):
+    """What is done to a finished sum: add the bias and the residual, clamp it, and then activate it."""
+
+    bias: Elements
+    residual: Elements
+    low: float
+    high: float
+    slope: float
+    """LeakyRelu's."""
+
+
+class Panel(NamedTuple):
+    """One call of the micro-kernel, whose module has the contract."""
+
+    a: Elements
+    a_stride: Word
+    b: Elements
+    b_stride: Word
+    c: Elements
+    c_stride: Word
+    rows: Word
+    columns: Word
+    depth: Word
+    alpha: float = 1.0
+    bias: Elements = None
+    addend: Elements = None
+    low: float = -inf
+    high: float = inf
+    ahead: Word = 0
+    ahead_bytes: Word = 0
+    ahead_stride: Word = 0
+    """0 if the bytes ahead are contiguous; otherwise they are a panel whose rows lie this far apart."""
+    taps: Word = 1
+    a_offset: Word = 0
+
+
+class Grid(NamedTuple):
+    """Windows on a channels-last image of three spatial axes. Positions count them in row-major order.
+
+    A tap is three words: its offsets along z, y and x from the position times the step. Strides are in bytes.
+    """
+
+    image: int
+    blank: int
+    """The pixel that a tap outside the image points to."""
+    taps: Words
+    tap_count: int
+    count_z: int
+    count_y: int
+    count_x: int
+    size_z: int
+    size_y: int
+    size_x: int
+    step_z: int
+    step_y: int
+    step_x: int
+    batch_stride: int
+    stride_z: int
+    stride_y: int
+    stride_x: int
+
+
+class Direct(NamedTuple):
+    """A convolution as a product, whose rows are pixels. Panels are numbered through all the groups."""
+
+    multiply: int
+    activate: int
+    grid: Grid
+    ending: Ending
+    b: Elements
+    y: Elements
+    pixels: int
+    groups: int
+    depth: int
+    filters: int
+    """Of one group, as `depth` is."""
+    b_stride: int
+    panel_stride: int
+    group_stride: int
+    pixels_per_task: int
+    panels_per_task: int
+    taps_per_block: int
+    depth_per_block: int
+
+
+class Winograd(NamedTuple):
+    """The grids' positions are tiles."""
+
+    multiply: int
+    x: Grid
+    y: Grid
+    ending: Ending
+    u: Elements
+    spoiled: Words
+    """Set to 1 if any result is not finite."""
+    tiles: int
+    channels: int
+    filters: int
+    tiles_per_task: int
+    panels_per_task: int
+    depth_per_block: int
+
+
+class Sliding(NamedTuple):
+    """A window on each channel alone. A task is some pieces of lines, a line being the outputs along x."""
+
+    grid: Grid
+    ending: Ending
+    weights: Elements
+    """[taps, channels] for a convolution. For a mean, the share of each of an image's windows."""
+    y: Elements
+    channels: int
+    lines: int
+    width: int
+    piece_width: int
+    per_task: int
+
+
+class Blend(NamedTuple):
+    """y[outer, i, inner] = the sum over t of weights[i, t] · x[outer, indices[i, t], inner]."""
+
+    x: Elements
+    y: Elements
+    indices: Words
+    weights: Elements
+    outer: int
+    size: int
+    outputs: int
+    taps: int
+    inner: int
+    per_task: int
+
+
+class Response(NamedTuple):
+    """LRN, on rows of channels."""
+
+    x: Elements
+    y: Elements
+    bias: float
+    scale: float
+    power: float
+    window: int
+    rows: int
+    size: int
+    per_task: int
 
 
 class Walk(NamedTuple):
@@ -32,8 +192,7 @@ class Product(NamedTuple):
     a: Elements
     b: Elements
     c: Elements
-    bias: Elements
-    residual: Elements
+    ending: Ending
     alpha: float
     m: int
     n: int

@@ -22,6 +22,8 @@ FUNCTIONS = {
     **dict.fromkeys(("Sum", "Relu", "PRelu", "HardSwish", "IsNaN", "Pow"), Function(REALS)),
     **dict.fromkeys(("Div", "Sqrt", "Reciprocal"), Function(REALS, cost=2)),
     **dict.fromkeys(("Exp", "Sigmoid", "Tanh", "Erf", "Gelu"), Function(SINGLE, cost=4)),
+    **dict.fromkeys(("Log", "Softplus"), Function(SINGLE, cost=6)),
+    **dict.fromkeys(("Floor", "Ceil"), Function(SINGLE)),
     **dict.fromkeys(("And", "Or", "Xor", "Not"), Function(("bool",))),
     **dict.fromkeys(("Equal", "Where", "Cast"), Function(EVERY)),
     "LeakyRelu": Function(REALS, (("alpha", 0.01),)),

@@ -9,12 +9,17 @@ from kernelbay_numba.expression import FUNCTIONS, REALS
 from kernelbay_numba.fingerprint import source_digest
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.attention import FusedAttention
+from kernelbay_numba.kernels.convolution import convolutions
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
+from kernelbay_numba.kernels.filling import ConstantOfShape, Pad
+from kernelbay_numba.kernels.images import LocalResponse, Pool, Resize
 from kernelbay_numba.kernels.movement import Concat, Gather, Rearrange
 from kernelbay_numba.kernels.products import MatMul, ProductRecord
 from kernelbay_numba.kernels.reductions import RECIPES, Reduce
 from kernelbay_numba.kernels.rows import Normalize, Softmax
+from kernelbay_numba.kernels.transposed import Transposed
 from kernelbay_numba.pool import replay_on_pool
+from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
 from kernelbay_numba.target import NumbaKernel, Target, host_isa
 
@@ -29,6 +34,12 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Rearrange: VIEW_OPERATORS,
     Concat: ("Concat",),
     Gather: ("Gather",),
+    Pad: ("Pad",),
+    ConstantOfShape: ("ConstantOfShape",),
+    Transposed: ("ConvTranspose",),
+    Pool: ("MaxPool", "AveragePool"),
+    LocalResponse: ("LRN",),
+    Resize: ("Resize",),
 }
 
 
@@ -40,7 +51,10 @@ class Plugin:
 
     @kernelbay.hookimpl
     def kernelbay_kernels(self) -> list[Kernel]:
-        return [kind(op, self._isa) for kind, ops in _KERNELS.items() for op in ops]
+        return [
+            *(kind(op, self._isa) for kind, ops in _KERNELS.items() for op in ops),
+            *(found for op in ("Conv", "kernelbay.FusedConv") for found in convolutions(op, self._isa)),
+        ]
 
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:
@@ -52,7 +66,11 @@ class Plugin:
 
     @kernelbay.hookimpl
     def kernelbay_perf_records(self) -> dict[str, Callable[..., PerfRecord]]:
-        return {"numba.product": ProductRecord, "numba.gemm": GemmRecord}
+        return {
+            "numba.product": ProductRecord,
+            "numba.gemm": GemmRecord,
+            "numba.convolution": ConvolutionRecord,
+        }
 
     @kernelbay.hookimpl
     def kernelbay_fingerprint(self) -> str:

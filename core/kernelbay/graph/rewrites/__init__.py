@@ -1,6 +1,15 @@
 """The built-in rules, in the order in which they run. Plugins' rules run before them."""
 
-from kernelbay.graph.rewrites import activations, attention, chains, identities, norms, products
+from kernelbay.graph.rewrites import (
+    activations,
+    attention,
+    chains,
+    convolutions,
+    identities,
+    images,
+    norms,
+    products,
+)
 
 RULES = (
     identities.no_op,
@@ -14,6 +23,9 @@ RULES = (
     norms.rms_norm,
     norms.norm_scale,
     norms.norm_bias,
+    images.batch_norm,
+    images.grouped_instance_norm,
+    images.group_norm,
     activations.gelu,
     activations.gelu_tanh,
     activations.silu,
@@ -26,5 +38,9 @@ RULES = (
     products.matmul_residual,
     products.matmul_activation,
     products.merged_projections,
+    convolutions.conv_padding,
+    convolutions.conv_affine,
+    convolutions.conv_residual,
+    convolutions.conv_activation,
     chains.elementwise_chain,
 )

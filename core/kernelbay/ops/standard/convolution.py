@@ -52,6 +52,7 @@ def _conv_cases() -> Iterator[Case]:
         yield Case(x, (filters, channels, 1, 1), (filters,))
         yield Case(x, (filters, channels, 3, 3), (filters,), pads=[1, 1, 1, 1])
     yield Case((2, 5, 7, 6), (4, 5, 3, 3), kernel_shape=[3, 3])
+    yield Case((1, 10, 9, 7), (11, 10, 5, 5), (11,), pads=[2, 1, 2, 3])
     yield Case((2, 9, 7, 8), (18, 9, 1, 1), strides=[2, 2])
     yield Case((1, 4, 3, 3), (5, 4, 1, 1), (5,), pads=[1, 0, 2, 1])
     yield Case((1, 3, 17, 20), (16, 3, 7, 7), (16,), strides=[2, 2], pads=[3, 3, 3, 3])

@@ -43,7 +43,7 @@ class Elementwise(NumbaKernel):
     """One vectorised pass, with broadcasting by strides."""
 
     name = "simd"
-    in_place = True
+    in_place = follows_layout = True
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         super().__init__(op, isa)

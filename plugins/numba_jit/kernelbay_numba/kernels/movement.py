@@ -7,9 +7,9 @@ from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import BOOL, NUMBERS, dtype_name, views_of
 from kernelbay_numba.arguments import Lookup
 from kernelbay_numba.kernels.views import input_view, output_view
-from kernelbay_numba.steps.copy import add_copy, contiguous
+from kernelbay_numba.steps.copy import add_copy, contiguous, contiguous_copy
 from kernelbay_numba.steps.walk import View
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel, Target, ceil_div
 
 
 class Rearrange(NumbaKernel):
@@ -17,18 +17,27 @@ class Rearrange(NumbaKernel):
 
     name = "copy"
     dtypes = NUMBERS + BOOL
+    follows_layout = True
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, target, source = NativeLaunch(), self.target(context), call.input(0)
         windows = views_of(call)
-        if windows is None:  # a Reshape that no strides can express keeps the elements' order
-            add_copy(
-                launch, target, input_view(call, 0), View(Address.output(), Spec(source.shape, source.dtype))
-            )
+        if windows is None:  # a Reshape that no strides can express
+            add_copy(launch, target, *_regrouped(launch, target, call))
         for position, (offset, spec) in enumerate(windows or ()):
             view = View(Address.input(0).plus(offset * source.dtype.itemsize), spec)
             add_copy(launch, target, view, output_view(call, position))
         return launch
+
+
+def _regrouped(launch: NativeLaunch, target: Target, call: Call) -> tuple[View, View]:
+    """The input and the output of a reshape, seen with one shape."""
+    source, output = call.input(0), call.outputs[0]
+    as_source = views_of(call._replace(inputs=(output, *call.inputs[1:]), outputs=(source,)))
+    if as_source:
+        return input_view(call, 0), View(Address.output(), as_source[0].spec)
+    dense = contiguous_copy(launch, target, input_view(call, 0))
+    return View(dense.address, Spec(output.shape, output.dtype)), output_view(call)
 
 
 class Concat(NumbaKernel):
@@ -36,6 +45,7 @@ class Concat(NumbaKernel):
 
     name = "copy"
     dtypes = NUMBERS + BOOL
+    follows_layout = True
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, output, axis, offset = NativeLaunch(), call.outputs[0], call.attributes["axis"], 0

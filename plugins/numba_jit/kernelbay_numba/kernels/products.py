@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kernelbay import Call, Context, KernelError, PerfRecord, Spec
 from kernelbay.native import Address, Epilogue, GemmProblem, GemmRoutine, Matrices, NativeLaunch
-from kernelbay.ops import broadcast
+from kernelbay.ops import DType, broadcast, dtype_name
 from kernelbay_numba.expression import REALS
 from kernelbay_numba.kernels.views import input_view, output_view
-from kernelbay_numba.steps.copy import add_copy
+from kernelbay_numba.steps.copy import add_fill
 from kernelbay_numba.steps.elementwise import Formula
-from kernelbay_numba.steps.gemm import add_epilogue, matrices
+from kernelbay_numba.steps.epilogue import add_epilogue
+from kernelbay_numba.steps.gemm import matrices, result_of
 from kernelbay_numba.steps.walk import View, merged_axes
-from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.target import NumbaKernel, Target
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,17 @@ def product_records(context: Context, dtype: str, problem: GemmProblem) -> Itera
             )
 
 
+def add_product(
+    launch: NativeLaunch, target: Target, problem: GemmProblem, dtype: DType, packed: Any, record: PerfRecord
+) -> None:
+    routine, settings = gemm_routine(target.context, dtype_name(dtype), record)
+    if routine.has_epilogue:
+        routine.add_steps(launch, problem, packed, settings)
+    else:
+        routine.add_steps(launch, problem._replace(epilogue=Epilogue()), packed, settings)
+        add_epilogue(launch, target, problem.epilogue, result_of(problem, dtype))
+
+
 class MatMul(NumbaKernel):
     """A blocked product on the best gemm delegate, with constant weights packed once."""
 
@@ -90,15 +100,10 @@ class MatMul(NumbaKernel):
         if not output.spec.size:
             return launch
         if _is_empty(problem):
-            add_copy(launch, target, View(np.zeros((), dtype), Spec((), dtype)), output)
-            add_epilogue(launch, target, problem, dtype)
+            add_fill(launch, target, output)
+            add_epilogue(launch, target, problem.epilogue, result_of(problem, dtype))
         else:
-            routine, settings = gemm_routine(context, call.dtype, record)
-            if routine.has_epilogue:
-                routine.add_steps(launch, problem, prepared, settings)
-            else:
-                routine.add_steps(launch, problem._replace(epilogue=Epilogue()), prepared, settings)
-                add_epilogue(launch, target, problem, dtype)
+            add_product(launch, target, problem, dtype, prepared, record)
         if terms:
             formula = Formula(dtype)
             result = formula.operand(output)

@@ -11,6 +11,7 @@ from kernelbay_numba.arguments import Reduction
 from kernelbay_numba.expression import REALS
 from kernelbay_numba.kernels.views import input_view
 from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.steps.walk import View, memory_order, permuted
 from kernelbay_numba.target import NumbaKernel, ceil_div
 
 _STRIP = 1024  # columns whose totals are kept in the level 1 cache
@@ -33,6 +34,8 @@ RECIPES = {
     "ReduceProd": Recipe("product"),
     "ReduceMax": Recipe("max"),
     "ReduceMin": Recipe("min"),
+    "GlobalAveragePool": Recipe("sum", averages=True),
+    "GlobalMaxPool": Recipe("max"),
 }
 
 
@@ -54,14 +57,11 @@ class Reduce(NumbaKernel):
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, target, recipe = NativeLaunch(), self.target(context), RECIPES[self.op]
-        x, axes = call.input(0), call.inputs[1]
-        if not x.size:
+        if not call.input(0).size:
             return launch
-        reduced = reduced_axes(
-            x.ndim, axes.tolist() if axes else None, call.attributes["noop_with_empty_axes"]
-        )
-        passes = _passes(x.shape, reduced)
-        source: Any = contiguous(launch, target, input_view(call, 0)).address
+        view, reduced = _in_memory_order(input_view(call, 0), _reduced(call))
+        x, passes = view.spec, _passes(view.spec.shape, reduced)
+        source: Any = contiguous(launch, target, view).address
         for number, (outer, size, inner, piece_size) in enumerate(passes):
             is_last, pieces = number == len(passes) - 1, ceil_div(size, piece_size)
             result = (
@@ -85,6 +85,23 @@ class Reduce(NumbaKernel):
             launch.add(Step(function, arguments, ceil_div(items, per_task), 8 * _STRIP))
             source = result
         return launch
+
+
+def _reduced(call: Call) -> tuple[int, ...]:
+    rank = call.input(0).ndim
+    if call.name.startswith("Global"):
+        return tuple(range(2, rank))
+    axes = call.inputs[1]
+    return reduced_axes(rank, axes.tolist() if axes else None, call.attributes["noop_with_empty_axes"])
+
+
+def _in_memory_order(x: View, reduced: tuple[int, ...]) -> tuple[View, tuple[int, ...]]:
+    """Axes may be taken in any order that leaves the result's alone, so channels last needs no copy."""
+    order = memory_order(x.spec)
+    kept = [axis for axis in order if axis not in reduced and x.spec.shape[axis] > 1]
+    if not x.spec.strided or kept != sorted(kept):
+        return x, reduced
+    return permuted(x, order), tuple(map(order.index, reduced))
 
 
 def _passes(shape: tuple[int, ...], reduced: tuple[int, ...]) -> list[Pass]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kernelbay_numba.arguments import Attention
+from kernelbay_numba.arguments import Attention, Panel
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.softmax import INFINITY, exponentiate_row, row_peak
-from kernelbay_numba.simd.bridge import call, caster, inline, offset_unless_null, reader
+from kernelbay_numba.simd.bridge import call, call_with, caster, inline, offset_unless_null, reader
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
 from kernelbay_numba.simd.memory import Ref
@@ -50,13 +50,12 @@ def attend(isa: InstructionSet, dtype: str, width: int) -> Any:
                 span.store(y + row * p.y_row, span.load(y + row * p.y_row) * share)
 
     @inline
-    def product(p: Any, a: Ref, a_stride: Value, panels: Ref, c: Ref, c_stride: Value, *sizes: Value) -> None:
+    def product(p: Any, a: Ref, a_stride: Value, panels: Ref, c: Ref, c_stride: Value, *sizes: Any) -> None:
         rows, columns, depth, alpha = sizes
-        null = constant(0, a.kind)
         for column in loop(0, columns, width):
             panel, count = panels + column * depth, at_most(columns - column, width)
-            arguments = (a, a_stride, panel, width, c + column, c_stride, rows, count, depth, alpha.to(dtype))
-            call(p.multiply, *arguments, null, null, panel.address, 0, 0)
+            arguments = (a, a_stride, panel, width, c + column, c_stride, rows, count, depth)
+            call_with(p.multiply, Panel(*arguments, alpha, ahead=panel.address))
 
     @product_step
     def attend_queries(words: Any, task: int, scratch: Any) -> int:

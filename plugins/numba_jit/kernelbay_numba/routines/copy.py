@@ -27,6 +27,19 @@ def rows(isa: InstructionSet, itemsize: int) -> Any:
     return walk([f"uint{8 * itemsize}"] * 2, visit)
 
 
+def fill(isa: InstructionSet, itemsize: int) -> Any:
+    """The source is the same all along the columns, where the target is contiguous."""
+
+    def visit(planes: list[Plane], height: Value, width: Value) -> None:
+        source, target = planes
+        for row in loop(0, height):
+            vector = source.row(row)[0].splat(isa.vector_bytes // itemsize)
+            for span in spans(width, vector.lanes):
+                span.store(target.row(row), vector)
+
+    return walk([f"uint{8 * itemsize}"] * 2, visit)
+
+
 def _copy_each(source: Plane, target: Plane, rows: tuple[Any, Any], columns: tuple[Any, Any]) -> None:
     for row in loop(*rows):
         for column in loop(*columns):

@@ -13,7 +13,7 @@ from kernelbay_numba.routines.walk import Plane, walk
 from kernelbay_numba.simd import math
 from kernelbay_numba.simd.bridge import inline, routine
 from kernelbay_numba.simd.flow import loop, spans
-from kernelbay_numba.simd.types import pointer
+from kernelbay_numba.simd.types import pointer, scalar
 from kernelbay_numba.simd.values import Value, at_least, at_most, fma, maximum, minimum, select, sqrt
 
 
@@ -45,7 +45,11 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "PRelu": lambda x, slope: select(x < 0, x * slope, x),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "Floor": math.floor,
+    "Ceil": lambda x: -math.floor(-x),
     "Exp": math.exp,
+    "Log": math.log,
+    "Softplus": math.softplus,
     "Sigmoid": math.sigmoid,
     "Swish": lambda x, alpha: x * math.sigmoid(x * alpha),
     "Silu": lambda x: x * math.sigmoid(x),
@@ -103,18 +107,29 @@ def evaluate(isa: InstructionSet, expression: Expression) -> Any:
     )
 
 
+def activated(function: str | None, x: Value, slope: Value) -> Value:
+    if function is None:
+        return x
+    return _FUNCTIONS[function](x, slope) if function == "LeakyRelu" else _FUNCTIONS[function](x)
+
+
+def ended(ending: Any, function: str | None, x: Value) -> Value:
+    """A sum that has its bias and residual, clamped or activated."""
+    return activated(function, x, ending.slope) if function else at_most(at_least(x, ending.low), ending.high)
+
+
 def activation(isa: InstructionSet, dtype: str, function: str) -> Any:
-    """`(block, stride, rows, columns)`: applies the function in place, to a block that was just written."""
+    """`(block, stride, rows, columns, slope)`: applies the function in place, to a block just written."""
 
     @inline
-    def activate_row(row: Any, columns: Value) -> None:
+    def activate_row(row: Any, columns: Value, slope: Value) -> None:
         for span in spans(columns, isa.lanes(dtype)):
-            span.store(row, _FUNCTIONS[function](span.load(row)))
+            span.store(row, activated(function, span.load(row), slope))
 
-    @routine(pointer(dtype), types.int64, types.int64, types.int64)
-    def activate(block: Any, stride: int, rows: int, columns: Any) -> int:
+    @routine(pointer(dtype), types.int64, types.int64, types.int64, scalar(dtype))
+    def activate(block: Any, stride: int, rows: int, columns: Any, slope: Any) -> int:
         for row in range(rows):
-            activate_row(block + row * stride, columns)
+            activate_row(block + row * stride, columns, slope)
         return 0
 
     return activate

@@ -4,7 +4,7 @@ from typing import Any
 
 from kernelbay_numba.arguments import VectorProduct
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.gemm import batch_offsets
+from kernelbay_numba.routines.walk import outer_offsets
 from kernelbay_numba.simd.bridge import inline, reader
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Variable, loop, spans
@@ -13,6 +13,8 @@ from kernelbay_numba.simd.types import Vector
 from kernelbay_numba.simd.values import Value, across, at_most, constant, fma
 
 _STREAMS = 8  # rows read side by side: each is a stream of its own for the hardware's prefetcher
+
+batch_offsets = inline(lambda table, axes, index: outer_offsets(table, axes, index, 2))
 
 
 def _as_step(dtype: str, multiply: Any) -> Any:

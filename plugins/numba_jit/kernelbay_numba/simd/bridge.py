@@ -1,8 +1,9 @@
 """Make `@inline` functions callable from numba code, and numba functions into C functions."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import count
 from typing import Any, get_type_hints
 
 from llvmlite import ir
@@ -12,10 +13,10 @@ from numba.core.typing import signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
-from kernelbay_numba.arguments import Elements, Table
-from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, wrap
+from kernelbay_numba.arguments import Elements, Table, Words
+from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, stack, wrap
 from kernelbay_numba.simd.types import BYTES, WORDS, Pointer, llvm_type
-from kernelbay_numba.simd.values import Value, current_builder, select
+from kernelbay_numba.simd.values import Value, as_kind, constant, current_builder, select
 
 
 def _kind_of(result: Any) -> Any:
@@ -106,23 +107,55 @@ step = routine(WORDS, types.int64, BYTES)
 """Compile a native step: `(arguments, task, scratch)`."""
 
 
-def reader(layout: Any, dtype: str) -> Callable[[Any], Any]:
-    """An inline function that reads a step's arguments as the named tuple that the kernel wrote."""
+def _fields(layout: Any) -> list[Any]:
+    return list(get_type_hints(layout, include_extras=True).values())
 
-    def field(words: Ref, position: int, annotation: Any) -> Value:
+
+def read_block(layout: Any, dtype: str, words: Ref, positions: Iterator[int] | None = None) -> Any:
+    """A step's arguments, as the named tuple that the kernel wrote."""
+    positions = positions or count()
+
+    def field(annotation: Any) -> Any:
+        if hasattr(annotation, "_fields"):
+            return read_block(annotation, dtype, words, positions)
+        place = words + next(positions)
         if annotation == Table:
-            return words + position
+            return place
         if annotation is float:
-            return words[position].bits_as("float64").to(dtype)
-        return pointer_at(words[position], dtype) if annotation == Elements else words[position]
+            return place[0].bits_as("float64").to("float64" if dtype == "float64" else "float32")
+        if annotation in (Elements, Words):
+            return pointer_at(place[0], dtype if annotation == Elements else "int64")
+        return place[0]
+
+    return layout(*map(field, _fields(layout)))
+
+
+def reader(layout: Any, dtype: str) -> Callable[[Any], Any]:
+    """`read_block` as an inline function."""
+    return inline(lambda words: read_block(layout, dtype, words))
+
+
+def call_with(function: Value, block: Any) -> None:
+    """Call a C function that takes a block of arguments."""
+    words = stack("int64", len(block))
+    for position, (value, annotation) in enumerate(zip(block, _fields(type(block)))):
+        if annotation is float:
+            value = as_kind(value, types.float64).bits_as("int64")
+        words[position] = value.address if isinstance(value, Ref) else 0 if value is None else value
+    call_address(function, words)
+
+
+def emitted_step(
+    layout: Any, dtype: str, body: Callable[[Any, Value, Ref], Any], compile_: Any = step
+) -> Any:
+    """A native step that is all inline code: `body(arguments, task, scratch)`, which may give a status."""
 
     @inline
-    def read(words: Ref) -> Any:
-        return layout(
-            *(field(words, *item) for item in enumerate(get_type_hints(layout, include_extras=True).values()))
-        )
+    def run(words: Ref, task: Value, scratch: Ref) -> Value:
+        status = body(read_block(layout, dtype, words), task, scratch)
+        return constant(0) if status is None else status
 
-    return read
+    return compile_(lambda words, task, scratch: run(words, task, scratch))
 
 
 def caster(dtype: str) -> Callable[[Any], Any]:
@@ -131,7 +164,7 @@ def caster(dtype: str) -> Callable[[Any], Any]:
 
 
 @inline
-def offset_unless_null(place: Ref, offset: Value) -> Value:
+def offset_unless_null(place: Ref, offset: Value) -> Any:
     """An optional argument's element, or null if the argument is absent."""
     return select(place.address == 0, place, place + offset)
 

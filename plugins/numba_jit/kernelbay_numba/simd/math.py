@@ -16,6 +16,9 @@ _ROUNDER = 1.5 * 2**23 + 127
 
 # (e^r - 1 - r) / r² for |r| ≤ ln(2) / 2
 _EXPM1 = (0.49999997, 0.16666539, 0.041667223, 0.00836718082, 0.00138823956)
+# 2 (atanh(s) - s) / s³ as a function of s², by its series, for |s| ≤ 0.172
+_ATANH = (2 / 3, 2 / 5, 2 / 7, 2 / 9)
+_ROOT_HALF_BITS = 0x3F3504F3  # of √½
 # 2^f for |f| ≤ 1/2
 _EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
 # log2 of the normal distribution's tail beyond t ≥ 0. It keeps falling past the range that was fitted.
@@ -63,6 +66,37 @@ def exp2_nonpositive(y: Value) -> Value:
     y = at_least(y, -127.0)
     rounded = y + _ROUNDER
     return polynomial(y - (rounded - _ROUNDER), _EXP2) * _power_of_two(rounded)
+
+
+def nearest(x: Value) -> Value:
+    """The nearest whole number, with ties to even. LLVM's own would call the C library on old processors."""
+    rounded = intrinsic("copysign", (abs(x) + 2.0**23) - 2.0**23, x)
+    return select(abs(x) < 2.0**23, rounded, x)
+
+
+def floor(x: Value) -> Value:
+    rounded = nearest(x)
+    return select(rounded > x, rounded - 1.0, rounded)
+
+
+def log(x: Value) -> Value:
+    """Within 2 units in the last place, from the subnormals up."""
+    is_tiny = x < 2.0**-126
+    bits = select(is_tiny, x * 2.0**24, x).bits_as("int32") - _ROOT_HALF_BITS
+    exponent = (bits >> 23).to("float32") - select(is_tiny, 24.0, x * 0.0)
+    excess = ((bits & 0x7FFFFF) + _ROOT_HALF_BITS).bits_as("float32") - 1.0  # x = 2^exponent · (1 + excess)
+    ratio = excess / (excess + 2.0)  # log(1 + excess) = 2 atanh(ratio), and 2 ratio = excess - ratio · excess
+    square = ratio * ratio
+    near = fma(ratio, fma(square, polynomial(square, _ATANH), -excess), excess)
+    result = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, near))
+    return select((x > 0) & (x < math.inf), result, select(x == 0, -math.inf, select(x < 0, math.nan, x)))
+
+
+def softplus(x: Value) -> Value:
+    """log(1 + e^x), within 4 units in the last place. What rounding takes from the sum is added back."""
+    decay = exp(-abs(x))
+    total = decay + 1.0
+    return at_least(x, 0) + (log(total) + (decay - (total - 1.0)) / total)
 
 
 def sigmoid(x: Value) -> Value:

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from kernelbay_numba.simd.types import I8, I32, I64, Pointer, Vector, llvm_type, pointer
 from kernelbay_numba.simd.values import Value, as_kind, builder, call_llvm, constant, lane_numbers, suffix
@@ -58,6 +59,13 @@ def pointer_at(address: Value, dtype: str) -> Ref:
     kind = pointer(dtype)
     convert = builder().bitcast if isinstance(address, Ref) else builder().inttoptr
     return Ref(convert(address.ir, llvm_type(kind)), kind)
+
+
+def stack(dtype: str, count: int) -> Ref:
+    """Room for `count` elements in the routine's frame."""
+    room = cgutils.alloca_once(builder(), llvm_type(pointer(dtype).element), count)
+    room.align = 64
+    return Ref(room, pointer(dtype))
 
 
 def first_lanes(count: Value, lanes: int) -> Value:

@@ -189,6 +189,10 @@ def at_most(x: Any, bound: Any) -> Value:
     return select(bound < x, bound, x)
 
 
+def ceil_div(count: Any, size: Any) -> Any:
+    return (count + (size - 1)) // size
+
+
 def maximum(a: Value, b: Value) -> Value:
     """NaN if either is."""
     return select(b != b, b, at_least(a, b))

@@ -9,7 +9,7 @@ from kernelbay.native import NativeLaunch
 from kernelbay.ops import DType, dtype_name
 from kernelbay_numba.expression import FUNCTIONS, Expression, Instruction, Operand
 from kernelbay_numba.steps.copy import contiguous
-from kernelbay_numba.steps.walk import View, axes_of, walk_step
+from kernelbay_numba.steps.walk import View, axes_of, like_last, walk_step
 from kernelbay_numba.target import Target
 
 
@@ -37,7 +37,7 @@ class Formula:
         """Write the last result to `output`, which may be one of the operands."""
         if not output.spec.size or not self._instructions:
             return
-        views = [*self._views, output]
+        views = like_last([*self._views, output])
         axes = axes_of(views)
         while awkward := [n for n, stride in enumerate(axes[0][1:]) if stride not in (0, 1)]:
             for n in awkward:

@@ -7,16 +7,17 @@ from math import prod
 import numpy as np
 
 from kernelbay import Array, PerfRecord, Spec
-from kernelbay.native import Epilogue, GemmProblem, GemmRoutine, Matrices, NativeLaunch, Step, weight_memory
-from kernelbay_numba.arguments import Product, VectorProduct
+from kernelbay.native import GemmProblem, GemmRoutine, Matrices, NativeLaunch, Step, weight_memory
+from kernelbay.ops import DType
+from kernelbay_numba.arguments import Product, VectorProduct, flat
 from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
-from kernelbay_numba.steps.elementwise import Formula
+from kernelbay_numba.steps.epilogue import activation_routine, add_epilogue, ending_of
 from kernelbay_numba.steps.walk import View, merged_axes
 from kernelbay_numba.target import Target, ceil_div, round_up
 
 _LEVEL_1_BYTES = 32 * 1024
-_FMAS_PER_OPERATION = 6  # multiply-adds done in the time of one simple operation on an element in memory
+FMAS_PER_OPERATION = 6  # multiply-adds done in the time of one simple operation on an element in memory
 
 
 @dataclass(frozen=True)
@@ -102,26 +103,27 @@ class Gemm(GemmRoutine):
                 pack = target.routine(f"packing.{order}", self._dtype, nr)
                 kc = ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 2))
         mc, nc = self._blocks(p, record, kc, repacks=bool(pack))
-        activation, axes = p.epilogue.activation, merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
+        ending, activation = ending_of(p.epilogue)
+        axes = merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
         arguments = Product(
             target.routine("microkernel.multiply", self._dtype, Tile(record.mr, record.vectors)),
             pack,
-            target.routine("elementwise.activation", self._dtype, activation) if activation else 0,
+            activation_routine(target, self._dtype, activation),
             *(p.a.address, p.b.address if packed is None else packed, p.c),
-            *(p.epilogue.bias, p.epilogue.residual, p.epilogue.alpha),
+            *(ending, float(p.epilogue.alpha)),
             *(p.m, p.n, p.k, p.a.row_stride, *b_strides, mc, nc, kc),
             *(len(axes), sum(axes, ())),
         )
         tasks = prod(p.batch) * ceil_div(p.m, mc) * ceil_div(p.n, nc)
         function = target.routine("gemm.product", self._dtype, nr)
-        launch.add(Step(function, arguments, tasks, kc * nr * itemsize if pack else 0))
+        launch.add(Step(function, flat(arguments), tasks, kc * nr * itemsize if pack else 0))
         launch.routine = f"gemm_{self._dtype}_{record.mr}x{nr}_{target.isa.name}"
 
     def _blocks(self, p: GemmProblem, record: GemmRecord, kc: int, repacks: bool) -> tuple[int, int]:
         """MC and NC."""
         nr, threads, batches = record.vectors * self._lanes, self._target.threads, prod(p.batch)
         tiles, panels = ceil_div(p.m, record.mr), ceil_div(p.n, nr)
-        wanted = self._target.task_count(batches * max(p.m, record.mr) * p.n * p.k // _FMAS_PER_OPERATION)
+        wanted = self._target.task_count(batches * max(p.m, record.mr) * p.n * p.k // FMAS_PER_OPERATION)
         # Each further block of rows packs B again, which costs more than reading A from further away.
         limit = record.block_bytes * (2 if repacks else 1)
         down = ceil_div(p.m * kc * self._element.itemsize, limit)
@@ -154,7 +156,7 @@ class Gemm(GemmRoutine):
         function = self._target.routine(f"gemv.{name}", self._dtype)
         launch.add(Step(function, arguments, batches * ceil_div(outputs, per_task)))
         launch.routine = f"gemv_{self._dtype}_{name}_{self._target.isa.name}"
-        add_epilogue(launch, self._target, p, self._element)
+        add_epilogue(launch, self._target, p.epilogue, result_of(p, self._element))
 
 
 def _is_vector_product(p: GemmProblem) -> bool:
@@ -181,17 +183,5 @@ def matrices(view: View, batch: tuple[int, ...]) -> Matrices:
     return Matrices(view.address, row_stride, column_stride, tuple(outer))
 
 
-def add_epilogue(launch: NativeLaunch, target: Target, p: GemmProblem, dtype: np.dtype[np.generic]) -> None:
-    """The epilogue as a step of its own, for a routine that has none."""
-    if p.epilogue == Epilogue():
-        return
-    c, formula = View(p.c, Spec((prod(p.batch) * p.m, p.n), dtype)), Formula(dtype)
-    result = formula.operand(c)
-    if p.epilogue.alpha != 1:
-        result = formula.apply("Mul", result, formula.number(p.epilogue.alpha))
-    for address, spec in ((p.epilogue.bias, Spec((p.n,), dtype)), (p.epilogue.residual, c.spec)):
-        if address is not None:
-            result = formula.apply("Add", result, formula.operand(View(address, spec)))
-    if p.epilogue.activation:
-        formula.apply(p.epilogue.activation, result)
-    formula.add_step(launch, target, c)
+def result_of(p: GemmProblem, dtype: DType) -> View:
+    return View(p.c, Spec((prod(p.batch) * p.m, p.n), dtype))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernelbay import Array, Spec
 from kernelbay.native import Address, Step
-from kernelbay.ops import Shape, broadcast_strides
+from kernelbay.ops import Shape, broadcast_strides, unless_dense
 from kernelbay_numba.arguments import Walk
 from kernelbay_numba.target import Target, ceil_div, round_up
 
@@ -33,6 +33,35 @@ def merged_axes(shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
         else:
             axes.append(axis)
     return axes
+
+
+def permuted(view: View, order: Sequence[int]) -> View:
+    """The view with its axes in this order, after adding leading ones of size 1."""
+    missing = len(order) - view.spec.ndim
+    shape, strides = (1,) * missing + view.spec.shape, (0,) * missing + view.spec.strides
+    shape, strides = tuple(shape[axis] for axis in order), tuple(strides[axis] for axis in order)
+    return View(view.address, Spec(shape, view.spec.dtype, unless_dense(shape, strides)))
+
+
+def memory_order(spec: Spec) -> list[int]:
+    """The axes, outermost first."""
+    strides = spec.strides
+    return sorted(range(spec.ndim), key=lambda axis: -abs(strides[axis]))
+
+
+def like_last(views: Sequence[View]) -> list[View]:
+    """The views with their axes in the order that they have in the last one's memory."""
+    last = views[-1].spec
+    return [permuted(view, memory_order(last)) for view in views] if last.strided else list(views)
+
+
+def part(view: View, ranges: Sequence[tuple[int, int, int]]) -> View:
+    """For each axis, `count` elements from `start` on, `step` apart: (start, count, step)."""
+    assert isinstance(view.address, Address)
+    shape, strides = tuple(count for _, count, _ in ranges), view.spec.strides
+    offset = sum(start * stride for (start, _, _), stride in zip(ranges, strides)) * view.spec.dtype.itemsize
+    strides = tuple(step * stride for (_, _, step), stride in zip(ranges, strides))
+    return View(view.address.plus(offset), Spec(shape, view.spec.dtype, unless_dense(shape, strides)))
 
 
 def axes_of(views: Sequence[View]) -> list[Axis]:
