@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kernelbay.tuning.tuner import Tuner
 
 MAX_THREADS = 512
+WEIGHT_TYPES = ("float32", "float16", "bfloat16", "int8")
 
 
 class Runtime:
@@ -38,6 +39,7 @@ class Runtime:
     cache_dir: for compiled code and perf records; by default KERNELBAY_CACHE_DIR or the platform's folder.
     device: where host inputs are computed.
     fallback: "allow", "warn" or "raise", for a call or a node that only the reference can serve.
+    weights: "float16", "bfloat16" or "int8" rounds a float32 model's large weights and stores them narrow.
     plugins: backends that are not installed, such as modules under test, by name. They are always used.
     """
 
@@ -50,10 +52,12 @@ class Runtime:
         device: str = "cpu",
         *,
         fallback: str = "allow",
+        weights: str = "float32",
         plugins: Mapping[str, object] | None = None,
     ) -> None:
-        if fallback not in POLICIES:
-            raise ArgumentError(f"`fallback` takes one of {', '.join(map(repr, POLICIES))}, got {fallback!r}")
+        for name, given, choices in (("fallback", fallback, POLICIES), ("weights", weights, WEIGHT_TYPES)):
+            if not isinstance(given, str) or given not in choices:
+                raise ArgumentError(f"`{name}` takes one of {', '.join(map(repr, choices))}, got {given!r}")
         if not isinstance(backends, list | tuple | None) or not all(
             isinstance(n, str) for n in backends or ()
         ):
@@ -69,6 +73,7 @@ class Runtime:
         self.threads = int(threads or min(usable_cores(), MAX_THREADS))
         self.device = device
         self.fallback = fallback
+        self.weights = weights
         self._order = None if backends is None else list(backends)
         self.tunes = tune
         self._cache_dir = cache_dir
@@ -80,7 +85,12 @@ class Runtime:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled runtime is its arguments, so a worker has its own default threads and cache folder."""
-        return partial(type(self), fallback=self.fallback, plugins=self._plugins), self._arguments
+        options: dict[str, Any] = {
+            "fallback": self.fallback,
+            "weights": self.weights,
+            "plugins": self._plugins,
+        }
+        return partial(type(self), **options), self._arguments
 
     @cached_property
     def cache_dir(self) -> Path:

@@ -13,7 +13,8 @@ from kernelbay.graph.ir import Node
 from kernelbay.graph.judge import Judge
 from kernelbay.graph.launches import Family, Launch
 from kernelbay.graph.plan import Plan
-from kernelbay.graph.planner import DECOMPOSITION, Planner
+from kernelbay.graph.planner import DECOMPOSITION, WIDENING, Planner
+from kernelbay.graph.precision import widen
 from kernelbay.graph.rules import rewrite
 from kernelbay.graph.schedule import Schedule
 from kernelbay.graph.shape_values import LONGEST
@@ -84,6 +85,8 @@ class Bucket:
         judge = Judge(planner)
         if DECOMPOSITION not in planner.disabled:
             judge.expand_decompositions(tracer)
+        if WIDENING not in planner.disabled:
+            widen(tracer, judge)
         rewrite(tracer, planner.rules, judge.approves)
         self._schedule = Schedule(planner, judge, tracer.flow)
         self._families = Family.all_of(planner, self._schedule.sites)
@@ -141,7 +144,7 @@ class Bucket:
         if name in self._layout.constants:
             if self._layout.constants[name].dtype.hasobject:
                 raise Untraceable
-            return known(self._layout.constants[name])
+            return self._planner.constants.value(self._layout.constants[name])
         form = Form.of(self._live[name], name in self._layout.decides_shapes)
         if form is None:
             raise Untraceable

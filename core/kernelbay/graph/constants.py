@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from kernelbay.errors import ModelError
-from kernelbay.graph.dataflow import Value
+from kernelbay.graph.dataflow import Apply, Value
 from kernelbay.graph.specs import FEW
 from kernelbay.graph.weights import LARGE, Spill, release
 from kernelbay.ops.call import Call, Operation
@@ -15,7 +15,7 @@ from kernelbay.ops.views import VIEW_OPERATORS, views_of
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.tensors import CHANNELS_LAST, Array, DType, Spec
 
-_MOST_GROWTH = 64 * 2**20  # a result that is this much larger than its inputs is made on each run instead
+_MOST_GROWTH = 2**24  # a result with this many more elements than its inputs is made on each run instead
 
 
 def known(array: Array, dtype: DType | None = None) -> Value:
@@ -33,6 +33,17 @@ class Constants:
         self._spill = Spill()
         self._folded: dict[Hashable, list[Array]] = {}
         self._interned: dict[Hashable, Array] = {}
+        self._dequantized: dict[int, tuple[Operation, Call]] = {}
+
+    def value(self, array: Array) -> Value:
+        value = known(array)
+        if id(array) in self._dequantized:
+            operation, call = self._dequantized[id(array)]
+            inputs = [
+                None if spec is None or spec.value is None else known(spec.value) for spec in call.inputs
+            ]
+            value.folded_from = Apply(operation, call, inputs, [], (), ())
+        return value
 
     def interned(self, array: Array) -> Array:
         """One lasting array for these contents, since a large constant is known by its identity."""
@@ -43,12 +54,14 @@ class Constants:
     def fold(self, operation: Operation, call: Call, inputs: Sequence[Value | None]) -> list[Array] | None:
         """The outputs of a call whose inputs are all constant, or None if it has to wait for the run."""
         given = [spec for spec in call.inputs if spec]
-        growth = sum(spec.nbytes for spec in call.outputs) - sum(spec.nbytes for spec in given)
+        growth = sum(spec.size for spec in call.outputs) - sum(spec.size for spec in given)
         if call.definition.family == "random" or not call.outputs or growth > _MOST_GROWTH:
             return None
         key = (operation.key, *(value and value.key for value in inputs))
         if key not in self._folded:
             self._folded[key] = self._views(call) or self._computed(call)
+            if call.name == "DequantizeLinear":
+                self._dequantized[id(self._folded[key][0])] = operation, call
         return self._folded[key]
 
     def in_layout(self, value: Value, layout: str) -> Value:

@@ -63,6 +63,13 @@ class Judge:
         """Whether a pin or a third party's kernel wants a node that could be done without."""
         return bool(self._planner.pin(apply.outputs[0].name, apply.bound)) or self._outranks(apply, ())
 
+    def is_fast(self, apply: Apply) -> bool:
+        choice = self._choice(apply)
+        return _has_own_kernel(choice) and choice.chosen.backend != REFERENCE
+
+    def has_narrow_kernel(self, apply: Apply) -> bool:
+        return self.is_fast(apply) and not self._choice(apply).chosen.entry.kernel.widens
+
     def _outranks(self, apply: Apply, rivals: Sequence[Choice]) -> bool:
         entries = self._planner.dispatcher.registry.entries(apply.bound.definition, apply.bound.dtype)
         harmless = {REFERENCE, *([rival.chosen.backend for rival in rivals] or BUILT_IN)}

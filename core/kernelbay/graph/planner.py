@@ -12,6 +12,7 @@ from kernelbay.errors import ArgumentError, suggestion
 from kernelbay.graph.arena import Arenas
 from kernelbay.graph.constants import Constants
 from kernelbay.graph.rewrites import RULES
+from kernelbay.graph.rewrites.narrowing import narrowing_rules
 from kernelbay.graph.tracing import TRACING_RULES, Tracer
 from kernelbay.graph.watching import PlannedStep
 from kernelbay.graph.weights import release
@@ -20,7 +21,7 @@ from kernelbay.ops.call import Call
 if TYPE_CHECKING:
     from kernelbay._runtime import Runtime
 
-VIEWS, DECOMPOSITION = "views", "decomposition"
+VIEWS, DECOMPOSITION, WIDENING = "views", "decomposition", "widening"
 
 
 class Planner:
@@ -32,8 +33,8 @@ class Planner:
         self.arenas = Arenas()
         self.pins = pins
         """Kernel ids, by the name of a step's first output."""
-        offered = (*runtime.registry.rewrites, *RULES)
-        self.rule_names = (*TRACING_RULES, DECOMPOSITION, *(rule.name for rule in offered), VIEWS)
+        offered = (*runtime.registry.rewrites, *RULES, *narrowing_rules(runtime.weights))
+        self.rule_names = (*TRACING_RULES, DECOMPOSITION, WIDENING, *(rule.name for rule in offered), VIEWS)
         self.disabled = _checked_names(disabled, self.rule_names)
         self.rules = [rule for rule in offered if rule.name not in self.disabled]
         self.has_planned = False

@@ -110,7 +110,7 @@ class Tracer:
         ):
             return None
         arrays = self._constants.fold(operation, call, inputs)
-        return arrays and [known(array) for array in arrays]  # type: ignore[return-value]
+        return arrays and [self._constants.value(array) for array in arrays]  # type: ignore[return-value]
 
 
 def _bound(operation: Operation, specs: Sequence[Spec | None]) -> Call:

@@ -52,6 +52,8 @@ class Kernel:
     shares_launches: bool = False
     """Only `prepare` reads constants of over 16 elements, and steps take the arrays that it returned as
     they are. One `reshape` then serves all the nodes of a model that differ only in their weights."""
+    widens: bool = False
+    """It only wraps a float32 kernel in conversions. A plan does that itself, once for a run of nodes."""
     dependable: bool = True
     """False for a reference kernel that leans on `onnx.reference`: it never disqualifies another."""
 

@@ -11,7 +11,7 @@ from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.function import Decomposition, FunctionKernel
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
-from kernelbay.ops import fused, standard
+from kernelbay.ops import fused, fused_integers, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.plugins.backend import BUILT_IN, REFERENCE, Backend, Offer
@@ -45,7 +45,9 @@ LongTail: TypeAlias = Callable[[str, str], tuple[OpDefinition, list[Kernel]] | N
 class Registry:
     def __init__(self, backends: list[Backend], long_tail: LongTail = lambda name, domain: None) -> None:
         self.backends = backends
-        self.catalog = Catalog([*standard.definitions(), *fused.definitions()], self._borrow)
+        self.catalog = Catalog(
+            [*standard.definitions(), *fused.definitions(), *fused_integers.definitions()], self._borrow
+        )
         self._long_tail = long_tail
         self._borrowed: dict[str, tuple[OpDefinition, list[Kernel]]] = {}
         self.devices: dict[str, Device] = {HOST.name: HOST}

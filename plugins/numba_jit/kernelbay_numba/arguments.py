@@ -16,7 +16,9 @@ TABLE_SLACK = 4
 
 def flat(block: Any) -> list[Any]:
     """A block's arguments, with those of the blocks inside it in their place."""
-    return [word for field in block for word in (field if isinstance(field, Ending | Grid) else [field])]
+    return [
+        word for field in block for word in (field if isinstance(field, Ending | Grid | Heads) else [field])
+    ]
 
 
 class Ending(NamedTuple):
@@ -273,39 +275,135 @@ class Lookup(NamedTuple):
     per_task: int
 
 
+class Heads(NamedTuple):
+    """A tensor [batch, heads, rows, ...]. Strides count elements."""
+
+    start: Elements
+    batch: int
+    head: int
+    row: int
+
+
 class Attention(NamedTuple):
-    """Each tensor has a stride for the batch, one for the heads and one for the rows, in elements."""
+    """A query stands at its number plus `past`. It sees the keys from `left` before to `right` after that."""
 
     multiply: int
     pack_keys: int
     pack_values: int
-    q: Elements
-    k: Elements
-    v: Elements
-    mask: Elements
-    y: Elements
+    q: Heads
+    k: Heads
+    v: Heads
+    mask: Heads
+    y: Heads
+    lengths: Words
+    """If given, each batch entry's number of keys. Its queries are then the last of them."""
     scale: float
+    cap: float
     heads: int
+    group: int
+    """The heads that share one head of keys and values."""
     queries: int
     keys: int
+    visible: int
+    """No query sees a key from here on."""
     depth: int
     width: int
+    past: int
+    left: int
+    right: int
     queries_per_task: int
     queries_per_block: int
     key_column_stride: int
-    zero_masked_rows: int
-    q_batch: int
-    q_head: int
-    q_row: int
-    k_batch: int
-    k_head: int
-    k_row: int
-    v_batch: int
-    v_head: int
-    v_row: int
-    mask_batch: int
-    mask_head: int
-    mask_row: int
-    y_batch: int
-    y_head: int
-    y_row: int
+
+
+class Append(NamedTuple):
+    """CacheAppend, on rows of `size` elements. A task is a number of heads."""
+
+    new: Heads
+    past: Elements
+    y: Elements
+    ends: Words
+    items: int
+    heads: int
+    tokens: int
+    past_rows: int
+    rows: int
+    size: int
+    per_task: int
+
+
+class Rotation(NamedTuple):
+    """RotaryEmbedding. A task is a number of tokens."""
+
+    x: Heads
+    y: Heads
+    cos: Elements
+    sin: Elements
+    positions: Words
+    position_count: int
+    table_rows: int
+    items: int
+    tokens: int
+    heads: int
+    size: int
+    pairs: int
+    per_task: int
+
+
+class Recurrence(NamedTuple):
+    """Some time steps of a recurrent layer. A task is one direction, some of the batch and some panels."""
+
+    multiply: int
+    projected: Heads
+    """X · Wᵀ as [batch, directions, time, gates × hidden]; `y` has the same first three axes."""
+    y: Heads
+    r: Elements
+    bias: Elements
+    lengths: Elements
+    states: Elements
+    """[3, directions, batch, hidden]: the hidden state of even and of odd turns, and then the cell."""
+    first_turn: int
+    last_turn: int
+    turns: int
+    directions: int
+    reverse: int
+    batch: int
+    hidden: int
+    rows_per_task: int
+    panels_per_task: int
+
+
+class IntegerProduct(NamedTuple):
+    """A convolution or a matrix product of bytes. Parameters have a stride: 1 by filter, and 0 if single."""
+
+    multiply: int
+    grid: Grid
+    zero: int
+    """The address of the image's zero point."""
+    b: Elements
+    b_sums: Elements
+    """Of each column, for the form that does not take the zero point off the image."""
+    y: int
+    whole_bias: Elements
+    factor: int
+    factor_stride: int
+    y_zero: int
+    ending: Ending
+    pixels: int
+    groups: int
+    depth: int
+    filters: int
+    pixels_per_task: int
+    panels_per_task: int
+    words_per_block: int
+
+
+class Extremes(NamedTuple):
+    """DynamicQuantizeLinear's range. `found` has the least and the greatest element of each task."""
+
+    x: Elements
+    found: Elements
+    scale: Elements
+    zero: Word
+    size: int
+    per_task: int

@@ -3,9 +3,13 @@
 from typing import NamedTuple
 
 SINGLE = ("float32",)
+HALVES = ("float16", "bfloat16")
+BYTES = ("uint8", "int8")
 REALS = (*SINGLE, "float64")
-NUMBERS = (*REALS, "int64", "int32")
-EVERY = (*NUMBERS, "bool")
+_APPROXIMATED = (*SINGLE, *HALVES)
+FLOATS = (*REALS, *HALVES)
+NUMBERS = (*FLOATS, "int64", "int32")
+EVERY = (*NUMBERS, *BYTES, "bool")
 
 
 class Function(NamedTuple):
@@ -17,18 +21,19 @@ class Function(NamedTuple):
 
 
 FUNCTIONS = {
-    **dict.fromkeys(("Add", "Sub", "Mul", "Neg", "Abs", "Max", "Min", "Clip"), Function(NUMBERS)),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Neg", "Abs"), Function(NUMBERS)),
+    **dict.fromkeys(("Max", "Min", "Clip"), Function(NUMBERS + BYTES)),
     **dict.fromkeys(("Less", "LessOrEqual", "Greater", "GreaterOrEqual"), Function(NUMBERS)),
-    **dict.fromkeys(("Sum", "Relu", "PRelu", "HardSwish", "IsNaN", "Pow"), Function(REALS)),
-    **dict.fromkeys(("Div", "Sqrt", "Reciprocal"), Function(REALS, cost=2)),
-    **dict.fromkeys(("Exp", "Sigmoid", "Tanh", "Erf", "Gelu"), Function(SINGLE, cost=4)),
-    **dict.fromkeys(("Log", "Softplus"), Function(SINGLE, cost=6)),
-    **dict.fromkeys(("Floor", "Ceil"), Function(SINGLE)),
+    **dict.fromkeys(("Sum", "Relu", "PRelu", "HardSwish", "IsNaN", "Pow"), Function(FLOATS)),
+    **dict.fromkeys(("Div", "Sqrt", "Reciprocal"), Function(FLOATS, cost=2)),
+    **dict.fromkeys(("Exp", "Sigmoid", "Tanh", "Erf", "Gelu"), Function(_APPROXIMATED, cost=4)),
+    **dict.fromkeys(("Log", "Softplus"), Function(_APPROXIMATED, cost=6)),
+    **dict.fromkeys(("Floor", "Ceil", "Round"), Function(_APPROXIMATED)),
     **dict.fromkeys(("And", "Or", "Xor", "Not"), Function(("bool",))),
     **dict.fromkeys(("Equal", "Where", "Cast"), Function(EVERY)),
-    "LeakyRelu": Function(REALS, (("alpha", 0.01),)),
-    "HardSigmoid": Function(REALS, (("alpha", 0.2), ("beta", 0.5))),
-    "Swish": Function(SINGLE, (("alpha", 1.0),), cost=4),
+    "LeakyRelu": Function(FLOATS, (("alpha", 0.01),)),
+    "HardSigmoid": Function(FLOATS, (("alpha", 0.2), ("beta", 0.5))),
+    "Swish": Function(_APPROXIMATED, (("alpha", 1.0),), cost=4),
 }
 
 
@@ -48,3 +53,7 @@ class Instruction(NamedTuple):
 class Expression(NamedTuple):
     operands: tuple[Operand, ...]
     instructions: tuple[Instruction, ...]
+
+
+def lowest(dtype: str) -> float:
+    return {"uint8": 0, "int8": -128}.get(dtype, -float("inf"))

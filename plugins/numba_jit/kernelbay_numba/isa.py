@@ -25,6 +25,8 @@ class InstructionSet(NamedTuple):
     """KC: the part of K that is multiplied at a time."""
     block_bytes: int
     """The most of A (MC × KC) that a task keeps in its level 2 cache."""
+    has_vnni: bool = False
+    """Whether one instruction adds four products of bytes to a 32-bit sum."""
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // (8 if dtype == "float64" else 4)
@@ -34,7 +36,9 @@ AVX512 = InstructionSet("avx512", ("avx512f", "avx512bw"), 64, (Tile(6, 4), Tile
 AVX2 = InstructionSet("avx2", ("avx2", "fma"), 32, (Tile(6, 2), Tile(4, 3)), 4, 384, 192 * 1024)
 NEON = InstructionSet("neon", ("neon",), 16, (Tile(5, 4), Tile(8, 2)), 4, 512, 256 * 1024)
 BASELINE = InstructionSet("baseline", (), 16, (Tile(4, 2),), 4, 384, 128 * 1024)
-INSTRUCTION_SETS = (AVX512, AVX2, NEON, BASELINE)
+AVX512_VNNI = AVX512._replace(name="avx512vnni", features=(*AVX512.features, "avx512vnni"), has_vnni=True)
+AVX2_VNNI = AVX2._replace(name="avxvnni", features=(*AVX2.features, "avxvnni"), has_vnni=True)
+INSTRUCTION_SETS = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON, BASELINE)
 
 
 def best_for(features: Collection[str]) -> InstructionSet:

@@ -8,16 +8,22 @@ from kernelbay.ops import VIEW_OPERATORS
 from kernelbay_numba.expression import FUNCTIONS, REALS
 from kernelbay_numba.fingerprint import source_digest
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.kernels.attention import FusedAttention
+from kernelbay_numba.kernels.attention import Attention, FusedAttention
 from kernelbay_numba.kernels.convolution import convolutions
+from kernelbay_numba.kernels.decoding import CacheAppend, RotaryEmbedding
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
 from kernelbay_numba.kernels.filling import ConstantOfShape, Pad
 from kernelbay_numba.kernels.images import LocalResponse, Pool, Resize
+from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
+from kernelbay_numba.kernels.levels import MatMulNBits
 from kernelbay_numba.kernels.movement import Concat, Gather, Rearrange
 from kernelbay_numba.kernels.products import MatMul, ProductRecord
+from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
+from kernelbay_numba.kernels.recurrent import Recurrent
 from kernelbay_numba.kernels.reductions import RECIPES, Reduce
 from kernelbay_numba.kernels.rows import Normalize, Softmax
 from kernelbay_numba.kernels.transposed import Transposed
+from kernelbay_numba.kernels.widened import Widened
 from kernelbay_numba.pool import replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
@@ -40,6 +46,17 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Pool: ("MaxPool", "AveragePool"),
     LocalResponse: ("LRN",),
     Resize: ("Resize",),
+    Attention: ("Attention",),
+    CacheAppend: ("kernelbay.CacheAppend",),
+    RotaryEmbedding: ("RotaryEmbedding",),
+    Recurrent: ("RNN", "GRU", "LSTM"),
+    MatMulNBits: ("com.microsoft.MatMulNBits",),
+    IntegerMatMul: ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
+    IntegerConv: ("ConvInteger", "QLinearConv"),
+    Quantize: ("QuantizeLinear",),
+    Dequantize: ("DequantizeLinear",),
+    DynamicQuantize: ("DynamicQuantizeLinear",),
+    QuantizedArithmetic: ("kernelbay.QuantizedArithmetic",),
 }
 
 
@@ -51,10 +68,16 @@ class Plugin:
 
     @kernelbay.hookimpl
     def kernelbay_kernels(self) -> list[Kernel]:
-        return [
+        kernels = [
             *(kind(op, self._isa) for kind, ops in _KERNELS.items() for op in ops),
             *(found for op in ("Conv", "kernelbay.FusedConv") for found in convolutions(op, self._isa)),
         ]
+        only_wide = (
+            found
+            for found in kernels
+            if {"float32", "float16"}.intersection(found.dtypes or ()) == {"float32"}
+        )
+        return [*kernels, *(Widened(found) for found in only_wide if not found.op.endswith("Linear"))]
 
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:

@@ -9,6 +9,7 @@ from kernelbay.graph.rewrites import (
     images,
     norms,
     products,
+    quantization,
 )
 
 RULES = (
@@ -19,6 +20,11 @@ RULES = (
     identities.double_reshape,
     identities.double_transpose,
     identities.swapped_matrices,
+    quantization.quantized_conv,
+    quantization.quantized_arithmetic,
+    quantization.quantized_move,
+    quantization.dequantized_matmul,
+    quantization.scaled_matmul,
     norms.layer_norm,
     norms.rms_norm,
     norms.norm_scale,
@@ -38,6 +44,8 @@ RULES = (
     products.matmul_residual,
     products.matmul_activation,
     products.merged_projections,
+    quantization.scaled_matmul_term,
+    quantization.scaled_matmul_activation,
     convolutions.conv_padding,
     convolutions.conv_affine,
     convolutions.conv_residual,

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable
 from math import hypot, prod
 from typing import Any
 
+import numpy as np
+
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch
 from kernelbay.ops import CHANNELS_LAST, Window, sliding_window
@@ -11,11 +13,18 @@ from kernelbay_numba.expression import SINGLE
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.products import add_product, gemm_routine, product_records
 from kernelbay_numba.kernels.views import input_view
-from kernelbay_numba.steps.copy import add_copy, add_fill, contiguous, temporary
+from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.direct import ConvolutionRecord, add_direct, default_record, pack_filters
 from kernelbay_numba.steps.sliding import add_depthwise, pack_depthwise
-from kernelbay_numba.steps.walk import View, part
-from kernelbay_numba.steps.windows import MOST_AXES, Convolution, Windows
+from kernelbay_numba.steps.walk import View
+from kernelbay_numba.steps.windows import (
+    FEW_CHANNELS,
+    MOST_AXES,
+    Convolution,
+    Windows,
+    by_group,
+    with_long_taps,
+)
 from kernelbay_numba.steps.winograd import add_winograd, transformed_filters
 from kernelbay_numba.target import NumbaKernel, Target, ceil_div
 from kernelbay_numba.winograd import Algorithm
@@ -23,7 +32,6 @@ from kernelbay_numba.winograd import Algorithm
 # Costs count multiply-adds of the micro-kernel. These are the times of other work in that unit.
 _PER_WEIGHT = 16  # streaming a weight in from memory
 _PER_POINT = 14  # transforming one point of one channel of a tile
-_FEW_CHANNELS = 16
 
 
 def _window(call: Call) -> Window:
@@ -74,20 +82,12 @@ class Direct(NumbaKernel):
         return self._pack(self.target(context), _grouped(weights, call), record)
 
     def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, target, w, groups = (
-            NativeLaunch(),
-            self.target(context),
-            call.input(1),
-            call.attributes["group"],
-        )
+        launch, target = NativeLaunch(), self.target(context)
         if call.outputs[0].size:
-            filters = w.shape[0] // groups
-            weights = Spec((groups, filters, *w.shape[1:]), w.dtype, (filters * w.strides[0], *w.strides))
+            weights = by_group(input_view(call, 1), call.attributes["group"])
             bias = call.inputs[2] and contiguous(launch, target, input_view(call, 2)).address
             windows = Windows.of(input_view(call, 0), _window(call))
-            problem = Convolution(
-                windows, View(Address.input(1), weights), Address.output(), _epilogue(call, bias)
-            )
+            problem = Convolution(windows, weights, Address.output(), _epilogue(call, bias))
             self._add(launch, target, problem, prepared, record)
         return launch
 
@@ -108,28 +108,22 @@ class Stem(Direct):
     laid_out = (3,)
 
     def _refusal(self, call: Call, window: Window, groups: int) -> str | None:
-        if groups > 1 or call.input(0).shape[1] >= _FEW_CHANNELS:
-            return f"is for one group of under {_FEW_CHANNELS} channels"
+        if groups > 1 or call.input(0).shape[1] >= FEW_CHANNELS:
+            return f"is for one group of under {FEW_CHANNELS} channels"
         return "needs no dilation along the last axis" if window.dilations[-1] > 1 else None
 
     def cost(self, call: Call, context: Context) -> float:
         return super().cost(call, context) * (0.9 if call.input(1).shape[-1] > 1 else 1.1)
 
     def _add(self, launch: NativeLaunch, target: Target, p: Convolution, packed: Any, record: Any) -> None:
-        image, (*outer, along_x), steps, counts = p.windows
-        *shape, width = image.spec.shape
-        padded_width = (counts[-1] - 1) * steps[-1] + len(along_x)
-        left = min(-along_x[0], padded_width)
-        used, whole = min(width, padded_width - left), [(0, size, 1) for size in shape]
-        copy = temporary(launch, Spec((*shape, padded_width), image.spec.dtype).in_layout(CHANNELS_LAST))
-        add_copy(launch, target, part(image, [*whole, (0, used, 1)]), part(copy, [*whole, (left, used, 1)]))
-        for start, end in ((0, left), (left + used, padded_width)):
-            add_fill(launch, target, part(copy, [*whole, (start, end - start, 1)]))
-        runs = Spec(
-            (shape[0], shape[1] * len(along_x), *copy.spec.shape[2:]), copy.spec.dtype, copy.spec.strides
+        zero = View(np.zeros((), p.weights.spec.dtype), Spec((), p.weights.spec.dtype))
+        add_direct(
+            launch,
+            target,
+            p._replace(windows=with_long_taps(launch, target, p.windows, zero)),
+            packed,
+            record,
         )
-        windows = Windows(View(copy.address, runs), (*outer, [0]), steps, counts)
-        add_direct(launch, target, p._replace(windows=windows), packed, record)
 
 
 class Pointwise(Direct):
@@ -208,7 +202,7 @@ class Winograd(Direct):
     def cost(self, call: Call, context: Context) -> float:
         (batch, filters, *sizes), channels = call.outputs[0].shape, call.input(0).shape[1]
         tiles = batch * prod(ceil_div(size, self._algorithm.outputs) for size in sizes)
-        arithmetic = tiles * (channels * filters + _PER_POINT * (max(channels, _FEW_CHANNELS) + filters))
+        arithmetic = tiles * (channels * filters + _PER_POINT * (max(channels, FEW_CHANNELS) + filters))
         return self._algorithm.side**2 * hypot(arithmetic, _PER_WEIGHT * channels * filters)
 
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:

@@ -6,7 +6,7 @@ from typing import Any
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch
 from kernelbay.ops import dtype_name
-from kernelbay_numba.expression import EVERY, FUNCTIONS, REALS
+from kernelbay_numba.expression import BYTES, EVERY, FLOATS, FUNCTIONS, HALVES
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.views import input_view, output_view
 from kernelbay_numba.steps.elementwise import Formula
@@ -19,6 +19,11 @@ _MOST_OPERANDS = 16  # each count is a routine of its own
 def _power(exponent: Spec | None) -> str | None:
     known = exponent is not None and exponent.value is not None and exponent.size == 1
     return _POWERS.get(exponent.tolist()[0]) if exponent and known else None
+
+
+def _needs_the_reference(source: str, target: str) -> bool:
+    """By way of float32, a float64 would be rounded twice. A float that overflows a byte wraps."""
+    return (source == "float64" and target in HALVES) or (source in FLOATS and target in BYTES)
 
 
 def _apply(
@@ -52,6 +57,8 @@ class Elementwise(NumbaKernel):
     def declines(self, call: Call) -> str | None:
         if other := {dtype_name(spec.dtype) for spec in call.inputs + call.outputs if spec} - set(EVERY):
             return f"has no {other.pop()}"
+        if self.op == "Cast" and _needs_the_reference(call.dtype, dtype_name(call.outputs[0].dtype)):
+            return "does not have this cast"
         if len(call.inputs) > _MOST_OPERANDS:
             return f"takes at most {_MOST_OPERANDS} inputs"
         return (
@@ -76,7 +83,7 @@ class Elementwise(NumbaKernel):
 class Chain(Elementwise):
     """A chain of elementwise operators in one vectorised pass."""
 
-    dtypes = REALS
+    dtypes = FLOATS
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         NumbaKernel.__init__(self, op, isa)

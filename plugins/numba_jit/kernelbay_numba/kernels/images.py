@@ -9,7 +9,7 @@ from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import CHANNELS_LAST, AxisSampling, Window, resize_samplings, sliding_window
 from kernelbay_numba.arguments import Blend, Response
-from kernelbay_numba.expression import SINGLE
+from kernelbay_numba.expression import BYTES, SINGLE
 from kernelbay_numba.kernels.convolution import image_refusal
 from kernelbay_numba.kernels.views import input_view, output_view
 from kernelbay_numba.steps.copy import add_copy, contiguous
@@ -23,7 +23,7 @@ class Pool(NumbaKernel):
     """Vectors across the channels, with each input loaded once for several windows."""
 
     name = "sliding"
-    dtypes = SINGLE
+    dtypes = SINGLE + BYTES
     layout = CHANNELS_LAST
 
     def declines(self, call: Call) -> str | None:

@@ -7,7 +7,7 @@ from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import BOOL, NUMBERS, dtype_name, views_of
 from kernelbay_numba.arguments import Lookup
 from kernelbay_numba.kernels.views import input_view, output_view
-from kernelbay_numba.steps.copy import add_copy, contiguous, contiguous_copy
+from kernelbay_numba.steps.copy import add_copy, contiguous_copy
 from kernelbay_numba.steps.walk import View
 from kernelbay_numba.target import NumbaKernel, Target, ceil_div
 
@@ -61,6 +61,7 @@ class Gather(NumbaKernel):
     """Copies a run of elements for each index, which it checks first."""
 
     name = "lookup"
+    contiguous = True
     dtypes = NUMBERS + BOOL
 
     def declines(self, call: Call) -> str | None:
@@ -70,7 +71,7 @@ class Gather(NumbaKernel):
         launch, target = NativeLaunch(), self.target(context)
         if not call.outputs[0].size:
             return launch
-        table, indices = (contiguous(launch, target, input_view(call, position)) for position in range(2))
+        table, indices = input_view(call, 0), input_view(call, 1)
         shape, itemsize = table.spec.shape, table.spec.dtype.itemsize
         axis = call.attributes["axis"] % len(shape)
         outer, size, count, run = prod(shape[:axis]), shape[axis], indices.spec.size, prod(shape[axis + 1 :])

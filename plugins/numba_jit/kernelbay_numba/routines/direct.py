@@ -5,21 +5,24 @@ from typing import Any
 from kernelbay_numba.arguments import TABLE_SLACK, Direct, Panel
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.gemm import multiply_part
+from kernelbay_numba.routines.weights import address_in, unpack
 from kernelbay_numba.routines.windows import locate
 from kernelbay_numba.simd.bridge import emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import loop
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.values import Value, at_most, ceil_div
+from kernelbay_numba.storage import Storage
 
 
-def convolve(_isa: InstructionSet, dtype: str, width: int) -> Any:
+def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Any:
     def convolve_block(p: Any, task: Value, scratch: Ref) -> None:
         per_group, taps = ceil_div(p.filters, width), p.grid.tap_count
         across = ceil_div(p.groups * per_group, p.panels_per_task)
         pixel, first = task // across * p.pixels_per_task, task % across * p.panels_per_task
         rows = at_most(p.pixels - pixel, p.pixels_per_task)
-        table, stride = pointer_at(scratch, "int64"), rows + TABLE_SLACK
+        room, block = pointer_at(scratch, dtype), p.taps_per_block * p.depth_per_block * width
+        table, stride = pointer_at(room + block, "int64"), rows + TABLE_SLACK
         locate(p.grid, pixel, rows, table, stride)
         for number in loop(first, at_most(first + p.panels_per_task, p.groups * per_group)):
             group, index = number // per_group, number % per_group
@@ -32,14 +35,17 @@ def convolve(_isa: InstructionSet, dtype: str, width: int) -> Any:
                         at_most(taps - tap, p.taps_per_block),
                         at_most(p.depth - k, p.depth_per_block),
                     )
-                    b = p.b + (
+                    offset = (
                         group * p.group_stride + index * p.panel_stride + (tap * p.depth + k) * p.b_stride
                     )
+                    b = address_in(storage, p.b, offset)
+                    if storage.is_narrow:
+                        unpack(storage, b, count * depth, room, width, isa.lanes(dtype))
                     panel = Panel(
-                        *(table + tap * stride, stride, b, p.b_stride, p.y + corner, p.groups * p.filters),
-                        *(rows, columns, depth),
-                        ahead=(b + count * depth * p.b_stride).address,
-                        ahead_bytes=p.taps_per_block * p.depth_per_block * (width * b.itemsize),
+                        *(table + tap * stride, stride, room if storage.is_narrow else b, p.b_stride),
+                        *(p.y + corner, p.groups * p.filters, rows, columns, depth),
+                        ahead=address_in(storage, p.b, offset + count * depth * p.b_stride),
+                        ahead_bytes=block * (storage.bits // 8),
                         taps=count,
                         a_offset=group * p.depth + k,
                     )

@@ -7,12 +7,14 @@ from typing import Any
 
 from numba import types
 
-from kernelbay_numba.expression import Expression, Operand
+from kernelbay_numba.expression import HALVES, Expression, Operand
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import Plane, walk
 from kernelbay_numba.simd import math
 from kernelbay_numba.simd.bridge import inline, routine
 from kernelbay_numba.simd.flow import loop, spans
+from kernelbay_numba.simd.halves import narrowed, widened
+from kernelbay_numba.simd.integers import quantized
 from kernelbay_numba.simd.types import pointer, scalar
 from kernelbay_numba.simd.values import Value, at_least, at_most, fma, maximum, minimum, select, sqrt
 
@@ -47,6 +49,10 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Floor": math.floor,
     "Ceil": lambda x: -math.floor(-x),
+    "Round": math.nearest,
+    "Quantize": lambda x, scale, zero: quantized(select(x / scale == x / scale, x / scale, 0), zero),
+    "Dequantize": lambda x, scale, zero: (x.to("int32") - zero).to("float32") * scale,
+    "Requantize": lambda sums, multiplier, zero: quantized(sums.to("float32") * multiplier, zero),
     "Exp": math.exp,
     "Log": math.log,
     "Softplus": math.softplus,
@@ -74,7 +80,9 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 def _apply(function: str, operands: list[Value], dtype: str) -> Value:
     if function != "Cast":
         return _FUNCTIONS[function](*operands)
-    result: Value = operands[0] != 0 if dtype == "bool" else operands[0].to(dtype)
+    result: Value = (
+        operands[0] != 0 if dtype == "bool" else operands[0].to("float32" if dtype in HALVES else dtype)
+    )
     return result
 
 
@@ -82,6 +90,8 @@ def evaluate(isa: InstructionSet, expression: Expression) -> Any:
     lanes = isa.lanes("float32")
 
     def in_register(vector: Value, operand: Operand) -> Value:
+        if operand.dtype in HALVES:
+            return widened(vector, operand.dtype)
         result: Value = vector != 0 if operand.dtype == "bool" else vector
         return result
 
@@ -100,7 +110,7 @@ def evaluate(isa: InstructionSet, expression: Expression) -> Any:
                 ]
                 for function, arguments, dtype in expression.instructions:
                     values.append(_apply(function, [values[argument] for argument in arguments], dtype))
-                span.store(target, values[-1])
+                span.store(target, narrowed(values[-1], dtype) if dtype in HALVES else values[-1])
 
     return walk(
         [*(operand.dtype for operand in expression.operands), expression.instructions[-1].dtype], visit

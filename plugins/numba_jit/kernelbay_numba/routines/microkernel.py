@@ -8,9 +8,12 @@ prefetches the `ahead_bytes` at `ahead`, which is where the next panel comes fro
 
 In the indirect form, `a` is a table of addresses, [taps, rows], with `a_stride` between taps. A row of A is
 then `depth` elements from each tap, starting `a_offset` in, and `b` has taps × depth rows.
+
+In int32, an element of `a` or `b` is `per_word` narrow integers that are neighbours along K. There is no
+alpha and no clamp.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any, NamedTuple
 
@@ -19,6 +22,7 @@ from kernelbay_numba.arguments import Panel
 from kernelbay_numba.isa import InstructionSet, Tile
 from kernelbay_numba.simd.bridge import inline, read_block, routine
 from kernelbay_numba.simd.flow import Variable, loop, when
+from kernelbay_numba.simd.integers import add_pairs, add_quads
 from kernelbay_numba.simd.memory import Ref, first_lanes, keep_order, opaque, pointer_at, prefetch
 from kernelbay_numba.simd.types import WORDS, Vector
 from kernelbay_numba.simd.values import Value, at_least, at_most, constant, fma, select
@@ -36,6 +40,7 @@ class Form(NamedTuple):
     lanes: int
     unroll: int
     indirect: bool
+    multiply_add: Callable[[Value, Value, Value], Value]
 
 
 class Prefetcher(NamedTuple):
@@ -75,7 +80,7 @@ def _sums(panel: Any, form: Form, row: Value, column: Any, shape: Tile, ahead: P
         for a_row, row_sums in zip(a_rows, sums):
             x = a_row[k].splat(lanes)
             for weight, total in zip(weights, row_sums):
-                total.value = fma(x, weight, total.value)
+                total.value = form.multiply_add(x, weight, total.value)
             keep_order()
 
     unrolled = panel.depth - panel.depth % unroll
@@ -99,14 +104,16 @@ def _finish(panel: Any, sums: Sums, row: Value, column: Any, mask: Value | None 
             start = base + ((row + r) * stride + column)
             yield from ((total, start + v * lanes) for v, total in enumerate(row_sums))
 
-    with when(panel.alpha != 1):
-        for total in totals:
-            total.value *= panel.alpha
+    is_float = totals[0].value.is_float
+    if is_float:
+        with when(panel.alpha != 1):
+            for total in totals:
+                total.value *= panel.alpha
     for term, stride in ((panel.bias, 0), (panel.addend, panel.c_stride)):
         with when(term.address != 0):
             for total, place in places(term, stride):
                 total.value += place.load(lanes, mask)
-    for bound, idle, clamp in ((panel.low, -inf, at_least), (panel.high, inf, at_most)):
+    for bound, idle, clamp in ((panel.low, -inf, at_least), (panel.high, inf, at_most)) * is_float:
         with when(bound != idle):
             for total in totals:
                 total.value = clamp(total.value, bound)
@@ -127,7 +134,7 @@ def _multiply_wide(panel: Any, form: Form, tile: Tile) -> None:
     tiles = (panel.rows + (tile.rows - 1)) // tile.rows
     steps = panel.depth * panel.taps if form.indirect else panel.depth
     strided = panel.ahead_stride != 0
-    step = select(strided, panel.ahead_stride, panel.ahead_bytes // (tiles * steps) + 1)
+    step = select(strided, panel.ahead_stride, panel.ahead_bytes // at_least(tiles * steps, 1) + 1)
     gap = step * form.unroll // per_loop
 
     def prefetcher(number: Value) -> Prefetcher:
@@ -161,8 +168,8 @@ def _multiply_narrow(panel: Any, form: Form) -> None:
             done = end
 
 
-def multiply(isa: InstructionSet, dtype: str, tile: Tile, indirect: bool = False) -> Any:
-    form = Form(dtype, isa.lanes(dtype), isa.unroll, indirect)
+def multiply(isa: InstructionSet, dtype: str, tile: Tile, indirect: bool = False, per_word: int = 1) -> Any:
+    form = Form(dtype, isa.lanes(dtype), isa.unroll, indirect, {1: fma, 2: add_pairs, 4: add_quads}[per_word])
 
     @inline
     def multiply_panel(words: Ref) -> Value:

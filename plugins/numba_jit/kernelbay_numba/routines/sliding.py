@@ -8,10 +8,10 @@ others: with a `reach` of 1 they are all of them, which serves any window.
 import operator
 from collections.abc import Callable
 from functools import partial
-from math import inf
 from typing import Any
 
 from kernelbay_numba.arguments import BLOCK, TABLE_SLACK, Sliding
+from kernelbay_numba.expression import lowest
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.elementwise import ended
 from kernelbay_numba.routines.windows import locate_in_line
@@ -35,7 +35,7 @@ def _slide(
     """`combiners` gives, for a tap of the grid, a function of an input and a total for each tap along x."""
 
     def slide_block(p: Any, table: Ref, table_stride: Value, pixel: Value, count: Value) -> None:
-        for span in spans(p.channels, isa.lanes(dtype)):
+        for span in spans(p.channels, isa.vector_bytes // p.y.itemsize):
             first = start(p, span)
             totals = [Variable(first) for _ in range(BLOCK)]
             for tap in loop(0, p.grid.tap_count):
@@ -83,7 +83,7 @@ def depthwise(isa: InstructionSet, dtype: str, reach: int, stride: int, activati
 
 def pool(isa: InstructionSet, dtype: str, reach: int, stride: int, averages: bool) -> Any:
     def start(p: Any, span: Span) -> Value:
-        return constant(0 if averages else -inf, Vector(scalar(dtype), span.lanes))
+        return constant(0 if averages else lowest(dtype), Vector(scalar(dtype), span.lanes))
 
     def finish(p: Any, span: Span, pixel: Value, total: Value) -> Any:
         if not averages:

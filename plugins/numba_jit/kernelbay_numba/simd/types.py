@@ -23,8 +23,8 @@ class Pointer(types.Type):  # type: ignore[misc]
 
 
 def scalar(dtype: str) -> Any:
-    """The type of one element in memory. A bool is stored as a byte."""
-    return getattr(types, "uint8" if dtype == "bool" else dtype)
+    """The type of one element in memory. A bool is stored as a byte, and half precision as its bits."""
+    return getattr(types, {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}.get(dtype, dtype))
 
 
 def pointer(dtype: str) -> Pointer:

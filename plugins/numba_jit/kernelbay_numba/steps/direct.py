@@ -12,9 +12,11 @@ from kernelbay.ops import dtype_name
 from kernelbay_numba.arguments import TABLE_SLACK, Direct, flat
 from kernelbay_numba.steps.copy import add_copy, temporary
 from kernelbay_numba.steps.epilogue import activation_routine, ending_of
-from kernelbay_numba.steps.gemm import FMAS_PER_OPERATION, pack_panels
+from kernelbay_numba.steps.gemm import FMAS_PER_OPERATION
+from kernelbay_numba.steps.panels import Panels, pack_floats
 from kernelbay_numba.steps.walk import View, part, permuted
 from kernelbay_numba.steps.windows import Convolution
+from kernelbay_numba.storage import Storage
 from kernelbay_numba.target import Target, ceil_div, round_up
 
 _MOST_TABLE_WORDS = 2**16
@@ -39,11 +41,11 @@ def panel_width(target: Target, dtype: str) -> int:
     return target.isa.tiles[0].vectors * target.isa.lanes(dtype)
 
 
-def pack_filters(target: Target, weights: Array) -> Array:
+def pack_filters(target: Target, weights: Array) -> Panels:
     """[groups, filters, depth, ...taps] as panels whose rows go tap by tap."""
     groups, filters = weights.shape[:2]
     b = np.moveaxis(weights, (2, 1), (-2, -1)).reshape(groups, -1, filters)
-    return pack_panels(b, panel_width(target, dtype_name(weights.dtype)))
+    return pack_floats(b, panel_width(target, dtype_name(weights.dtype)))
 
 
 def arranged_filters(launch: NativeLaunch, target: Target, weights: View, width: int) -> View:
@@ -55,7 +57,7 @@ def arranged_filters(launch: NativeLaunch, target: Target, weights: View, width:
 
 
 def add_direct(
-    launch: NativeLaunch, target: Target, p: Convolution, packed: Array | None, record: ConvolutionRecord
+    launch: NativeLaunch, target: Target, p: Convolution, packed: Panels | None, record: ConvolutionRecord
 ) -> None:
     dtype, tile, taps = dtype_name(p.weights.spec.dtype), target.isa.tiles[0], p.windows.taps
     width = panel_width(target, dtype)
@@ -64,7 +66,7 @@ def add_direct(
         b = arranged_filters(launch, target, p.weights, per_group * width).address
         b_strides = (per_group * width, width, k * per_group * width)
     else:
-        b, b_strides = packed, (width, k * width, k * per_group * width)
+        b, b_strides = packed.array, (width, k * width, k * per_group * width)
     rows, panels = split_convolution(target, p, record.rows, width)
     depth = ceil_div(p.depth, ceil_div(p.depth, record.kc))
     taps_per_block = ceil_div(taps, ceil_div(taps, max(1, record.kc // p.depth)))
@@ -79,8 +81,11 @@ def add_direct(
         )
     )
     tasks = ceil_div(p.windows.positions, rows) * ceil_div(p.groups * per_group, panels)
-    function = target.routine("direct.convolve", dtype, width)
-    launch.add(Step(function, flat(arguments), tasks, 8 * taps * (rows + TABLE_SLACK)))
+    storage = packed.storage if packed else Storage(dtype, 32)
+    scratch = 4 * taps_per_block * depth * width + 8 * taps * (rows + TABLE_SLACK)
+    launch.add(
+        Step(target.routine("direct.convolve", dtype, width, storage), flat(arguments), tasks, scratch)
+    )
     launch.routine = f"direct_{dtype}_{tile.rows}x{width}_{target.isa.name}"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from kernelbay import Spec
 from kernelbay.native import NativeLaunch
 from kernelbay.ops import DType, dtype_name
-from kernelbay_numba.expression import FUNCTIONS, Expression, Instruction, Operand
+from kernelbay_numba.expression import FUNCTIONS, HALVES, Expression, Instruction, Operand
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.walk import View, axes_of, like_last, walk_step
 from kernelbay_numba.target import Target
@@ -20,17 +20,19 @@ class Formula:
         self.dtype = dtype
         """Of the result."""
         self._views: list[View] = []
-        self._instructions: list[tuple[str, Sequence[int]]] = []
+        self._instructions: list[tuple[str, Sequence[int], str]] = []
 
     def operand(self, view: View) -> int:
         self._views.append(view)
         return len(self._views) - 1
 
     def number(self, value: float) -> int:
-        return self.operand(View(np.array(value, self.dtype), Spec((), self.dtype)))
+        array = np.array(value, np.float32 if dtype_name(self.dtype) in HALVES else self.dtype)
+        return self.operand(View(array, Spec.of(array)))
 
-    def apply(self, function: str, *terms: int) -> int:
-        self._instructions.append((function, terms))
+    def apply(self, function: str, *terms: int, to: str | None = None) -> int:
+        """`to` is for a Cast that does not give the result."""
+        self._instructions.append((function, terms, to or dtype_name(self.dtype)))
         return -len(self._instructions)
 
     def add_step(self, launch: NativeLaunch, target: Target, output: View) -> None:
@@ -48,11 +50,16 @@ class Formula:
             for view, stride in zip(self._views, axes[0][1:])
         )
         instructions = tuple(
-            Instruction(
-                function, tuple(t if t >= 0 else len(operands) + ~t for t in terms), dtype_name(self.dtype)
-            )
-            for function, terms in self._instructions
+            Instruction(function, tuple(t if t >= 0 else len(operands) + ~t for t in terms), dtype)
+            for function, terms, dtype in self._instructions
         )
-        cost = sum(FUNCTIONS[name].cost if name in FUNCTIONS else 2 for name, _ in self._instructions)
+        cost = sum(FUNCTIONS[name].cost if name in FUNCTIONS else 2 for name, _, _ in self._instructions)
         function = target.routine("elementwise.evaluate", Expression(operands, instructions))
         launch.add(walk_step(target, function, views, axes, cost))
+
+
+def add_function(launch: NativeLaunch, target: Target, function: str, *views: View) -> None:
+    """One function of the views, written to the last of them."""
+    formula = Formula(views[-1].spec.dtype)
+    formula.apply(function, *map(formula.operand, views[:-1]))
+    formula.add_step(launch, target, views[-1])

@@ -7,16 +7,19 @@ from math import prod
 import numpy as np
 
 from kernelbay import Array, PerfRecord, Spec
-from kernelbay.native import GemmProblem, GemmRoutine, Matrices, NativeLaunch, Step, weight_memory
+from kernelbay.native import GemmProblem, GemmRoutine, Matrices, NativeLaunch, Step
 from kernelbay.ops import DType
 from kernelbay_numba.arguments import Product, VectorProduct, flat
 from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
 from kernelbay_numba.steps.epilogue import activation_routine, add_epilogue, ending_of
+from kernelbay_numba.steps.panels import Panels, pack_floats
 from kernelbay_numba.steps.walk import View, merged_axes
+from kernelbay_numba.storage import Storage
 from kernelbay_numba.target import Target, ceil_div, round_up
 
 _LEVEL_1_BYTES = 32 * 1024
+_ROW_SUMS = 8
 FMAS_PER_OPERATION = 6  # multiply-adds done in the time of one simple operation on an element in memory
 
 
@@ -34,6 +37,10 @@ class GemmRecord(PerfRecord):
     """What the threads divide first: "columns" shares A between them, and "rows" shares B."""
 
 
+def default_gemm_record(target: Target) -> GemmRecord:
+    return GemmRecord(*target.isa.tiles[0], target.isa.depth, target.isa.block_bytes)
+
+
 class Gemm(GemmRoutine):
     has_epilogue = True
 
@@ -45,7 +52,7 @@ class Gemm(GemmRoutine):
 
     def configs(self, problem: GemmProblem) -> Iterator[GemmRecord]:
         isa = self._target.isa
-        default = GemmRecord(*isa.tiles[0], isa.depth, isa.block_bytes)
+        default = default_gemm_record(self._target)
         yield default
         if _is_vector_product(problem):
             return
@@ -61,12 +68,12 @@ class Gemm(GemmRoutine):
         assert isinstance(record, GemmRecord)
         return record.vectors
 
-    def pack(self, b: Array, record: PerfRecord) -> Array | None:
+    def pack(self, b: Array, record: PerfRecord) -> Panels | None:
         assert isinstance(record, GemmRecord)
-        return pack_panels(b, record.vectors * self._lanes) if b.shape[1] > 1 else None
+        return pack_floats(b, record.vectors * self._lanes) if b.shape[1] > 1 else None
 
     def add_steps(
-        self, launch: NativeLaunch, problem: GemmProblem, packed: Array | None, record: PerfRecord
+        self, launch: NativeLaunch, problem: GemmProblem, packed: Panels | None, record: PerfRecord
     ) -> None:
         assert isinstance(record, GemmRecord)
         a, b = problem.a, problem.b
@@ -75,7 +82,7 @@ class Gemm(GemmRoutine):
         if packed is None and b.row_stride != 1 and (b.column_stride != 1 or problem.n == 1):
             b = self._contiguous(launch, b, problem.batch, problem.k, problem.n)
         problem = problem._replace(a=a, b=b)
-        if _is_vector_product(problem):
+        if packed is None and _is_vector_product(problem):
             self._add_vector_product(launch, problem)
         else:
             self._add_product(launch, problem, packed, record)
@@ -89,11 +96,14 @@ class Gemm(GemmRoutine):
         return matrices(contiguous_copy(launch, self._target, view), batch)
 
     def _add_product(
-        self, launch: NativeLaunch, p: GemmProblem, packed: Array | None, record: GemmRecord
+        self, launch: NativeLaunch, p: GemmProblem, packed: Panels | None, record: GemmRecord
     ) -> None:
         target, itemsize, nr = self._target, self._element.itemsize, record.vectors * self._lanes
         kc, pack = ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 4)), 0
-        b_strides = (p.b.row_stride, p.b.column_stride) if packed is None else (nr, p.k)
+        storage = packed.storage if packed else Storage(self._dtype, 8 * itemsize)
+        block = storage.block or 1
+        b_strides = (nr, round_up(p.k, block)) if packed else (p.b.row_stride, p.b.column_stride)
+        kc = round_up(kc, block)
         if packed is None:
             in_place = p.b.column_stride == 1 and p.n % self._lanes == 0
             if in_place and p.m <= 2 * record.mr:
@@ -103,21 +113,32 @@ class Gemm(GemmRoutine):
                 pack = target.routine(f"packing.{order}", self._dtype, nr)
                 kc = ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 2))
         mc, nc = self._blocks(p, record, kc, repacks=bool(pack))
+        is_row = bool(packed) and (p.m, p.batch, p.k % block) == (1, (), 0)
+        if is_row:
+            group = 1 if storage.block else _ROW_SUMS // record.vectors
+            nc = round_up(ceil_div(p.n, target.task_count(p.n * p.k // 4)), group * nr)
+            function = target.routine("gemm.single_row", self._dtype, nr, storage, group)
+        else:
+            function = target.routine("gemm.product", self._dtype, nr, storage)
         ending, activation = ending_of(p.epilogue)
         axes = merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
         arguments = Product(
-            target.routine("microkernel.multiply", self._dtype, Tile(record.mr, record.vectors)),
+            0
+            if is_row
+            else target.routine("microkernel.multiply", self._dtype, Tile(record.mr, record.vectors)),
             pack,
             activation_routine(target, self._dtype, activation),
-            *(p.a.address, p.b.address if packed is None else packed, p.c),
+            *(p.a.address, packed.array if packed else p.b.address, p.c),
             *(ending, float(p.epilogue.alpha)),
             *(p.m, p.n, p.k, p.a.row_stride, *b_strides, mc, nc, kc),
             *(len(axes), sum(axes, ())),
         )
         tasks = prod(p.batch) * ceil_div(p.m, mc) * ceil_div(p.n, nc)
-        function = target.routine("gemm.product", self._dtype, nr)
-        launch.add(Step(function, flat(arguments), tasks, kc * nr * itemsize if pack else 0))
-        launch.routine = f"gemm_{self._dtype}_{record.mr}x{nr}_{target.isa.name}"
+        launch.add(
+            Step(function, flat(arguments), tasks, kc * nr * itemsize if pack or storage.is_narrow else 0)
+        )
+        weights = f"int{storage.bits}" if storage.block else storage.dtype
+        launch.routine = f"gemm_{weights}_{1 if is_row else record.mr}x{nr}_{target.isa.name}"
 
     def _blocks(self, p: GemmProblem, record: GemmRecord, kc: int, repacks: bool) -> tuple[int, int]:
         """MC and NC."""
@@ -161,17 +182,6 @@ class Gemm(GemmRoutine):
 
 def _is_vector_product(p: GemmProblem) -> bool:
     return p.n == 1 or (p.m == 1 and not p.constant_b)
-
-
-def pack_panels(b: Array, nr: int) -> Array:
-    """b[..., k, n] as [..., panels, k, NR], padded with zeros."""
-    *batch, k, n = b.shape
-    whole, rest = divmod(n, nr)
-    panels = weight_memory((*batch, ceil_div(n, nr), k, nr), b.dtype)
-    panels[..., :whole, :, :] = b[..., : whole * nr].reshape(*batch, k, whole, nr).swapaxes(-2, -3)
-    if rest:
-        panels[..., -1, :, :rest], panels[..., -1, :, rest:] = b[..., whole * nr :], 0
-    return panels
 
 
 def matrices(view: View, batch: tuple[int, ...]) -> Matrices:

@@ -3,12 +3,11 @@
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
 from kernelbay import Array
 from kernelbay.native import Address, Epilogue, NativeLaunch, Step, aligned_empty
 from kernelbay.ops import dtype_name
 from kernelbay_numba.arguments import BLOCK, TABLE_SLACK, Ending, Sliding, flat
+from kernelbay_numba.expression import lowest
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.epilogue import ending_of
 from kernelbay_numba.steps.walk import permuted
@@ -48,7 +47,17 @@ def add_pool(
 ) -> None:
     """The largest of each window, or with `shares` its mean."""
     averages, (ending, _) = shares is not None, ending_of(Epilogue())
-    _add_sliding(launch, target, windows, 0 if averages else -np.inf, shares, y, ending, "pool", averages)
+    _add_sliding(
+        launch,
+        target,
+        windows,
+        0 if averages else lowest(dtype_name(windows.image.spec.dtype)),
+        shares,
+        y,
+        ending,
+        "pool",
+        averages,
+    )
 
 
 def _add_sliding(

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay import Array, Spec
-from kernelbay.native import Address, Epilogue
-from kernelbay.ops import Shape, Window
+from kernelbay.native import Address, Epilogue, NativeLaunch
+from kernelbay.ops import CHANNELS_LAST, Shape, Window
 from kernelbay_numba.arguments import Grid
-from kernelbay_numba.steps.walk import View
+from kernelbay_numba.steps.copy import add_copy, temporary
+from kernelbay_numba.steps.walk import View, part
+from kernelbay_numba.target import Target
 
 MOST_AXES = 3
+FEW_CHANNELS = 16
 
 
 class Windows(NamedTuple):
@@ -81,3 +84,27 @@ class Convolution(NamedTuple):
     def bias_or_zeros(self) -> Any:
         bias = self.epilogue.bias
         return np.zeros(self.groups * self.filters, self.weights.spec.dtype) if bias is None else bias
+
+
+def by_group(weights: View, groups: int) -> View:
+    """[filters, ...] as [groups, filters of a group, ...]."""
+    (count, *rest), strides = weights.spec.shape, weights.spec.strides
+    filters = count // groups
+    return View(
+        weights.address, Spec((groups, filters, *rest), weights.spec.dtype, (filters * strides[0], *strides))
+    )
+
+
+def with_long_taps(launch: NativeLaunch, target: Target, windows: Windows, padding: View) -> Windows:
+    """In a padded copy of an image of any strides, the neighbouring taps along x are one run of elements."""
+    image, (*outer, along_x), steps, counts = windows
+    *shape, width = image.spec.shape
+    padded_width = (counts[-1] - 1) * steps[-1] + len(along_x)
+    left = min(-along_x[0], padded_width)
+    used, whole = min(width, padded_width - left), [(0, size, 1) for size in shape]
+    copy = temporary(launch, Spec((*shape, padded_width), image.spec.dtype).in_layout(CHANNELS_LAST))
+    add_copy(launch, target, part(image, [*whole, (0, used, 1)]), part(copy, [*whole, (left, used, 1)]))
+    for start, end in ((0, left), (left + used, padded_width)):
+        add_copy(launch, target, padding, part(copy, [*whole, (start, end - start, 1)]))
+    runs = Spec((shape[0], shape[1] * len(along_x), *copy.spec.shape[2:]), copy.spec.dtype, copy.spec.strides)
+    return Windows(View(copy.address, runs), (*outer, [0]), steps, counts)

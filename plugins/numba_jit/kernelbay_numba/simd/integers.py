@@ -1,0 +1,50 @@
+"""Exact integer dot products, and quantisation.
+
+x86's 8-bit multiply-add is not used: it sums pairs of products in 16 bits, where they saturate.
+"""
+
+import operator
+from functools import reduce
+
+from kernelbay_numba.code.machine import processor
+from kernelbay_numba.simd.types import Vector, llvm_type, scalar
+from kernelbay_numba.simd.values import Value, at_least, at_most, builder, call_llvm, shuffle
+
+_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is left in the lowest bits
+_VNNI = {16: {"avx512vnni"}, 8: {"avxvnni", "avx512vnni"}}
+
+
+def _parts(words: Value, dtype: str) -> Value:
+    kind = Vector(scalar(dtype), words.lanes * 32 // scalar(dtype).bitwidth)
+    return Value(builder().bitcast(words.ir, llvm_type(kind)), kind).to("int32")
+
+
+def _summed(products: Value, lanes: int) -> Value:
+    each = products.lanes // lanes
+    total: Value = reduce(
+        operator.add, (shuffle(products, range(n, products.lanes, each)) for n in range(each))
+    )
+    return total
+
+
+def add_pairs(a: Value, b: Value, total: Value) -> Value:
+    """Each lane of `a` and `b` is two int16. LLVM makes one instruction of the products and their sum."""
+    result: Value = total + _summed(_parts(a, "int16") * _parts(b, "int16"), a.lanes)
+    return result
+
+
+def add_quads(a: Value, b: Value, total: Value) -> Value:
+    """Each lane of `a` is four uint8, and of `b` four int8."""
+    if _VNNI.get(a.lanes, set()) & processor().enabled:
+        name = f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}"
+        return Value(call_llvm(name, total.ir.type, total.ir, a.ir, b.ir), total.kind)
+    result: Value = total + _summed(_parts(a, "uint8") * _parts(b, "int8"), a.lanes)
+    return result
+
+
+def quantized(steps: Value, zero: Value) -> Value:
+    """`steps`, which is not NaN, rounded to even and added to the zero point, in whose type it saturates."""
+    lowest, offset = -128 if zero.element.signed else 0, zero.to("float32")
+    clamped = at_most(at_least(steps, lowest - offset), lowest + 255 - offset)
+    result: Value = ((clamped + _ROUNDER).bits_as("int32") + zero.to("int32")).to(zero.element)
+    return result
