@@ -22,6 +22,8 @@ class Value:
     users: "dict[Apply, None]" = field(default_factory=dict)
     exported: bool = False
     """Something outside the trace reads it."""
+    widened_from: DType | None = None
+    """The dtype to which a constant was rounded, if that is not its own."""
     folded_from: "Apply | None" = None
     """For a weight that was dequantised: the node, which integer kernels would rather do without."""
 

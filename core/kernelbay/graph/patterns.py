@@ -90,7 +90,10 @@ def _match(pattern: Any, value: Value | None, bindings: Bindings) -> Iterator[Bi
         if isinstance(pattern, number):
             yield from _capture(pattern.name, value.number, bindings)
         elif value.number == pattern or (
-            pattern % 1 and isclose(value.number, pattern, rel_tol=_CLOSE.get(dtype_name(value.dtype), 0))
+            pattern % 1
+            and isclose(
+                value.number, pattern, rel_tol=_CLOSE.get(dtype_name(value.widened_from or value.dtype), 0)
+            )
         ):
             yield bindings
 

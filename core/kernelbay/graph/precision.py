@@ -36,12 +36,18 @@ def widen(tracer: Tracer, judge: Judge) -> None:
             _widen(tracer, judge, apply, unrounded, unrounded if is_smooth else {})
 
 
+def _cast(tracer: Tracer, value: Value) -> Value:
+    wide: Value = tracer.emit(Op("Cast", to="float32"), value)
+    wide.widened_from = value.dtype
+    return wide
+
+
 def _widen(
     tracer: Tracer, judge: Judge, apply: Apply, unrounded: dict[Any, Value], usable: dict[Any, Value]
 ) -> None:
     tracer.position, tracer.added = apply.position, []
     inputs = [
-        usable.get(value) or tracer.emit(Op("Cast", to="float32"), value) if _is_half(value) else value
+        usable.get(value) or _cast(tracer, value) if value and _is_half(value) else value
         for value in apply.inputs
     ]
     try:

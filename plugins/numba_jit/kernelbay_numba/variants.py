@@ -15,8 +15,20 @@ class Attending(NamedTuple):
 
 
 class Integers(NamedTuple):
+    """How bytes share a 32-bit word. Every way is exact.
+
+    pairs: two int16 on both sides, less their zero points.
+    quads: four uint8 by four int8, for VNNI.
+    small quads: the same on AVX2, where two products are added in 16 bits, for weights up to ±64.
+    split quads: for any weights. Two uint8 that add up to 256 or less are safe, and a word with a larger
+        pair is multiplied in two parts. After a Relu, such words are rare.
+    """
+
     image: str
     result: str
-    per_word: int
-    """2: both sides are int16, less their zero points. 4: uint8 by int8, for VNNI."""
+    words: str
     activation: str | None = None
+
+    @property
+    def per_word(self) -> int:
+        return 2 if self.words == "pairs" else 4

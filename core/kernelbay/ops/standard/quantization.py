@@ -257,7 +257,7 @@ _CONVOLUTIONS: list[tuple[Any, Any, Mapping[str, Any]]] = [
 def _conv_integer_cases() -> Iterator[Case]:
     yield from (Case(x, w, 9, 3, **options) for x, w, options in _CONVOLUTIONS)
     yield Case((1, 2, 4, 4), (3, 2, 2, 2), 7, [1, 2, 3], pads=[1, 0, 0, 1])
-    yield Case((1, 8, 3, 3), np.full((2, 8, 2, 2), 127, np.int8))
+    yield from (Case((1, 8, 3, 3), np.full((2, 8, 2, 2), 127, np.int8), zero) for zero in (None, 0))
 
 
 @operator(

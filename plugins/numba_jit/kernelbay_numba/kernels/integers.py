@@ -73,6 +73,12 @@ def _quantization(launch: NativeLaunch, target: Target, call: Call) -> Quantizat
     return found._replace(whole_bias=bias, factor=factor, y_zero=_vector(call, at.y_scale + 1))
 
 
+def _is_rectified(call: Call) -> bool:
+    """Whether the input stands for values that are never negative, most of which are then small."""
+    zero = call.inputs[POSITIONS[call.name].zero]
+    return zero is not None and zero.value is not None and zero.tolist() == [np.iinfo(zero.dtype).min]
+
+
 class IntegerMatMul(NumbaKernel):
     """Pairs of 16-bit products, or fours of 8-bit ones where the processor has VNNI."""
 
@@ -94,7 +100,9 @@ class IntegerMatMul(NumbaKernel):
             return None
         weights, zero = np.asarray(call.input(at.weights).value), call.inputs[at.weight_zero]
         zero_points = np.asarray(zero.value if zero else np.int8(0))
-        return pack_integers(self.target(context), self._arranged(weights, call), zero_points)
+        return pack_integers(
+            self.target(context), self._arranged(weights, call), zero_points, _is_rectified(call)
+        )
 
     def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, target = NativeLaunch(), self.target(context)

@@ -11,11 +11,13 @@ from kernelbay_numba.routines.elementwise import activated
 from kernelbay_numba.routines.windows import locate
 from kernelbay_numba.simd.bridge import call_with, emitted_step
 from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
-from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.integers import add_small_quads, quantized
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, constant, maximum, minimum, select
+from kernelbay_numba.simd.values import Value, any_lane, at_most, ceil_div, constant, maximum, minimum, select
 from kernelbay_numba.variants import Integers
+
+_EVEN = 0x00FF00FF
 
 
 def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
@@ -41,6 +43,29 @@ def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
                             with when(pixel != 0):
                                 x.value = (pointer_at(pixel, variant.image) + (start + at)).load(run)
                             (target + at).store(as_operand(x.value, zero))
+
+    def split(a: Ref, count: Value, words: Value, parts: Ref) -> Any:
+        """Move the odd bytes of each unsafe word to `parts`, as (row, k, word). Gives the entries' end."""
+
+        def is_unsafe(word: Value) -> Any:
+            return ((word & _EVEN) + (word >> 8 & _EVEN) + 0x7EFF7EFF) & -0x7FFF8000 != 0  # a sum over 256
+
+        end = Variable(0)
+        for span in spans(count, lanes):
+            with when(any_lane(is_unsafe(span.load(a)))):
+                for at in loop(span.start, at_most(span.start + lanes, count)):
+                    with when(is_unsafe(a[at])):
+                        for n, value in enumerate((at // words, at % words, a[at] & ~_EVEN)):
+                            parts[end.value + n] = value
+                        a[at], end.value = a[at] & _EVEN, end.value + 3
+        return end.value
+
+    def add_parts(parts: Ref, end: Value, b: Ref, sums: Ref) -> None:
+        for at in loop(0, end, 3):
+            for column in range(0, width, lanes):
+                total = sums + (parts[at] * width + column)
+                weights = (b + (parts[at + 1] * width + column)).load(lanes)
+                total.store(add_small_quads(parts[at + 2].splat(lanes), weights, total.load(lanes)))
 
     def convert(
         p: Any, sums: Ref, span: Span, column: Value, corner: Value, rows: Value, zero: Value
@@ -76,14 +101,17 @@ def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
         across = ceil_div(p.groups * per_group, p.panels_per_task)
         pixel, first = task // across * p.pixels_per_task, task % across * p.panels_per_task
         rows, zero = at_most(p.pixels - pixel, p.pixels_per_task), pointer_at(p.zero, variant.image)[0]
-        sums = pointer_at(scratch, "int32")
+        table, stride = pointer_at(scratch, "int64"), rows + TABLE_SLACK
+        sums = pointer_at(table + ceil_div(p.grid.tap_count * stride, 8) * 8, "int32")
         a = sums + rows * width
-        table, stride = pointer_at(a + ceil_div(rows * words, 2) * 2, "int64"), rows + TABLE_SLACK
+        parts, parts_end = a + rows * words, Variable(0)
         locate(p.grid, pixel, rows, table, stride)
         for number in loop(first, at_most(first + p.panels_per_task, p.groups * per_group)):
             group, index = number // per_group, number % per_group
             with when((number == first) | (index == 0)):
                 gather(p, table, stride, rows, group * p.depth, pointer_at(a, element), zero)
+                if variant.words == "split quads":
+                    parts_end.value = split(a, rows * words, words, parts)
             column, columns = group * p.filters + index * width, at_most(p.filters - index * width, width)
             for k in loop(0, words, p.words_per_block):
                 b, depth = p.b + (number * words + k) * width, at_most(words - k, p.words_per_block)
@@ -94,6 +122,8 @@ def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
                     ahead_bytes=p.words_per_block * (4 * width),
                 )
                 call_with(p.multiply, panel)
+            if variant.words == "split quads":
+                add_parts(parts, parts_end.value, p.b + number * words * width, sums)
             for span in spans(columns, lanes):
                 convert(p, sums, span, column, pixel * p.groups * p.filters + column, rows, zero)
 

@@ -9,8 +9,8 @@ prefetches the `ahead_bytes` at `ahead`, which is where the next panel comes fro
 In the indirect form, `a` is a table of addresses, [taps, rows], with `a_stride` between taps. A row of A is
 then `depth` elements from each tap, starting `a_offset` in, and `b` has taps × depth rows.
 
-In int32, an element of `a` or `b` is `per_word` narrow integers that are neighbours along K. There is no
-alpha and no clamp.
+In int32, an element of `a` or `b` is a word of narrow integers that are neighbours along K. There is
+no alpha and no clamp.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from kernelbay_numba.arguments import Panel
 from kernelbay_numba.isa import InstructionSet, Tile
 from kernelbay_numba.simd.bridge import inline, read_block, routine
 from kernelbay_numba.simd.flow import Variable, loop, when
-from kernelbay_numba.simd.integers import add_pairs, add_quads
+from kernelbay_numba.simd.integers import add_pairs, add_quads, add_small_quads
 from kernelbay_numba.simd.memory import Ref, first_lanes, keep_order, opaque, pointer_at, prefetch
 from kernelbay_numba.simd.types import WORDS, Vector
 from kernelbay_numba.simd.values import Value, at_least, at_most, constant, fma, select
@@ -30,6 +30,7 @@ from kernelbay_numba.simd.values import Value, at_least, at_most, constant, fma,
 # Columns that do not fill a tile go one vector at a time. Eight sums are enough to keep the FMA units busy.
 _NARROW_HEIGHTS = (8, 4, 2, 1)
 
+_MULTIPLY_ADDS = {"floats": fma, "pairs": add_pairs, "quads": add_quads, "small quads": add_small_quads}
 Sums = list[list[Variable]]
 
 
@@ -168,16 +169,18 @@ def _multiply_narrow(panel: Any, form: Form) -> None:
             done = end
 
 
-def multiply(isa: InstructionSet, dtype: str, tile: Tile, indirect: bool = False, per_word: int = 1) -> Any:
-    form = Form(dtype, isa.lanes(dtype), isa.unroll, indirect, {1: fma, 2: add_pairs, 4: add_quads}[per_word])
+def multiply(
+    isa: InstructionSet, dtype: str, tile: Tile, indirect: bool = False, words: str = "floats"
+) -> Any:
+    form = Form(dtype, isa.lanes(dtype), isa.unroll, indirect, _MULTIPLY_ADDS[words])
 
     @inline
-    def multiply_panel(words: Ref) -> Value:
-        panel = read_block(Panel, dtype, words)
+    def multiply_panel(arguments: Ref) -> Value:
+        panel = read_block(Panel, dtype, arguments)
         with when(panel.columns == tile.vectors * form.lanes):
             _multiply_wide(panel, form, tile)
         with when(panel.columns < tile.vectors * form.lanes):
             _multiply_narrow(panel, form._replace(unroll=2))
         return constant(0)
 
-    return routine(WORDS)(lambda words: multiply_panel(words))
+    return routine(WORDS)(lambda arguments: multiply_panel(arguments))

@@ -1,16 +1,20 @@
 """Exact integer dot products, and quantisation.
 
-x86's 8-bit multiply-add is not used: it sums pairs of products in 16 bits, where they saturate.
+x86's 8-bit multiply-add sums pairs of products in 16 bits, where they saturate. So bytes are widened to 16
+bits, unless the processor has VNNI or the operands are known to be too small for that to happen.
 """
 
 import operator
 from functools import reduce
+
+from llvmlite import ir
 
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import Vector, llvm_type, scalar
 from kernelbay_numba.simd.values import Value, at_least, at_most, builder, call_llvm, shuffle
 
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is left in the lowest bits
+_REGISTERS = {16: "avx512f", 8: "avx2"}
 _VNNI = {16: {"avx512vnni"}, 8: {"avxvnni", "avx512vnni"}}
 
 
@@ -27,10 +31,17 @@ def _summed(products: Value, lanes: int) -> Value:
     return total
 
 
+def _settled(total: Value) -> Value:
+    """The sum, made here and now. LLVM would regroup integer sums, and run out of registers."""
+    if _REGISTERS.get(total.lanes) not in processor().enabled:
+        return total
+    signature = ir.FunctionType(total.ir.type, [total.ir.type])
+    return Value(builder().asm(signature, "", "=v,0", [total.ir], side_effect=True), total.kind)
+
+
 def add_pairs(a: Value, b: Value, total: Value) -> Value:
     """Each lane of `a` and `b` is two int16. LLVM makes one instruction of the products and their sum."""
-    result: Value = total + _summed(_parts(a, "int16") * _parts(b, "int16"), a.lanes)
-    return result
+    return _settled(total + _summed(_parts(a, "int16") * _parts(b, "int16"), a.lanes))
 
 
 def add_quads(a: Value, b: Value, total: Value) -> Value:
@@ -40,6 +51,16 @@ def add_quads(a: Value, b: Value, total: Value) -> Value:
         return Value(call_llvm(name, total.ir.type, total.ir, a.ir, b.ir), total.kind)
     result: Value = total + _summed(_parts(a, "uint8") * _parts(b, "int8"), a.lanes)
     return result
+
+
+def add_small_quads(a: Value, b: Value, total: Value) -> Value:
+    """As `add_quads`, where no pair of products can overflow 16 bits."""
+    if a.lanes != 8 or "avx2" not in processor().enabled:
+        return add_quads(a, b, total)
+    octets, shorts = (Vector(scalar(dtype), lanes) for dtype, lanes in (("int8", 32), ("int16", 16)))
+    operands = (builder().bitcast(words.ir, llvm_type(octets)) for words in (a, b))
+    pairs = call_llvm("llvm.x86.avx2.pmadd.ub.sw", llvm_type(shorts), *operands)
+    return _settled(total + _summed(Value(pairs, shorts).to("int32"), a.lanes))
 
 
 def quantized(steps: Value, zero: Value) -> Value:

@@ -217,6 +217,11 @@ def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return Value(builder().extract_element(vector.ir, I32(0)), vector.element)
 
 
+def any_lane(mask: Value) -> Value:
+    bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))
+    return Value(builder().icmp_unsigned("!=", bits, bits.type(0)), types.boolean)
+
+
 def lane_numbers(lanes: int) -> Value:
     return Value(ir.VectorType(I32, lanes)(list(range(lanes))), Vector(types.int32, lanes))
 

@@ -36,15 +36,23 @@ class Quantization(NamedTuple):
     y_zero: View | None = None
 
 
-def pack_integers(target: Target, weights: Array, zero: Array) -> tuple[Array, Array, int]:
-    """[groups, filters, depth, ...taps] as panels of words, their columns' sums and the weights to a word."""
+def pack_integers(
+    target: Target, weights: Array, zero: Array, is_rectified: bool
+) -> tuple[Array, Array, str]:
+    """[groups, filters, depth, ...taps] as panels of words, with their columns' sums and the kind of word."""
     groups, filters = weights.shape[:2]
     b = np.moveaxis(weights, 2, -1).reshape(groups * filters, -1).astype(np.int16) - zero.reshape(-1, 1)
-    per_word = 4 if target.isa.has_vnni and -128 <= b.min() <= b.max() <= 127 else 2
+    kind = "pairs"
+    if -128 <= b.min() <= b.max() <= 127:
+        if target.isa.has_vnni:
+            kind = "quads"
+        elif "avx2" in target.isa.features and target.isa.vector_bytes == 32:
+            kind = "small quads" if abs(b).max() <= 64 else "split quads" if is_rectified else kind
+    per_word = 2 if kind == "pairs" else 4
     padded = np.zeros((len(b), round_up(b.shape[1], per_word)), np.int8 if per_word == 4 else np.int16)
     padded[:, : b.shape[1]] = b
     words = padded.view(np.int32).reshape(groups, filters, -1).swapaxes(1, 2)
-    return as_panels(words, panel_width(target, "int32")), b.sum(axis=1, dtype=np.int32), per_word
+    return as_panels(words, panel_width(target, "int32")), b.sum(axis=1, dtype=np.int32), kind
 
 
 def _centred(launch: NativeLaunch, target: Target, x: View, zero: View, result: View) -> View:
@@ -75,7 +83,11 @@ def add_integer_product(
     launch: NativeLaunch, target: Target, p: Convolution, q: Quantization, packed: Any
 ) -> None:
     tile, width, channels = target.isa.tiles[0], panel_width(target, "int32"), p.groups * p.filters
-    b, b_sums, per_word = packed or (None, None, 2)
+    b, b_sums, kind = packed or (None, None, "pairs")
+    variant = Integers(dtype_name(q.zero.spec.dtype), dtype_name(q.result), kind, p.epilogue.activation)
+    per_word = variant.per_word
+    if kind in ("small quads", "split quads"):  # a register holds the ones by which pairs are added
+        kind, tile = "small quads", tile._replace(rows=tile.rows - 1)
     words = ceil_div(p.windows.taps * p.depth, per_word)
     if not packed:
         pairs = View(
@@ -94,7 +106,7 @@ def add_integer_product(
     zeros = np.zeros(channels, np.int32)
     arguments = IntegerProduct._make(
         (
-            *(target.routine("microkernel.multiply", "int32", tile, False, per_word), p.windows.grid(None)),
+            *(target.routine("microkernel.multiply", "int32", tile, False, kind), p.windows.grid(None)),
             *(q.zero.address, b, b_sums, p.y, q.whole_bias or zeros),
             *(q.factor and q.factor.address, int(bool(q.factor and q.factor.spec.size > 1))),
             *(
@@ -105,8 +117,8 @@ def add_integer_product(
             ceil_div(words, ceil_div(words, target.isa.depth)),
         )
     )
-    variant = Integers(dtype_name(q.zero.spec.dtype), dtype_name(q.result), per_word, p.epilogue.activation)
-    scratch = 4 * (rows * (width + words) + 1) + 8 * p.windows.taps * (rows + TABLE_SLACK)
+    room = rows * (width + words * (4 if variant.words == "split quads" else 1))
+    scratch = 4 * room + 8 * round_up(p.windows.taps * (rows + TABLE_SLACK), 8)
     tasks = ceil_div(pixels, rows) * ceil_div(panels, per_task)
     launch.add(Step(target.routine("integers.multiply", width, variant), flat(arguments), tasks, scratch))
     launch.routine = f"gemm_int{32 // per_word}_{tile.rows}x{width}_{target.isa.name}"
