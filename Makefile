@@ -11,17 +11,23 @@ core_extras_test := [test]
 cuda_extras_test := [test]
 core_extras_lint := [lint]
 
-.PHONY: demo test lint wheels
+.PHONY: demo test lint wheels gpu-check
 
 demo: $(VENV)/.ready-for-demo
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/.ready-for-test
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 # Installs the packages in fresh environments, so it needs a package index.
 wheels: $(VENV)/.ready-for-test
 	$(BIN)/python -m pytest -m wheels tests/wheels $(PYTEST_ARGS)
+
+# Runs the checkout as it stands, so it needs no network. See docs/cuda.md.
+gpu-check: export PYTHONPATH := core:plugins/cpu_ref:plugins/cuda:$(PYTHONPATH)
+gpu-check:
+	$(PYTHON) -m pytest $(wildcard tests/cuda/on_device/check_*.py)
+	$(PYTHON) benchmarks/gpu.py
 
 lint: $(VENV)/.ready-for-lint
 	$(BIN)/ruff check .

@@ -20,6 +20,7 @@ PRODUCTS = {
 MATMULS = [f"MatMul {size}" for size in PRODUCTS]
 PREPARED = [f"prepared {size}" for size in PRODUCTS]
 ROWWISE = [f"{op} 1024×768" for op in ("Add", "Gelu", "Tanh", "Softmax", "LayerNormalization")]
+CONVOLUTIONS = [f"Conv {side}×{side}×{channels}" for side, channels in ((56, 64), (28, 128), (14, 256))]
 OVERHEAD = ["Add 8"]
 
 
@@ -27,6 +28,9 @@ def inputs_for(op: str, size: str) -> list[Any]:
     if size in PRODUCTS:
         batch, m, k, n = PRODUCTS[size]
         shapes = [(*batch, m, k), (*batch, k, n)]
+    elif op == "Conv":
+        side, _, channels = map(int, size.split("×"))
+        shapes = [(1, channels, side, side), (channels, channels, 3, 3)]
     else:
         shape = tuple(map(int, size.split("×")))
         shapes = {"Add": [shape, shape], "LayerNormalization": [shape, shape[-1:], shape[-1:]]}.get(
@@ -42,11 +46,12 @@ def build(engine: str, work: str) -> Callable[[], Any]:
     if engine == "numpy":
         return partial(np.matmul, *inputs)
     if engine == OURS:
-        from kernelbay import Runtime
+        from kernelbay import Op, Runtime
 
         runtime = Runtime(threads=THREADS)
-        if op == "prepared":
-            return partial(runtime.prepare("MatMul", inputs, constants=[1]), inputs[0])
+        if op in ("prepared", "Conv"):
+            prepared = Op(op, pads=[1] * 4) if op == "Conv" else "MatMul"
+            return partial(runtime.prepare(prepared, inputs, constants=[1]), inputs[0])
         return partial(runtime.run, op, inputs)
     import torch
     from torch.nn import functional
@@ -57,6 +62,7 @@ def build(engine: str, work: str) -> Callable[[], Any]:
         return partial(functional.layer_norm, tensors[0], tensors[1].shape, *tensors[1:])
     functions = {
         "Add": torch.add,
+        "Conv": partial(functional.conv2d, padding=1),
         "Gelu": functional.gelu,
         "Tanh": torch.tanh,
         "Softmax": partial(torch.softmax, dim=-1),
@@ -68,12 +74,13 @@ def main() -> None:
     given = options(__doc__)
     if given.serve:
         return serve(build, given)
-    everything = MATMULS + PREPARED + ROWWISE + OVERHEAD
+    everything = MATMULS + PREPARED + ROWWISE + CONVOLUTIONS + OVERHEAD
     times = compare({OURS: everything, "torch": everything, "numpy": MATMULS + PREPARED}, given)
     for title, works in (
         ("run", MATMULS),
         ("prepare", PREPARED),
         ("elementwise and rows", ROWWISE),
+        ("3×3 convolution, prepared", CONVOLUTIONS),
         ("overhead", OVERHEAD),
     ):
         report(f"{title}, ms", {work: times[work] for work in works if work in times})

@@ -104,21 +104,22 @@ def mixed_sentences(run: Run) -> Once:
     return Once(lambda: [run(feeds)[0][0, 0] for feeds in batches])
 
 
-def greedy_tokens(run: Run) -> Callable[[], Any]:
-    """64 tokens of SmolLM2 after a short prompt."""
+def greedy_tokens(run: Run) -> Once:
+    """64 tokens of SmolLM2 after a short prompt, with each length of the cache seen for the first time."""
     names = [f"past_key_values.{layer}.{part}" for layer in range(30) for part in ("key", "value")]
 
-    def generate() -> list[int]:
+    def generate(count: int) -> list[int]:
         ids, chosen = np.array([[504, 3575, 282, 4649, 314]]), []
         caches = [np.zeros((1, 3, 0, 64), np.float32)] * len(names)
-        for length in range(ids.size, ids.size + 64):
+        for length in range(ids.size, ids.size + count):
             mask = np.ones((1, length), np.int64)
             logits, *caches = run({"input_ids": ids, "attention_mask": mask, **dict(zip(names, caches))})
             ids = logits[:, -1:].argmax(-1)
             chosen.append(ids.item())
         return chosen
 
-    return generate
+    generate(2)
+    return Once(generate, 64)
 
 
 _ALL = (ORT, OPTIMISED, OPENVINO)

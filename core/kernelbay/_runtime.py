@@ -8,6 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kernelbay.devices.device import HOST
 from kernelbay.devices.host import usable_cores
 from kernelbay.dispatch.choice import Choice
 from kernelbay.dispatch.dispatcher import Dispatcher
@@ -123,6 +124,15 @@ class Runtime:
         # Threads that arrive together must all get the same one.
         first: Dispatcher = vars(self).setdefault("dispatcher", dispatcher)
         return first
+
+    @cached_property
+    def on_host(self) -> "Runtime":
+        """The same backends and records, for the parts of a model that do not run on `device`."""
+        if self.device == HOST.name:
+            return self
+        twin, dispatcher = object.__new__(Runtime), self.dispatcher
+        vars(twin).update(vars(self), device=HOST.name, _table=dispatcher.watch(CallTable()))
+        return twin
 
     @cached_property
     def tuner(self) -> "Tuner":

@@ -6,9 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kernelbay.bounded import remember
-from kernelbay.devices.device import HOST
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
-from kernelbay.graph.interpreter import Interpreter
 from kernelbay.graph.ir import Graph
 from kernelbay.graph.pins import checked_pins, pins_of, write_pins
 from kernelbay.graph.planner import Planner
@@ -51,8 +49,7 @@ class Model:
         self._planner = Planner(runtime, disable, checked_pins(pins, self.graph, runtime.registry))
         self.rules = self._planner.rule_names
         """The names that `disable` takes, in the order in which the rules run."""
-        on_host = runtime.device == HOST.name
-        self._program = Program(self._planner, self.graph) if on_host else Interpreter(runtime, self.graph)
+        self._program = Program(self._planner, self.graph)
         self._tuned_buckets: dict[Any, bool] = {}
 
     def run(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Any]:
@@ -99,7 +96,7 @@ class Model:
 
         values = self._values(feeds)
         return Verification.of(
-            self.runtime, self.graph, values, partial(self._program.run, values), tolerance
+            self.runtime.on_host, self.graph, values, partial(self._program.run, values), tolerance
         )
 
     def tune(

@@ -75,8 +75,14 @@ ROUTINES = {
     "normalization": (Op("LayerNormalization"), specs((9, 99), (99,), (99,))),
     "reduction": (Op("GlobalAveragePool"), specs((1, 9, 7, 7))),
     "pooling": (Op("MaxPool", kernel_shape=[3, 3]), specs((1, 9, 7, 7))),
-    "depthwise": (Op("Conv", group=8), specs((1, 8, 9, 9), (8, 1, 3, 3), (8,))),
-    "convolution": (Op("Conv"), specs((1, 64, 58, 58), (64, 64, 3, 3), (64,), dtype="float16")),
+    "depthwise": (
+        fused("FusedConv", group=8, activation="LeakyRelu", parameters=[0.1]),
+        specs((1, 8, 9, 9), (8, 1, 3, 3), (8,)),
+    ),
+    "convolution": (
+        fused("FusedConv", activation="Clip", parameters=[0, 6]),
+        specs((1, 64, 58, 58), (64, 64, 3, 3), (64,), dtype="float16"),
+    ),
     "product": (fused("FusedMatMul", activation="Gelu"), specs((4096, 4096), (4096, 4096), (4096,))),
     "attention": (fused("FusedAttention"), specs((2, 9, 32), (2, 32, 9), (2, 9, 32), (9,))),
 }

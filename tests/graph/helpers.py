@@ -3,14 +3,25 @@
 from types import SimpleNamespace
 
 import numpy as np
+import onnx.parser
 
 import kernelbay
 from kernelbay.graph.interpreter import Interpreter
+from kernelbay.ops import fused_integers
 from kernelbay.ops.fused import CHAINABLE, definitions
 from kernelbay.tensors import Spec
 
 REFERENCE = kernelbay.Runtime(backends=["ref"])
 TOLERANCES = {"float64": 1e-10, "float32": 2e-4, "float16": 4e-2, "bfloat16": 3e-1}
+
+
+def model_of(text, opset=21, **weights):
+    """A model from ONNX's text form, with these constants. An output may be a bare name."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()
+    )
+    return model
 
 
 def plugin(*kernels, **hooks):
@@ -62,12 +73,13 @@ def strict_kernels():
         *(Strict(op, layout="channels_last") for op in windowed),
         *(Strict(op, follows_layout=True) for op in moves),
         *(Strict(op) for op in ("MatMul", "Gemm", *(fused - windowed))),
+        *(Strict(definition.qualified_name) for definition in fused_integers.definitions()),
     ]
 
 
-def strict_runtime(*kernels, **hooks):
-    """With `kernels` and `hooks` as a second backend, "mine"."""
-    plugins = {"strict": plugin(*strict_kernels()), "mine": plugin(*kernels, **hooks)}
+def strict_runtime(**hooks):
+    """It stands in for the built-in fast backend. `hooks` make a second one."""
+    plugins = {"numba": plugin(*strict_kernels()), "mine": plugin(**hooks)}
     return kernelbay.Runtime(backends=[], plugins=plugins)
 
 

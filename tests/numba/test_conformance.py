@@ -15,12 +15,25 @@ from kernelbay_numba.plugin import Plugin
 TYPICAL = [
     *("MatMul", "Gemm", "FusedAttention", "Add", "Elementwise", "Softmax", "LayerNormalization"),
     *("RMSNormalization", "ReduceMean", "ReduceMax", "Transpose", "Slice", "Concat", "Gather"),
+    *("Conv", "ConvTranspose", "AveragePool", "Resize", "Pad", "LRN", "LSTM", "GRU", "MatMulNBits"),
+    *("Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
+INTEGER = ["QLinearConv", "ScaledMatMul", "QuantizedArithmetic"]
 SPECIALS = [0.0, -0.0, 1.0, -1.5, 2.5, -7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
 
 
 @pytest.mark.kernelbay_backend("numba", ops=TYPICAL, dtypes=["float32"])
 def test_typical_kernels(conformance):
+    conformance.run()
+
+
+@pytest.mark.kernelbay_backend("numba", ops=INTEGER, dtypes=["uint8"])
+def test_typical_integer_kernels(conformance):
+    conformance.run()
+
+
+@pytest.mark.kernelbay_backend("numba", ops=["MatMul", "LayerNormalization"], dtypes=["float16"], every=3)
+def test_typical_half_precision_kernels(conformance):
     conformance.run()
 
 
@@ -44,7 +57,9 @@ def test_every_kernel(conformance):
 @pytest.mark.parametrize("isa", INSTRUCTION_SETS, ids=lambda isa: isa.name)
 def test_each_instruction_set(isa):
     runtime = Runtime(threads=3, plugins={"numba": Plugin(isa)})
-    for check in checks("numba", runtime=runtime, ops=[*TYPICAL, "gemm"], dtypes=["float32", "float64"]):
+    for check in checks(
+        "numba", runtime=runtime, ops=[*TYPICAL, *INTEGER, "gemm"], dtypes=["float32", "uint8"]
+    ):
         check.run()
 
 
@@ -58,7 +73,7 @@ def test_code_for_older_processors(python, name, features, isa):
         from kernelbay.testing import checks
         from kernelbay_numba.target import host_isa
         assert host_isa().name == {isa!r}
-        for check in checks("numba", ops={[*TYPICAL, "Cast", "Where"]}, dtypes=["float32", "int8"]):
+        for check in checks("numba", ops={[*TYPICAL, *INTEGER, "Cast", "Where"]}, dtypes=["float32", "int8"]):
             check.run()
     """
     python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)

@@ -25,6 +25,8 @@ def gelu_tanh(x):
 
 STATED = {
     "exp": ("Exp", np.exp, ulps(1.5)),
+    "log": ("Log", np.log, ulps(2)),
+    "softplus": ("Softplus", lambda x: np.logaddexp(x, 0), ulps(4)),
     "sigmoid": ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), ulps(3, flushed_below=TINY)),
     "tanh": ("Tanh", np.tanh, ulps(3)),
     "erf": ("Erf", np.vectorize(math.erf, otypes=[float]), ulps(3)),
@@ -52,6 +54,7 @@ def test_stated_error(runtime, name, step):
         with np.errstate(all="ignore"):
             exact = function(x.astype(np.float64))
             right = (abs(found - exact) <= bound(x, exact)) | (found == exact.astype(np.float32))
+            right |= np.isnan(found) & np.isnan(exact)
         assert right.all(), x[~right]
 
 

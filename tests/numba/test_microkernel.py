@@ -1,11 +1,13 @@
 """The micro-kernel against its contract, at every edge that a tile implies."""
 
 import ctypes
+import struct
 from itertools import product
 
 import numpy as np
 import pytest
 
+from kernelbay_numba.arguments import Panel
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.isa import INSTRUCTION_SETS
 from kernelbay_numba.target import host_isa, round_up
@@ -24,9 +26,13 @@ KERNELS = [
 
 @pytest.mark.parametrize(("isa", "tile", "dtype"), KERNELS)
 def test_every_edge(runtime, isa, tile, dtype):
-    word, real = ctypes.c_int64, np.ctypeslib.as_ctypes_type(dtype)
     address = address_of(runtime.cache_dir, "microkernel.multiply", isa, dtype, tile)
-    multiply = ctypes.CFUNCTYPE(word, *[word] * 9, real, *[word] * 5)(address)
+    function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(address)
+
+    def multiply(*fields, **named):
+        panel = Panel(*fields, **named)
+        function(struct.pack("".join("d" if type(field) is float else "q" for field in panel), *panel))
+
     lanes, random = isa.lanes(dtype), np.random.default_rng(0)
     width, most_rows, depths = tile.vectors * lanes, 3 * max(tile.rows, 8), range(1, 2 * isa.unroll + 2)
     # Small whole numbers make every sum exact.
@@ -34,7 +40,7 @@ def test_every_edge(runtime, isa, tile, dtype):
         random.integers(-4, 5, shape).astype(dtype)
         for shape in [(most_rows, depths[-1]), (depths[-1], width), width, (most_rows + 1, width + 1)]
     )
-    epilogues = list(product([1, -0.5], [False, True], ["none", "apart", "in place"]))
+    epilogues = list(product([1.0, -0.5], [False, True], ["none", "apart", "in place"]))
     for rows, columns in product(range(1, most_rows + 1), range(1, width + 1)):
         sample = zip(random.choice(depths, 2), random.permutation(len(epilogues)))
         for depth, number in product(depths, range(len(epilogues))) if columns == width else sample:
@@ -46,12 +52,15 @@ def test_every_edge(runtime, isa, tile, dtype):
             expected[:rows, :columns] += (
                 has_bias * bias[:columns] + (added != "none") * addend[:rows, :columns]
             )
+            bounds = (-9.0, 7.0) if (rows + columns) % 3 == 0 else (-np.inf, np.inf)
+            expected[:rows, :columns] = expected[:rows, :columns].clip(*bounds)
             if added == "in place":
                 c[:rows, :columns] = addend[:rows, :columns]
             multiply(
                 *(a.ctypes.data, a.shape[1], panel.ctypes.data, panel.shape[1], c.ctypes.data, c.shape[1]),
                 *(rows, columns, depth, alpha, has_bias * bias.ctypes.data),
                 {"none": 0, "apart": addend.ctypes.data, "in place": c.ctypes.data}[added],
-                *(0, panel.nbytes, 0),
+                *bounds,
+                ahead_bytes=panel.nbytes,
             )
             assert np.array_equal(c, expected), (rows, columns, depth, epilogues[number])

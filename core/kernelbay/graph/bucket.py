@@ -12,6 +12,7 @@ from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Node
 from kernelbay.graph.judge import Judge
 from kernelbay.graph.launches import Family, Launch
+from kernelbay.graph.placement import PlacedPlan
 from kernelbay.graph.plan import Plan
 from kernelbay.graph.planner import DECOMPOSITION, WIDENING, Planner
 from kernelbay.graph.precision import widen
@@ -119,7 +120,9 @@ class Bucket:
                 return None
             for number, launch in zip(family.numbers, made):
                 launches[number] = launch
-        return Plan(self._planner, self._schedule, sizes, launches)
+        return (PlacedPlan if self._planner.residence else Plan)(
+            self._planner, self._schedule, sizes, launches
+        )
 
     def _trace(self, node: Node, values: dict[str, Value]) -> bool:
         if not is_tensor_node(node):

@@ -7,12 +7,11 @@ from kernelbay.dispatch.choice import Choice
 from kernelbay.dispatch.stored import STORED
 from kernelbay.errors import KernelbayError
 from kernelbay.graph.dataflow import Apply
-from kernelbay.graph.planner import Planner
+from kernelbay.graph.planner import Planner, has_own_kernel
 from kernelbay.graph.rules import replace
 from kernelbay.graph.sizes import HINTS, Size, hint
 from kernelbay.graph.specs import call_key, sized_call, sizes_in
 from kernelbay.graph.tracing import Tracer, Untraceable
-from kernelbay.kernels.function import Decomposition
 from kernelbay.ops.call import output_keyword
 from kernelbay.plugins.backend import BUILT_IN, REFERENCE
 from kernelbay.records.signature import bucket
@@ -35,7 +34,10 @@ class Judge:
         if pinned and not any(apply.op == old[-1].op for apply in new):
             return False
         choices = [self._choice(apply) for apply in new]
-        if not all(map(_has_own_kernel, choices)):
+        if not all(map(has_own_kernel, choices)):
+            return False
+        may_leave_device = self._planner.residence and any(map(_is_on_host, choices))
+        if may_leave_device and not all(_is_on_host(self._choice(apply)) for apply in old):
             return False
         if len(new) == 1 and self._is_faster_apart(new[0], choices[0]):
             return False
@@ -47,7 +49,7 @@ class Judge:
         while pending:
             apply = pending.pop()
             decompose = apply.bound.definition.decompose
-            if decompose is None or apply not in tracer.flow.applies or _has_own_kernel(self._choice(apply)):
+            if decompose is None or apply not in tracer.flow.applies or has_own_kernel(self._choice(apply)):
                 continue
             tracer.position, tracer.added = apply.position, []
             keywords = apply.attributes | output_keyword(decompose, len(apply.outputs))
@@ -65,7 +67,7 @@ class Judge:
 
     def is_fast(self, apply: Apply) -> bool:
         choice = self._choice(apply)
-        return _has_own_kernel(choice) and choice.chosen.backend != REFERENCE
+        return has_own_kernel(choice) and choice.chosen.backend != REFERENCE
 
     def has_narrow_kernel(self, apply: Apply) -> bool:
         return self.is_fast(apply) and not self._choice(apply).chosen.entry.kernel.widens
@@ -73,7 +75,9 @@ class Judge:
     def _outranks(self, apply: Apply, rivals: Sequence[Choice]) -> bool:
         entries = self._planner.dispatcher.registry.entries(apply.bound.definition, apply.bound.dtype)
         harmless = {REFERENCE, *([rival.chosen.backend for rival in rivals] or BUILT_IN)}
-        if all(entry.backend in harmless or entry.place.device != HOST.name for entry in entries):
+        if all(
+            entry.backend in harmless or entry.place.device not in self._planner.devices for entry in entries
+        ):
             return False
         choice, rank = self._choice(apply), self._planner.dispatcher.rank
         if len({entry.backend for entry in entries} - set(BUILT_IN)):
@@ -88,7 +92,7 @@ class Judge:
         if not records.knows(apply.op):
             return False
         _keep_to_bucket(apply)
-        return records.verdict(FUSION, choice.call, HOST.name) == APART
+        return records.verdict(FUSION, choice.call, choice.chosen.entry.place.device) == APART
 
     def _choice(self, apply: Apply) -> Choice:
         call = apply.call
@@ -98,9 +102,8 @@ class Judge:
         return self._choices[key]
 
 
-def _has_own_kernel(choice: Choice) -> bool:
-    best = choice.candidates[0] if choice.candidates else None
-    return best is not None and not best.reason and not isinstance(best.entry.kernel, Decomposition)
+def _is_on_host(choice: Choice) -> bool:
+    return not has_own_kernel(choice) or choice.chosen.entry.place.device == HOST.name
 
 
 def _keep_to_bucket(apply: Apply) -> None:

@@ -94,7 +94,7 @@ class Family:
         return self._last[1]
 
     def _launched(self, choice: Choice, sizes: Sizes) -> list[Launch]:
-        chosen, context, first = choice.chosen, self._planner.context, self._sites[0]
+        chosen, context, first = choice.chosen, self._planner.context_of(choice.chosen), self._sites[0]
         call = sized_call(self._received, sizes) if self._is_converted else choice.call
         packs, count = self._packed(call, choice, sizes), len(first.inputs)
         offsets = [sizes[place.offset] if place else 0 for place in (*first.inputs, *first.outputs)]
@@ -132,7 +132,7 @@ class Family:
         chosen = choice.chosen
         assert chosen.record
         with blamed_on(chosen.entry):
-            packing = chosen.entry.kernel.packing(call, chosen.record, self._planner.context)
+            packing = chosen.entry.kernel.packing(call, chosen.record, self._planner.context_of(chosen))
         if (chosen.id, packing) not in self._packs:
             packs: list[_Pack] = []
             for site in self._sites:

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Any, TypeAlias
 
@@ -31,10 +31,8 @@ class Plan:
         self.launches = launches
         self._planner, self._sizes = planner, sizes
         self._memory_size = 0
-        self._runs: list[Run] = []
-        for is_native, group in groupby(launches, lambda launch: type(launch.work) is Tape):
-            neighbours = list(group)
-            self._runs += [self._native(neighbours)] if is_native else map(self._python, neighbours)
+        self._alone: dict[int, Any] = {}
+        self._runs = self._runs_for(launches)
         *self._slots, self.arena_size = schedule.slots.offsets(sizes, self._memory_size)
         self._fresh = [(sizes.of(spec.shape), spec.dtype) for spec in schedule.fresh]
         self._results = [(name, place.storage.buffer) for name, place in schedule.results.items()]
@@ -69,6 +67,13 @@ class Plan:
             [sized_call(member.call, self._sizes) for member in apply.replaced],
             can_be_pinned=bool(apply.position),
         )
+
+    def _runs_for(self, launches: Sequence[Launch]) -> list[Run]:
+        runs: list[Run] = []
+        for is_native, group in groupby(launches, lambda launch: type(launch.work) is Tape):
+            neighbours = list(group)
+            runs += [self._native(neighbours)] if is_native else map(self._python, neighbours)
+        return runs
 
     def _native(self, launches: list[Launch]) -> Run:
         tapes: list[Any] = [launch.work for launch in launches]
@@ -117,22 +122,25 @@ class Plan:
         return lambda buffers: np.ndarray(spec.shape, spec.dtype, buffers[number], offset, strides)
 
     @cached_property
-    def _one_by_one(self) -> list[tuple[PlannedStep, Run, list[Any], list[Any]]]:
-        return [
-            (
-                self.step(launch),
-                self._native([launch]) if type(launch.work) is Tape else self._python(launch),
-                [self._viewer(place) for place in launch.site.inputs],
-                [self._viewer(place) for place in launch.site.outputs],
-            )
-            for launch in self.launches
-        ]
+    def _steps(self) -> list[PlannedStep]:
+        return list(map(self.step, self.launches))
 
     def _run_watched(self, buffers: Buffers, watcher: Watcher, nested: bool) -> None:
-        def run_step(run: Run, outputs: list[Array]) -> list[Array]:
-            run(buffers)
-            return outputs
+        for number, step in enumerate(self._steps):
+            self._watch(number, step._replace(is_nested=nested), buffers, watcher)
 
-        for step, run, inputs, outputs in self._one_by_one:
-            given, results = ([view(buffers) for view in views] for views in (inputs, outputs))
-            watcher(step._replace(is_nested=nested), given, partial(run_step, run, results))
+    def _watch(self, number: int, step: PlannedStep, buffers: Buffers, watcher: Watcher) -> None:
+        if number not in self._alone:
+            launch = self.launches[number]
+            viewers = (
+                list(map(self._viewer, places)) for places in (launch.site.inputs, launch.site.outputs)
+            )
+            self._alone[number] = *Plan._runs_for(self, [launch]), *viewers
+        run, inputs, outputs = self._alone[number]
+        results = [view(buffers) for view in outputs]
+
+        def run_step() -> list[Array]:
+            run(buffers)
+            return results
+
+        watcher(step, [view(buffers) for view in inputs], run_step)

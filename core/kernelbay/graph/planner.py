@@ -11,11 +11,14 @@ from kernelbay.dispatch.fallback import police
 from kernelbay.errors import ArgumentError, suggestion
 from kernelbay.graph.arena import Arenas
 from kernelbay.graph.constants import Constants
+from kernelbay.graph.residence import Residence
 from kernelbay.graph.rewrites import RULES
 from kernelbay.graph.rewrites.narrowing import narrowing_rules
 from kernelbay.graph.tracing import TRACING_RULES, Tracer
 from kernelbay.graph.watching import PlannedStep
 from kernelbay.graph.weights import release
+from kernelbay.kernels.function import Decomposition
+from kernelbay.kernels.kernel import Context
 from kernelbay.ops.call import Call
 
 if TYPE_CHECKING:
@@ -29,7 +32,10 @@ class Planner:
         self.runtime = runtime
         self.dispatcher = runtime.dispatcher
         self.context = self.dispatcher.context(HOST.name)
-        self.constants = Constants(runtime.run)
+        self.devices = tuple(dict.fromkeys((runtime.device, HOST.name)))
+        """Where a node may run, best first."""
+        self.residence = Residence(self.dispatcher.context(runtime.device)) if len(self.devices) > 1 else None
+        self.constants = Constants(runtime.on_host.run)
         self.arenas = Arenas()
         self.pins = pins
         """Kernel ids, by the name of a step's first output."""
@@ -50,7 +56,13 @@ class Planner:
         return pinned if pinned and pinned.split("/")[1] == call.definition.qualified_name else None
 
     def choose(self, call: Call, pin: str | None = None) -> Choice:
+        for device in self.devices[:-1]:
+            if has_own_kernel(choice := self.dispatcher.choose(call, device, kernel=pin)):
+                return choice
         return self.dispatcher.choose(call, HOST.name, kernel=pin)
+
+    def context_of(self, chosen: Candidate) -> Context:
+        return self.dispatcher.context(chosen.entry.place.device)
 
     def note_fallback(self, step: PlannedStep) -> None:
         self.on_reference[step.nodes, step.outputs] = step
@@ -65,7 +77,7 @@ class Planner:
             assert chosen.record
             start = perf_counter()
             with blamed_on(chosen.entry):
-                prepared = chosen.entry.kernel.prepare(call, chosen.record, self.context)
+                prepared = chosen.entry.kernel.prepare(call, chosen.record, self.context_of(chosen))
             if prepared is None:
                 return None, 0.0
             self._packs[key] = prepared, perf_counter() - start
@@ -73,6 +85,11 @@ class Planner:
                 if spec and spec.value is not None:
                     release(spec.value)
         return self._packs[key]
+
+
+def has_own_kernel(choice: Choice) -> bool:
+    best = choice.candidates[0] if choice.candidates else None
+    return best is not None and not best.reason and not isinstance(best.entry.kernel, Decomposition)
 
 
 def _checked_names(disabled: Collection[str], names: Sequence[str]) -> frozenset[str]:

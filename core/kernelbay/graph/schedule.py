@@ -8,7 +8,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kernelbay.devices.device import HOST
 from kernelbay.errors import KernelbayError, at_node
 from kernelbay.graph.arena import Slot, Slots
 from kernelbay.graph.dataflow import Apply, Dataflow, Value
@@ -156,7 +155,9 @@ class Schedule:
         """Nodes that differ only in their weights are of one kind, unless a kernel may look at those."""
         entries = self._planner.dispatcher.registry.entries(apply.bound.definition, apply.bound.dtype)
         if all(
-            entry.kernel.shares_launches or entry.backend == REFERENCE or entry.place.device != HOST.name
+            entry.kernel.shares_launches
+            or entry.backend == REFERENCE
+            or entry.place.device not in self._planner.devices
             for entry in entries
         ):
             return None

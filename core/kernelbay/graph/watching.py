@@ -5,8 +5,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from kernelbay.devices.device import HOST, Device
 from kernelbay.dispatch.choice import Choice
 from kernelbay.ops.call import Call
+
+
+class Transfer(NamedTuple):
+    """A copy of a tensor to a device."""
+
+    tensor: str
+    device: str
 
 
 class PlannedStep(NamedTuple):
@@ -24,6 +34,13 @@ class PlannedStep(NamedTuple):
     can_be_pinned: bool = False
     is_nested: bool = False
     """Whether it lies in the body of an If, a Loop or a Scan."""
+    device: Device = HOST
+    """Where it runs, and where a watcher finds its tensors."""
+    before: Sequence[Transfer] = ()
+    after: Sequence[Transfer] = ()
+
+    def on_host(self, tensors: Sequence[Any]) -> list[Any]:
+        return [x if x is None or isinstance(x, np.ndarray) else self.device.download(x) for x in tensors]
 
 
 Watcher: TypeAlias = Callable[[PlannedStep, Sequence[Any], Callable[[], Sequence[Any]]], object]

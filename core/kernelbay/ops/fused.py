@@ -83,6 +83,8 @@ def _fused_conv_cases() -> Iterator[Case]:
         {"activation": "Clip", "parameters": [-0.5, 1.0]},
         {"activation": "LeakyRelu", "parameters": [0.1]},
     ]
+    for ending in endings[::-1]:
+        yield Case((1, 3, 3, 4), (3, 1, 2, 2), (3,), (1, 3, 2, 3), group=3, **ending)
     for ending in endings:
         yield Case((1, 17, 6, 7), (19, 17, 1, 1), (19,), (1, 19, 6, 7), **ending)
         yield Case((2, 9, 6, 7), (19, 9, 3, 3), (19,), (2, 19, 6, 7), pads=[1, 1, 1, 1], **ending)

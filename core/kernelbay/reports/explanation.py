@@ -43,24 +43,26 @@ class Explanation:
     def as_json(self) -> dict[str, Any]:
         steps = [
             {"nodes": step.nodes, "outputs": step.outputs, "routine": step.routine, **step.choice.as_json()}
+            | {"copies": [transfer._asdict() for transfer in (*step.before, *step.after)]}
             for step in self.steps
         ]
         return {"steps": steps}
 
     def __str__(self) -> str:
-        rows = [
-            (
-                label(step.nodes),
-                step.choice.chosen.id,
-                shapes(step.choice.call),
-                fallback_reason(step.choice) or step.choice.source,
-            )
-            for step in self.steps
-        ]
+        rows = [row for step in self.steps for row in _rows(step)]
         title = f"{len(self.steps)} steps; nodes on the reference: {len(self.fallbacks)}"
         return render(title, ("node", "kernel", "shapes", "why"), rows)
 
     __repr__ = __str__
+
+
+def _rows(step: PlannedStep) -> list[tuple[str, ...]]:
+    before, after = (
+        [(tensor, f"copy to {device}", "", "") for tensor, device in copies]
+        for copies in (step.before, step.after)
+    )
+    why = fallback_reason(step.choice) or step.choice.source
+    return [*before, (label(step.nodes), step.choice.chosen.id, shapes(step.choice.call), why), *after]
 
 
 def fallbacks_among(steps: Sequence[PlannedStep]) -> list[Fallback]:

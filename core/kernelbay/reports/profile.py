@@ -135,8 +135,7 @@ def _timed(run_model: Callable[[], object]) -> list[_Event]:
 
     def time(step: PlannedStep, inputs: Sequence[Any], run: Callable[[], object]) -> None:
         start = perf_counter()
-        run()
-        events.append(_Event(step, start, perf_counter() - start))
+        events.append(_Event(step, start, step.device.time(run)))
 
     with watched_by(time):
         run_model()

@@ -61,9 +61,9 @@ class Verification:
             if call.definition.family == "random":
                 wanted = []
             elif step.is_nested or any(value is None for value in wanted):
-                own = runtime.run(call.op, list(inputs), backend=REFERENCE)
+                own = runtime.run(call.op, step.on_host(inputs), backend=REFERENCE)
                 wanted = list(own) if isinstance(own, tuple) else [own]
-            for name, got, right in zip(step.outputs, run(), wanted):
+            for name, got, right in zip(step.outputs, step.on_host(run()), wanted):
                 comparisons.append(_compare(step.nodes, step.choice.chosen.id, name, got, right, tolerance))
 
         with watched_by(check):

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.devices.device import HOST
-from kernelbay.dispatch.choice import Choice
+from kernelbay.devices.device import Device
 from kernelbay.errors import KernelbayError
 from kernelbay.graph.judge import APART, FUSED, FUSION
 from kernelbay.graph.watching import PlannedStep, watched_by
@@ -48,33 +47,43 @@ class ModelTuning:
         call = step.choice.call
         if signature(call) in self._pending:
             self._pending.remove(signature(call))
-            if self._afresh or self._tuner.is_untuned(call, HOST.name):
-                fused = self._time(call, inputs)
+            if self._afresh or self._tuner.is_untuned(call, step.device.name):
+                fused = self._time(call, inputs, step.device)
                 if fused is not None and step.members:
-                    self._compare_forms(step.choice, fused, step.members)
+                    self._compare_forms(step, fused)
             self._progress(self._total - len(self._pending), self._total)
         run()
 
-    def _time(self, call: Call, inputs: Sequence[Any]) -> float | None:
+    def _time(self, call: Call, inputs: Sequence[Any], device: Device) -> float | None:
         """The winner's time, or None if the budget is spent or the reference refuses the inputs."""
         key, left = signature(call), self._deadline and self._deadline - perf_counter()
         if key not in self._seconds and (left is None or left > 0):
             self._seconds[key] = None
             share = left and left / (len(self._pending) + 1)
             with suppress(KernelbayError):
-                self._seconds[key] = self._tuner.tune(call, inputs, HOST.name, share).chosen.seconds
+                self._seconds[key] = self._tuner.tune(call, inputs, device.name, share).chosen.seconds
         return self._seconds.get(key)
 
-    def _compare_forms(self, choice: Choice, fused: float, members: Sequence[Call]) -> None:
-        apart = 0.0
+    def _compare_forms(self, step: PlannedStep, fused: float) -> None:
+        apart, members, device = 0.0, step.members, step.device
         for member in (member for member in members if member.name not in VIEW_OPERATORS):
-            # The tuner makes up its own data, and fused operators take no indices.
-            seconds = self._time(member, [spec and np.ones(spec.shape, spec.dtype) for spec in member.inputs])
+            seconds = self._time(
+                member,
+                [spec and _stand_in(member, n, device) for n, spec in enumerate(member.inputs)],
+                device,
+            )
             if seconds is None:
                 return
             apart += seconds
         # A single member is the same work in another spelling, whose fusion others may build on.
         wins = apart < fused * (1 - NEAR_TIE) and sum(m.name not in VIEW_OPERATORS for m in members) > 1
         self._records.store_verdict(
-            FUSION, choice.call, HOST.name, APART if wins else FUSED, min(apart, fused)
+            FUSION, step.choice.call, device.name, APART if wins else FUSED, min(apart, fused)
         )
+
+
+def _stand_in(call: Call, position: int, device: Device) -> Any:
+    """The tuner makes up its own data, and 1 will do as a scale or a zero point."""
+    spec = call.input(position)
+    array = np.ones(spec.shape, spec.dtype) if spec.value is None else spec.value
+    return array if call.definition.input_at(position).role == "static" else device.upload(array)

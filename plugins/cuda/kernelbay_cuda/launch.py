@@ -91,6 +91,9 @@ class Epilogue(NamedTuple):
     beta: float
     bias: View
     residual: View
+    first: float
+    second: float
+    """The activation's parameters."""
 
 
 class Step(NamedTuple):

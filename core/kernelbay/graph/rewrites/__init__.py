@@ -16,7 +16,6 @@ RULES = (
     identities.no_op,
     identities.unit_factor,
     identities.inference_dropout,
-    identities.last_axis_softmax,
     identities.double_reshape,
     identities.double_transpose,
     identities.swapped_matrices,

@@ -40,12 +40,6 @@ def inference_dropout(emit: Emit, x: Value, ratio: Value | None) -> Value:
     return x
 
 
-@rule(node("kernelbay.Flattened", "x", name="old"))
-def last_axis_softmax(emit: Emit, x: Value, old: Apply) -> Any:
-    """Before opset 13, Softmax and its kin flattened the axes from `axis` on."""
-    return emit(old.attributes["function"], x) if old.attributes["axis"] in (-1, x.ndim - 1) else None
-
-
 @rule(node(RESHAPES, node(RESHAPES, "x", ...), ..., name="outer"))
 def double_reshape(emit: Emit, x: Value, outer: Apply) -> Any:
     return reshaped(emit, x, outer.outputs[0].shape)

@@ -14,7 +14,7 @@ _NUMBERS = (*FLOATS, "int64", "int32")
 _EVERY = (*_NUMBERS, "int8", "uint8", "bool")
 _OPERATORS = {
     FLOATS: "Div Pow Sqrt Reciprocal Exp Log Erf Tanh Sin Cos IsNaN Sigmoid Gelu Swish Relu PRelu LeakyRelu"
-    " HardSigmoid HardSwish Sum BatchNormalization kernelbay.Elementwise",
+    " HardSigmoid HardSwish Softplus Floor Ceil Sum BatchNormalization kernelbay.Elementwise",
     _NUMBERS: "Add Sub Mul Neg Abs Min Max Clip Less LessOrEqual Greater GreaterOrEqual",
     _EVERY: "Equal Where Cast",
     ("bool",): "Not And Or",

@@ -25,8 +25,9 @@ class Window(CudaKernel):
         windows: Sequence[tuple[int, Spec]] = (views_of(call) if x.size else None) or [(0, x)]
         for number, (offset, spec) in enumerate(windows, -len(windows)):
             if spec.size:
-                dense = Spec(spec.shape, spec.dtype)
-                steps.append(copy_step(device_of(context), spec, dense, (0, number), (offset, 0)))
+                y = call.outputs[number]
+                target = y if y.shape == spec.shape else Spec(spec.shape, spec.dtype)
+                steps.append(copy_step(device_of(context), spec, target, (0, number), (offset, 0)))
         return Launch(steps)
 
 

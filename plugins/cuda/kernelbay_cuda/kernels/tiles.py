@@ -39,6 +39,7 @@ class Product(NamedTuple):
     residual: View | None = None
     activation: str | None = None
     window: Shape | None = None
+    parameters: tuple[float, ...] = ()
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -51,7 +52,10 @@ class Product(NamedTuple):
 
     @property
     def epilogue(self) -> Epilogue:
-        return Epilogue(float(self.alpha), float(self.beta), self.bias or self.c, self.residual or self.c)
+        first, second = (*self.parameters, 0.0, 0.0)[:2]
+        return Epilogue(
+            float(self.alpha), float(self.beta), self.bias or self.c, self.residual or self.c, first, second
+        )
 
     def blocks(self, tiles: Tiles) -> int:
         (m, n, _), tile = self.sizes, tiles.side * tiles.each

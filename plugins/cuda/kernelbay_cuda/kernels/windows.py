@@ -48,6 +48,7 @@ def _product_of(call: Call) -> Product:
         residual=residual and like_y(3, residual),
         activation=call.attributes.get("activation"),
         window=w.shape[2:],
+        parameters=call.attributes.get("parameters") or (),
     )
 
 
@@ -98,6 +99,6 @@ class Pooling(CudaKernel):
 
 
 def kernels() -> Iterator[CudaKernel]:
-    for op in ("Conv",):
+    for op in ("Conv", "kernelbay.FusedConv"):
         yield from (ImplicitProduct(op), Depthwise(op))
     yield from map(Pooling, ("MaxPool", "AveragePool"))

@@ -11,7 +11,9 @@ from kernelbay_cuda.routines.language import Number, cuda, divide, inline, load,
 
 @cache
 def finisher(terms: tuple[bool, bool], activation: str | None) -> Any:
-    (has_bias, has_residual), activate = terms, FORMULAS[activation or "Identity"]
+    (has_bias, has_residual), formula = terms, FORMULAS[activation or "Identity"]
+    with_parameters = {"Clip": formula, "LeakyRelu": inline(lambda x, slope, _: formula(x, slope))}
+    activate: Any = with_parameters.get(activation or "") or inline(lambda x, _first, _second: formula(x))
 
     @inline
     def finish(product: Number, epilogue: Epilogue, batch: int, row: int, column: int) -> Number:
@@ -20,7 +22,7 @@ def finisher(terms: tuple[bool, bool], activation: str | None) -> Any:
             value += epilogue.beta * load(epilogue.bias, row_start(epilogue.bias, batch, row), column)
         if has_residual:
             value += load(epilogue.residual, row_start(epilogue.residual, batch, row), column)
-        return activate(value)
+        return activate(value, epilogue.first, epilogue.second)
 
     return finish
 

@@ -24,7 +24,10 @@ if simulating():
     from types import SimpleNamespace
 
     scalar = SimpleNamespace(
-        **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "pow")},
+        **{
+            name: getattr(np, name)
+            for name in ("exp", "log", "log1p", "floor", "ceil", "sqrt", "tanh", "sin", "cos", "pow")
+        },
         erf=lambda x: float32(math.erf(x)),
         erfc=lambda x: float32(math.erfc(x)),
     )

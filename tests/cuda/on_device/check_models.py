@@ -1,0 +1,101 @@
+"""Models placed on the GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from cuda_device import cpu, device, floats, gpu
+from graph.helpers import assert_close, model_of
+from kernelbay import OutOfRangeError
+
+TRANSFORMER = """
+g (int64[1, tokens] ids, float[1, 1, 1, tokens] mask) => (y)
+<int64[4] split = {1, -1, 2, 2}, int64[3] join = {1, -1, 4}> {
+    x = Gather(table, ids)
+    q0 = MatMul(x, wq)  q1 = Reshape(q0, split)  q = Transpose<perm = [0, 2, 1, 3]>(q1)
+    k0 = MatMul(x, wk)  k1 = Reshape(k0, split)  k = Transpose<perm = [0, 2, 3, 1]>(k1)
+    v0 = MatMul(x, wv)  v1 = Reshape(v0, split)  v = Transpose<perm = [0, 2, 1, 3]>(v1)
+    s0 = MatMul(q, k)  s1 = Add(s0, mask)  s = Softmax(s1)
+    a0 = MatMul(s, v)  a1 = Transpose<perm = [0, 2, 1, 3]>(a0)  a = Reshape(a1, join)
+    h0 = Add(a, x)  h = LayerNormalization(h0, bias, bias)
+    y0 = MatMul(h, wq)  y1 = Add(y0, bias)  y = Gelu(y1)
+}"""
+CNN = """
+g (float[1, 2, 6, 6] x) => (y) {
+    c0 = Conv<pads = [1, 1, 1, 1]>(x, w)  c1 = BatchNormalization(c0, b, b, b, variance)  c = Relu(c1)
+    p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c)
+    d0 = Conv<group = 3, pads = [1, 1, 1, 1]>(p, depthwise)  d1 = Add(d0, p)  d = LeakyRelu(d1)
+    m = GlobalAveragePool(d)  f = Flatten(m)  y = Gemm<transB = 1>(f, head)
+}"""
+
+
+@pytest.fixture(scope="module")
+def transformer():
+    weights = {name: floats(4, 4) for name in ("wq", "wk", "wv")}
+    return model_of(TRANSFORMER, table=floats(9, 4), bias=floats(4), **weights)
+
+
+def tokens(*ids):
+    return {"ids": np.array([ids]), "mask": floats(1, 1, 1, len(ids))}
+
+
+def devices_of(model, feeds):
+    return [step.device.name for step in model.explain(feeds).steps]
+
+
+def test_a_transformer_stays_on_the_gpu_as_its_shapes_change(transformer, monkeypatch):
+    model, reference = gpu.load(transformer), cpu.load(transformer)
+    for feeds in (tokens(1, 2), tokens(8, 0, 3, 3, 5), tokens(4, 7)):
+        assert_close(model.run(feeds), reference.run(feeds))
+    assert devices_of(model, feeds) == ["cuda"] * 6
+    written, write = [], device.write
+    monkeypatch.setattr(
+        device, "write", lambda array, target: written.append(array.nbytes) or write(array, target)
+    )
+    model.run(feeds)
+    assert written == [feeds["ids"].nbytes, feeds["mask"].nbytes]  # and no weight
+
+
+def test_a_cnn_stays_on_the_gpu():
+    weights = {"w": floats(3, 2, 3, 3), "depthwise": floats(3, 1, 3, 3), "head": floats(5, 3)}
+    source = model_of(CNN, b=floats(3), variance=np.ones(3, np.float32), **weights)
+    model, feeds = gpu.load(source), {"x": floats(1, 2, 6, 6)}
+    assert_close(model.run(feeds), cpu.load(source).run(feeds))
+    assert devices_of(model, feeds) == ["cuda"] * 5
+    assert model.verify(feeds).passed and model.profile(feeds, repeats=1).seconds > 0
+
+
+def test_an_operator_with_no_gpu_kernel_runs_on_the_host_between_copies():
+    source = model_of(
+        "g (float[2, 3] x) => (y, a) { a = Relu(x)  b = Atan(a)  y = MatMul(b, w) }", w=floats(3, 2)
+    )
+    model, feeds = gpu.load(source), {"x": floats(2, 3)}
+    assert_close(model.run(feeds), cpu.load(source).run(feeds))
+    steps = model.explain(feeds).steps
+    assert [(*step.before, step.device.name, *step.after) for step in steps] == [
+        (("x", "cuda"), "cuda"),
+        (("a", "cpu"), "cpu"),
+        (("b", "cuda"), "cuda", ("y", "cpu")),
+    ]
+    assert "copy to cpu" in str(model.explain(feeds)) and [found.op for found in model.fallbacks] == ["Atan"]
+
+
+def test_shapes_that_depend_on_the_data():
+    source = model_of("g (float[4] x) => (y) { a = Relu(x)  b = NonZero(a)  y = Gather(x, b) }")
+    assert gpu.load(source).run({"x": [-1.0, 2.0, 0.0, 3.0]})["y"].tolist() == [[2, 3]]
+
+
+def test_a_bad_token_raises_and_the_model_still_works(transformer):
+    model, feeds = gpu.load(transformer), tokens(1, 2)
+    expected = model.run(feeds)
+    with pytest.raises(OutOfRangeError, match=r"Gather .*index 9"):
+        model.run(tokens(1, 9))
+    assert_close(model.run(feeds), expected)
+
+
+def test_threads_share_a_model():
+    model = gpu.load(model_of("g (float[n] x) => (y) { y = Add(x, x) }"))
+    with ThreadPoolExecutor(3) as pool:
+        results = pool.map(lambda n: model.run({"x": np.full(n, n, np.float32)})["y"].tolist(), range(1, 7))
+    assert list(results) == [[2 * n] * n for n in range(1, 7)]

@@ -1,0 +1,92 @@
+"""Convolution beyond the conformance kit: the choice of kernel, layouts, and what is not finite."""
+
+import numpy as np
+import pytest
+
+from graph.helpers import assert_matches_reference, model_of
+from kernelbay import ArgumentError, Op, ShapeError
+from kernelbay.dispatch import layouts
+from onnx_helpers import floats
+
+SAME = Op("Conv", pads=[1, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "attributes", "name"),
+    [
+        ((1, 3, 96, 96), (32, 3, 3, 3), {}, "few_channels"),
+        ((1, 48, 40, 40), (48, 48, 3, 3), {}, "winograd_f4x3"),
+        ((1, 384, 8, 8), (384, 384, 3, 3), {}, "winograd_f2x3"),
+        ((1, 48, 40, 40), (48, 48, 5, 5), {}, "winograd_f2x5"),
+        ((1, 384, 3, 3), (384, 384, 3, 3), {}, "direct"),
+        ((1, 48, 40, 40), (48, 48, 3, 3), {"strides": [2, 2]}, "direct"),
+        ((1, 48, 40, 40), (48, 48, 1, 1), {}, "gemm"),
+        ((1, 48, 40, 40), (48, 1, 7, 7), {"group": 48}, "depthwise"),
+    ],
+)
+def test_the_cost_model(runtime, x, w, attributes, name):
+    choice = runtime.explain(Op("Conv", **attributes), [floats(*x), floats(*w)], constants=[1])
+    assert choice.chosen.id.endswith(f"/channels_last/{name}")
+
+
+@pytest.mark.parametrize("kernel", ["winograd_f4x3", "winograd_f2x3"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 3e38])
+def test_winograd_spoils_only_what_direct_convolution_would(runtime, kernel, value):
+    x, w = floats(2, 20, 13, 14), floats(24, 20, 3, 3) / 16
+    convolve = runtime.prepare(SAME, [x, w], [1], kernel=f"numba/Conv/cpu/float32/channels_last/{kernel}")
+    clean = convolve(x)
+    x[1, 3, 6, 7] = value
+    expected = runtime.run(SAME, [x, w], backend="ref")
+    assert np.count_nonzero(~np.isfinite(expected)) == (0 if value == 3e38 else 24 * 9)
+    np.testing.assert_allclose(convolve(x), expected, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(clean[0], expected[0], atol=1e-4)
+
+
+def test_a_channels_last_view_is_not_copied_and_the_result_is_row_major(runtime):
+    x, w = floats(1, 9, 9, 20).transpose(0, 3, 1, 2), floats(8, 20, 3, 3)
+    request = runtime.request(SAME, [x, w])
+    executable = runtime.dispatcher.bind(request.call, runtime.explain(SAME, [x, w]).chosen)
+    assert isinstance(executable, layouts.ChannelsLastExecutable) and not executable._converted
+    y = runtime.run(SAME, [x, w])
+    assert y.flags.c_contiguous
+    np.testing.assert_array_equal(y, runtime.run(SAME, [x.copy(order="C"), w]))
+
+
+def test_a_network_changes_layout_only_at_its_edges(runtime):
+    source = model_of(
+        """g (float[n, 16, h, w] x) => (y)
+        <float[4] twice = {1, 1, 2, 2}, int64[8] ring = {0, 0, 1, 1, 0, 0, 1, 1}> {
+            a0 = Conv<pads = [1, 1, 1, 1]>(x, dense)  a1 = BatchNormalization(a0, b, b, b, variance)
+            a = HardSwish(a1)
+            s0 = GlobalAveragePool(a)  s1 = Conv(s0, point, b)  s2 = Sigmoid(s1)  s = Mul(a, s2)
+            p0 = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(s)  p1 = LRN<size = 3>(p0)
+            p2 = Pad<mode = "reflect">(p1, ring)  p3 = Conv<group = 16>(p2, depthwise)
+            p4 = GroupNormalization<num_groups = 4>(p3, b, b)  p = Resize<mode = "linear">(p4, , twice)
+            c = Concat<axis = 1>(p, a)  y = ConvTranspose<strides = [2, 2]>(c, up)
+        }""",
+        **{
+            "dense": floats(16, 16, 3, 3) / 9,
+            "point": floats(16, 16, 1, 1),
+            "depthwise": floats(16, 1, 3, 3),
+        },
+        **{"up": floats(32, 3, 2, 2), "b": floats(16), "variance": np.ones(16, np.float32)},
+    )
+    model = runtime.load(source)
+    for shape in [(1, 16, 8, 12), (2, 16, 22, 10), (2, 16, 6, 14)]:
+        assert_matches_reference(model, feeds := {"x": floats(*shape)})
+    steps = model.explain(feeds).steps
+    copies = [step.outputs[0] for step in steps if step.choice.call.name == "Identity"]
+    assert copies == ["x#channels_last", "y#plain"] and not model.fallbacks
+
+
+@pytest.mark.parametrize(
+    ("w", "attributes", "error", "named"),
+    [
+        ((4, 6, 7, 7), {}, ShapeError, "kernel_shape"),
+        ((4, 1, 3, 3), {"group": 4}, ShapeError, "group"),
+        ((4, 6, 3, 3), {"pads": [1, 1]}, ArgumentError, "pads"),
+    ],
+)
+def test_bad_geometry_names_the_attribute(runtime, w, attributes, error, named):
+    with pytest.raises(error, match=named):
+        runtime.run(Op("Conv", **attributes), [floats(1, 6, 5, 5), floats(*w)])
