@@ -40,10 +40,8 @@ def spin_task(words: Any, _task: int, scratch: Any) -> int:
 
 def share_of_limit(work: Callable[[], object], operations: float, rounds: int = 100) -> tuple[float, float]:
     """The work's and the limit's GFLOP/s. They take turns, so both meet the same clock speed."""
-    tape = Tape(THREADS)
-    tape.add(
-        NativeLaunch(Step(spin_task.address, [Address.input(0)], THREADS, 4 * SUMS * LANES)), [(1, 0)], []
-    )
+    launch = NativeLaunch(Step(spin_task.address, [Address.input(0)], THREADS, 4 * SUMS * LANES))
+    (tape,) = Tape.of(launch, THREADS, 1, np.array([[(1, 0)]]))
     replay = replay_on_pool(Runtime(threads=THREADS).dispatcher.context("cpu"), tape)
     memory = np.empty(tape.memory_size, np.uint8)
     data = np.random.default_rng(0).standard_normal(SUMS * LANES, np.float32)

@@ -106,7 +106,7 @@ def mixed_sentences(run: Run) -> Once:
 
 def greedy_tokens(run: Run) -> Once:
     """64 tokens of SmolLM2 after a short prompt, with each length of the cache seen for the first time."""
-    names = [f"past_key_values.{layer}.{part}" for layer in range(30) for part in ("key", "value")]
+    names = [f"past_key_values.{layer}.{part}" for part in ("key", "value") for layer in range(30)]
 
     def generate(count: int) -> list[int]:
         ids, chosen = np.array([[504, 3575, 282, 4649, 314]]), []

@@ -100,7 +100,8 @@ CASES = {
     "conv_residual": ("Add(Conv(x, filters), z)", ("), z", "), m")),
     "conv_activation": ("Clip(Conv(x, filters), 0., 1.)", ("1.)", "ReduceMax<keepdims = 0>(z))")),
     "quantized_conv": (
-        f"QuantizeLinear(Relu(Conv({X8}, DequantizeLinear(filters8, .5), DequantizeLinear(whole, .01))), 3.1, zp)",
+        f"QuantizeLinear(Relu(Conv({X8}, DequantizeLinear(filters8, .5), "
+        "DequantizeLinear(whole, .01))), 3.1, zp)",
         (".01", ".02"),
         ("DequantizeLinear(filters8, .5)", "DequantizeLinear<axis = 1>(filters8, positive)"),
     ),

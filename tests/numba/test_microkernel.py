@@ -26,7 +26,7 @@ KERNELS = [
 
 @pytest.mark.parametrize(("isa", "tile", "dtype"), KERNELS)
 def test_every_edge(runtime, isa, tile, dtype):
-    address = address_of(runtime.cache_dir, "microkernel.multiply", isa, dtype, tile)
+    address = address_of(runtime.cache_dir, "microkernel.multiply", isa, dtype, tile, "strided")
     function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(address)
 
     def multiply(*fields, **named):

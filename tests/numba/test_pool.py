@@ -45,10 +45,9 @@ def expected(runtime):
 
 
 def replay(steps, runtime, workspace=0):
-    tape, context = Tape(runtime.threads), runtime.dispatcher.context("cpu")
-    launch = NativeLaunch(*steps)
+    launch, context = NativeLaunch(*steps), runtime.dispatcher.context("cpu")
     launch.reserve(workspace)
-    tape.add(launch, [], [])
+    (tape,) = Tape.of(launch, runtime.threads, 0, np.zeros((1, 0, 2), int))
     return replay_on_pool(context, tape)(context.workspace.peek(tape.memory_size))
 
 

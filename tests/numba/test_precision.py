@@ -126,7 +126,7 @@ def test_the_integer_micro_kernels_inner_loop(python, name, features, isa, words
         import json, re
         from kernelbay_numba.code.compiler import assembly
         from kernelbay_numba.isa import {isa} as isa
-        text = assembly("microkernel.multiply", isa, "int32", isa.tiles[0], False, {words!r})
+        text = assembly("microkernel.multiply", isa, "int32", isa.tiles[0], "packed", {words!r})
         loop = max(re.split(r"\\n\\.LBB", text), key=lambda block: block.count({instruction!r}))
         print(json.dumps(re.findall(r"\\t(v\\w+)", loop) + [isa.unroll * isa.tiles[0].vectors * 6]))
     """

@@ -27,6 +27,8 @@ from kernelbay.plugins.registry import Entry, Registry
 from kernelbay.records.book import Book
 from kernelbay.tensors import CHANNELS_LAST
 
+Rank = tuple[Any, ...]
+
 
 class Dispatcher:
     def __init__(
@@ -44,6 +46,7 @@ class Dispatcher:
         self._run = run
         self._workspaces = {name: Workspace(device) for name, device in registry.devices.items()}
         self._contexts: dict[tuple[str, str | None], Context] = {}
+        self._rankings: dict[tuple[str, str], list[tuple[Rank, Entry]]] = {}
         self.generation = 0
         """Changes whenever the records do. What was chosen under another value may be out of date."""
         self._tables: WeakSet[CallTable] = WeakSet()
@@ -61,6 +64,17 @@ class Dispatcher:
             return reordered(choice, ranking, configs, self.registry.record_types)
         return choice
 
+    def choose_quickly(self, call: Call, device: str) -> Choice | None:
+        """The winner alone, if the best kernel has no equal, no record and no objection."""
+        ranked = [item for item in self._ranked(call) if item[1].place.device == device]
+        (rank, entry), *others = ranked
+        if (others and others[0][0][:-1] == rank[:-1]) or self.records.knows(call.definition.qualified_name):
+            return None
+        if self._obstacle(entry, call, device, None, None):
+            return None
+        winner = self._with_default_settings(entry, call, None)
+        return Choice(call, (winner,), "priority") if winner.able else None
+
     def choose_untuned(
         self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
     ) -> Choice:
@@ -75,18 +89,18 @@ class Dispatcher:
                 raise NoKernelError(f"{call.name}: kernel {kernel!r} is not for {call}")
         able: list[Candidate] = []
         unable: list[Candidate] = []
-        willing: list[Entry] = []
-        for entry in sorted(entries, key=self.rank):
+        willing: list[tuple[Rank, Entry]] = []
+        best: Rank = ()
+        for rank, entry in self._ranked(call):
             if reason := self._obstacle(entry, call, device, backend, kernel):
                 unable.append(Candidate(entry, reason, able=False))
             else:
-                willing.append(entry)
-        ranks = {entry.id: self._costed_rank(entry, call) for entry in willing}
-        for entry in sorted(willing, key=lambda entry: ranks[entry.id]):
+                willing.append(((*rank[:-1], entry.backend, self._cost(entry, call), rank[-1]), entry))
+        for rank, entry in sorted(willing):
             if able:
-                able.append(Candidate(entry, _why_behind(entry, able[0].entry, ranks)))
+                able.append(Candidate(entry, _why_behind(entry, rank, able[0].entry, best)))
             else:
-                first = self._with_default_settings(entry, call, backend)
+                first, best = self._with_default_settings(entry, call, backend), rank
                 (able if first.able else unable).append(first)
         return Choice(call, (*able, *unable), source)
 
@@ -120,7 +134,7 @@ class Dispatcher:
         for table in tables:
             table.clear()
 
-    def rank(self, entry: Entry) -> tuple[Any, ...]:
+    def rank(self, entry: Entry) -> Rank:
         """Lower is better. Nothing here depends on the order of installation."""
         position = self._order.index(entry.backend) if entry.backend in self._order else len(self._order)
         kernel = entry.kernel
@@ -132,12 +146,18 @@ class Dispatcher:
             entry.id,
         )
 
-    def _costed_rank(self, entry: Entry, call: Call) -> tuple[Any, ...]:
-        cost = 0.0
-        if type(entry.kernel).cost is not Kernel.cost:
-            with blamed_on(entry):
-                cost = entry.kernel.cost(call, self.context(entry.place.device))
-        return (*self.rank(entry)[:-1], entry.backend, cost, entry.id)
+    def _ranked(self, call: Call) -> list[tuple[Rank, Entry]]:
+        key = call.definition.qualified_name, call.dtype
+        if key not in self._rankings:
+            entries = self.registry.entries(call.definition, call.dtype)
+            self._rankings[key] = sorted((self.rank(entry), entry) for entry in entries)
+        return self._rankings[key]
+
+    def _cost(self, entry: Entry, call: Call) -> float:
+        if type(entry.kernel).cost is Kernel.cost:
+            return 0.0
+        with blamed_on(entry):
+            return entry.kernel.cost(call, self.context(entry.place.device))
 
     def _obstacle(
         self, entry: Entry, call: Call, device: str, backend: str | None, kernel: str | None
@@ -208,7 +228,7 @@ class Dispatcher:
         return Executable(call, candidate.entry, launch, context)
 
 
-def _why_behind(entry: Entry, winner: Entry, ranks: dict[str, tuple[Any, ...]]) -> str:
+def _why_behind(entry: Entry, rank: Rank, winner: Entry, best: Rank) -> str:
     reasons = (
         "the reference is the last resort",
         f"{winner.backend} comes earlier in `backends`",
@@ -218,7 +238,7 @@ def _why_behind(entry: Entry, winner: Entry, ranks: dict[str, tuple[Any, ...]]) 
         "its backend estimates that it is slower",
         "equal priority, and a later id",
     )
-    return next(why for why, own, best in zip(reasons, ranks[entry.id], ranks[winner.id]) if own != best)
+    return next(why for why, own, other in zip(reasons, rank, best) if own != other)
 
 
 def refusal(call: Call, entry: Entry) -> str | None:

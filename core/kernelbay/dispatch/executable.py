@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy import ndarray
+import numpy as np
 
 from kernelbay.errors import KernelbayError, KernelError
 from kernelbay.kernels.function import FunctionKernel
@@ -64,9 +64,8 @@ class Executable:
         self.compute = self._compute
         """`compute(inputs)`: a new array, or a tuple of several."""
         if isinstance(launch, NativeLaunch):
-            self._tape = Tape(context.threads)
-            buffers = [(number, 0) for number in range(1, 1 + len(call.inputs) + len(call.outputs))]
-            self._tape.add(launch, buffers[: len(call.inputs)], buffers[len(call.inputs) :])
+            buffers = np.array([[(1 + number, 0) for number in range(len(call.inputs) + len(call.outputs))]])
+            (self._tape,) = Tape.of(launch, context.threads, len(call.inputs), buffers)
             self._replay = replay_of(self._tape, context)
             self._memory_size = self._tape.memory_size
             if len(call.outputs) == 1 and not self._copied:
@@ -126,7 +125,7 @@ class Executable:
             self._device.copy(result, target)
 
     def _is_safe(self, target: Tensor, inputs: Sequence[Tensor | None], in_place: bool) -> bool:
-        if isinstance(target, ndarray):
+        if isinstance(target, np.ndarray):
             plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
         else:
             plain = not Spec.of(target).strided

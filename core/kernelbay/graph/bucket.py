@@ -21,6 +21,7 @@ from kernelbay.graph.schedule import Schedule
 from kernelbay.graph.shape_values import LONGEST
 from kernelbay.graph.sizes import Size
 from kernelbay.graph.tracing import DEAD_NODES, Untraceable
+from kernelbay.plugins.backend import REFERENCE
 from kernelbay.tensors import CHANNELS_LAST, PLAIN, Array, Spec
 
 
@@ -50,6 +51,10 @@ class Form(NamedTuple):
         """None for what a plan cannot hold: a sequence, a map, an empty optional or text."""
         if type(value) is not np.ndarray or value.dtype.hasobject:
             return None
+        if value.flags.c_contiguous and not decides_shapes:
+            return tuple.__new__(
+                cls, (value.shape, value.dtype, PLAIN, None)
+            )  # a decoder has a hundred inputs
         is_last = not value.flags.c_contiguous and Spec.of(value).is_channels_last
         is_shape = decides_shapes and value.dtype.kind == "i" and value.ndim < 2 and value.size <= LONGEST
         elements = tuple(value.ravel().tolist()) if is_shape else None
@@ -114,15 +119,20 @@ class Bucket:
         if sizes is None:
             return None
         launches: list[Any] = [None] * len(self._schedule.sites)
+        on_reference: list[Launch] = []
         for family in self._families:
             made: list[Launch] | None = family.launches(sizes)
             if made is None:
                 return None
             for number, launch in zip(family.numbers, made):
                 launches[number] = launch
-        return (PlacedPlan if self._planner.residence else Plan)(
+            on_reference += made * (made[0].choice.chosen.backend == REFERENCE)
+        plan = (PlacedPlan if self._planner.residence else Plan)(
             self._planner, self._schedule, sizes, launches
         )
+        for launch in on_reference:
+            self._planner.note_fallback(plan.step(launch))
+        return plan
 
     def _trace(self, node: Node, values: dict[str, Value]) -> bool:
         if not is_tensor_node(node):

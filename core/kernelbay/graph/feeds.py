@@ -96,7 +96,9 @@ def _checked(info: ValueInfo, given: Any) -> Any:
 
 def _checked_tensor(info: ValueInfo, given: Any) -> Array:
     label = f"input {info.name!r}"
-    if is_literal(given):
+    if type(given) is np.ndarray and given.dtype == info.dtype and given.flags.carray:
+        array = given
+    elif is_literal(given):
         array = np.array(given) if info.dtype is None else cast_literal(given, info.dtype, label)
     else:
         array = host_array(given, label)
@@ -107,7 +109,7 @@ def _checked_tensor(info: ValueInfo, given: Any) -> Array:
         )
     if info.shape is not None and (
         array.ndim != len(info.shape)
-        or any(type(wanted) is int and size != wanted for size, wanted in zip(array.shape, info.shape))
+        or [size for size, wanted in zip(array.shape, info.shape) if size != wanted and type(wanted) is int]
     ):
         raise ShapeError(f"{label} is {Spec.of(array)}, but the model takes {_declared(info)}")
     return array

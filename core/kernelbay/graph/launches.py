@@ -4,7 +4,7 @@ A model repeats its layers, so the sites are grouped into families that need onl
 `reshape`. A family whose own sizes have not changed costs a look-up.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -36,11 +36,13 @@ class Launch(NamedTuple):
     """The arrays whose addresses the tape holds."""
 
 
-class _Pack(NamedTuple):
-    prepared: Any
-    seconds: float
-    moved: dict[int, int] | None
-    """From the arrays of the family's first pack to this one's addresses; None if they do not correspond."""
+class _Packs(NamedTuple):
+    """For each site of a family."""
+
+    prepared: list[Any]
+    seconds: list[float]
+    moved: dict[int, Array] | None
+    """From the arrays of the first pack to the addresses in each; None if the packs do not correspond."""
 
 
 class Family:
@@ -65,8 +67,8 @@ class Family:
                 first.offered.inputs + first.offered.outputs, self._received.inputs + self._received.outputs
             )
         )
-        self._starts = [[_start(place) for place in (*site.inputs, *site.outputs)] for site in self._sites]
-        self._packs: dict[Hashable, list[_Pack]] = {}
+        self._starts = np.array([list(map(_start, (*site.inputs, *site.outputs))) for site in self._sites])
+        self._packs: dict[Hashable, _Packs] = {}
         self._last: tuple[tuple[int, ...], list[Launch]] | None = None
 
     @classmethod
@@ -85,7 +87,7 @@ class Family:
                 call = sized_call(first.offered, sizes)
                 for output in call.outputs:
                     check_size(output, "the result")
-                choice = self._planner.choose(call, first.pin)
+                choice = self._planner.winner(call, first.pin)
                 if Traits.of(choice.chosen.entry.kernel) != first.traits:
                     return None
                 self._last = key, self._launched(choice, sizes)
@@ -97,7 +99,10 @@ class Family:
         chosen, context, first = choice.chosen, self._planner.context_of(choice.chosen), self._sites[0]
         call = sized_call(self._received, sizes) if self._is_converted else choice.call
         packs, count = self._packed(call, choice, sizes), len(first.inputs)
-        offsets = [sizes[place.offset] if place else 0 for place in (*first.inputs, *first.outputs)]
+        locations = self._starts.copy()
+        locations[..., 1] += [
+            sizes[place.offset] if place else 0 for place in (*first.inputs, *first.outputs)
+        ]
         # A value that is worked out from the sizes is the same for the whole family.
         values = {
             position: known_array(place, sizes)
@@ -105,47 +110,43 @@ class Family:
             if place and is_symbolic(place.storage.spec)
         }
         for position, value in values.items():
-            offsets[position] += value.ctypes.data
+            locations[:, position, 1] += value.ctypes.data
         launches: list[Launch] = []
-        shared = None
-        for site, pack, starts in zip(self._sites, packs, self._starts):
-            launch, seconds, moved = shared, pack.seconds, pack.moved
-            if launch is None or moved is None:
-                own = sized_call(site.received, sizes) if launches else call
-                start, moved = perf_counter(), {}
-                with blamed_on(chosen.entry):
-                    launch = chosen.entry.kernel.reshape(own, pack.prepared, chosen.record, context)  # type: ignore[arg-type]
-                seconds += perf_counter() - start
-                if not launches and len(packs) > 1 and _is_shareable(launch, pack, choice):
-                    shared = launch
-            if isinstance(launch, NativeLaunch):
-                locations = [(buffer, at + offset) for (buffer, at), offset in zip(starts, offsets)]
-                tape = Tape(context.threads)
-                tape.add(launch, locations[:count], locations[count:], moved)
-                launches.append(Launch(site, choice, tape, launch.routine, seconds, (pack, values)))
+        kept = packs, values
+        while (number := len(launches)) < len(self._sites):
+            own, start = sized_call(self._sites[number].received, sizes) if number else call, perf_counter()
+            with blamed_on(chosen.entry):
+                launch = chosen.entry.kernel.reshape(own, packs.prepared[number], chosen.record, context)  # type: ignore[arg-type]
+            seconds, works = perf_counter() - start, list[Any]()
+            if not isinstance(launch, NativeLaunch):
+                works.append(Executable(own, chosen.entry, launch, context))
+            elif not number and packs.moved is not None and _is_shareable(launch, packs.moved, choice):
+                works += Tape.of(launch, context.threads, count, locations, packs.moved)
             else:
-                executable = Executable(own, chosen.entry, launch, context)
-                launches.append(Launch(site, choice, executable, "", seconds, None))
+                works += Tape.of(launch, context.threads, count, locations[number : number + 1])
+            routine = launch.routine if isinstance(launch, NativeLaunch) else ""
+            launches += [
+                Launch(self._sites[n], choice, work, routine, packs.seconds[n] + seconds / len(works), kept)
+                for n, work in enumerate(works, number)
+            ]
         return launches
 
-    def _packed(self, call: Call, choice: Choice, sizes: Sizes) -> list[_Pack]:
+    def _packed(self, call: Call, choice: Choice, sizes: Sizes) -> _Packs:
         chosen = choice.chosen
         assert chosen.record
         with blamed_on(chosen.entry):
             packing = chosen.entry.kernel.packing(call, chosen.record, self._planner.context_of(chosen))
         if (chosen.id, packing) not in self._packs:
-            packs: list[_Pack] = []
+            packs: list[tuple[Any, float]] = []
             for site in self._sites:
                 own = sized_call(site.received, sizes) if packs else call
                 constants = (
                     place and place.spec.value is not None and place.storage.known for place in site.inputs
                 )
                 weights = site.apply.operation.key, *(value.key if value else None for value in constants)
-                prepared, seconds = self._planner.pack(own, chosen, packing, weights)
-                packs.append(
-                    _Pack(prepared, seconds, _moves(packs[0].prepared if packs else prepared, prepared))
-                )
-            self._packs[chosen.id, packing] = packs
+                packs.append(self._planner.pack(own, chosen, packing, weights))
+            prepared, seconds = map(list, zip(*packs))
+            self._packs[chosen.id, packing] = _Packs(prepared, seconds, _moves(prepared))
         return self._packs[chosen.id, packing]
 
 
@@ -159,7 +160,7 @@ def known_array(place: Place, sizes: Sizes) -> Array:
 def _place_key(place: Place) -> Hashable:
     whole = place.storage.spec
     computed = place.storage.known.key if place.storage.known and is_symbolic(whole) else None
-    return place.spec.strided, place.offset, computed
+    return place.spec.strided, place.offset, computed, place.storage.buffer is None
 
 
 def _start(place: Place | None) -> Location:
@@ -171,22 +172,24 @@ def _start(place: Place | None) -> Location:
     return ABSOLUTE, place.storage.spec.value.ctypes.data
 
 
-def _moves(first: Any, other: Any) -> dict[int, int] | None:
-    firsts, others = (parts if isinstance(parts, tuple) else (parts,) for parts in (first, other))
+def _moves(packs: list[Any]) -> dict[int, Array] | None:
+    parts = [pack if isinstance(pack, tuple) else (pack,) for pack in packs]
     moved = {}
-    for a, b in zip(firsts, others):
-        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-            if (a.shape, a.strides, a.dtype) != (b.shape, b.strides, b.dtype):
-                return None
-            moved[id(a)] = b.ctypes.data
-        elif a is not b and not (isinstance(a, int | float | str) and type(a) is type(b) and a == b):
+    for first, *others in zip(*parts):
+        if not all(_corresponds(first, other) for other in others):
             return None
-    return moved if len(firsts) == len(others) else None
+        if isinstance(first, np.ndarray):
+            moved[id(first)] = np.array([array.ctypes.data for array in (first, *others)])
+    return moved if len(set(map(len, parts))) == 1 else None
 
 
-def _is_shareable(launch: Any, pack: _Pack, choice: Choice) -> bool:
+def _corresponds(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return (a.shape, a.strides, a.dtype) == (b.shape, b.strides, b.dtype)
+    return a is b or (isinstance(a, int | float | str) and type(a) is type(b) and a == b)
+
+
+def _is_shareable(launch: NativeLaunch, moved: Mapping[int, Array], choice: Choice) -> bool:
     """A delegate may have passed a part of its pack, which could not be told from any other array."""
-    if not isinstance(launch, NativeLaunch) or not choice.chosen.entry.kernel.shares_launches:
-        return False
-    passed = {id(argument) for step in launch.steps for argument in step.arguments}
-    return pack.moved is not None and passed.issuperset(pack.moved)
+    passed = (id(argument) for step in launch.steps for argument in step.arguments)
+    return choice.chosen.entry.kernel.shares_launches and (not moved or moved.keys() <= set(passed))

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Any, TypeAlias
@@ -61,7 +60,7 @@ class Plan:
         return PlannedStep(
             apply.nodes,
             tuple(value.name for value in apply.outputs),
-            replace(launch.choice, call=sized_call(launch.site.offered, self._sizes)),
+            self._planner.choose(sized_call(launch.site.offered, self._sizes), launch.site.pin),
             launch.routine,
             launch.prepare_seconds,
             [sized_call(member.call, self._sizes) for member in apply.replaced],

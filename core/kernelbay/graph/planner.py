@@ -61,6 +61,11 @@ class Planner:
                 return choice
         return self.dispatcher.choose(call, HOST.name, kernel=pin)
 
+    def winner(self, call: Call, pin: str | None) -> Choice:
+        """As `choose`, but it may leave out the losers: every new shape asks again."""
+        quick = None if pin or self.residence else self.dispatcher.choose_quickly(call, HOST.name)
+        return quick or self.choose(call, pin)
+
     def context_of(self, chosen: Candidate) -> Context:
         return self.dispatcher.context(chosen.entry.place.device)
 

@@ -178,9 +178,6 @@ class Stage:
                 self._names = [(name, name in self._layout.decides_shapes) for name in first.forms]
             key = self._key(live)
             found = self._plans.get(key) or self._new_plan(dict(zip(dict(self._names), key)), live)  # type: ignore[call-overload]
-            for launch in found[0].launches:
-                if launch.choice.chosen.backend == REFERENCE:
-                    self._program.planner.note_fallback(found[0].step(launch))
             return remember(self._plans, key, found, MOST_PLANS)
 
     def _new_plan(self, forms: Mapping[str, Form | None], live: Mapping[str, Any]) -> tuple[Plan, Bucket]:

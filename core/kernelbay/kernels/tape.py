@@ -19,7 +19,7 @@ import numpy as np
 
 from kernelbay.devices.device import CACHE_LINE
 from kernelbay.errors import KernelbayError, KernelError
-from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction
+from kernelbay.kernels.steps import OUTPUT, WORKSPACE, Address, NativeLaunch, Step, StepFunction
 from kernelbay.tensors import Array
 
 Replay: TypeAlias = Callable[..., int]
@@ -29,7 +29,6 @@ Location: TypeAlias = tuple[int, int]
 MAX_TASKS = 2**26
 ABSOLUTE = -1
 """The buffer of a location whose offset is the address itself."""
-_MEMORY = [(0, 0)]
 
 
 class Header(NamedTuple):
@@ -44,40 +43,53 @@ class Header(NamedTuple):
 
 
 class Tape:
+    __slots__ = ("_longest", "_scratch", "_words", "_workspace", "steps", "threads")
+
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.steps: list[Step] = []
-        self._words = array("q")
+        self._words = b""
         self._workspace = self._scratch = self._longest = 0
 
-    def add(
-        self,
+    @classmethod
+    def of(
+        cls,
         launch: NativeLaunch,
-        inputs: Sequence[Location],
-        outputs: Sequence[Location],
-        moved: Mapping[int, int] = {},
-    ) -> None:
-        """`moved` gives, by an array's `id`, another address to pass in its place."""
-        spaces = (inputs, outputs, _MEMORY)
-        self._workspace = max(self._workspace, launch.workspace)
+        threads: int,
+        inputs: int,
+        locations: Array,
+        moved: Mapping[int, Array] = {},
+    ) -> "list[Tape]":
+        """A tape for each use of a launch.
+
+        `locations` is [uses, the inputs and then the outputs, (buffer, offset)]. The same tensors must be
+        `ABSOLUTE` in every use. `moved` gives, by an array's `id`, each use's address to pass in its place.
+        """
+        encoder = _Encoder(inputs, locations[0].tolist(), moved)
         for step in launch.steps:
-            if not 0 <= step.tasks < MAX_TASKS:
-                raise KernelError(f"a step has {step.tasks} tasks; the limit is {MAX_TASKS - 1}")
-            arguments, patches = _encode(step.arguments, spaces, moved)
-            function = step.function
-            address = function if type(function) is int else ctypes.cast(function, ctypes.c_void_p).value
-            self._words.fromlist(
-                [address or 0, step.tasks, len(arguments), len(patches) // 2, *arguments, *patches]
+            encoder.add(step)
+        words = np.array([encoder.words], np.int64)
+        if len(locations) > 1:
+            words, shifts = (
+                words.repeat(len(locations), 0),
+                (locations - locations[0]).reshape(len(locations), -1),
             )
-            self._scratch = max(self._scratch, step.scratch)
-            self._longest = max(self._longest, len(arguments))
-            self.steps.append(step)
+            words[:, encoder.varying[::2]] += shifts[:, encoder.varying[1::2]]
+            for position, addresses in encoder.arrays:
+                words[:, position] = addresses
+        scratch, tapes = max([step.scratch for step in launch.steps], default=0), []
+        for row in words:
+            tape = cls(threads)
+            tape.steps, tape._words = launch.steps, row.tobytes()
+            tape._workspace, tape._scratch, tape._longest = launch.workspace, scratch, encoder.longest
+            tapes.append(tape)
+        return tapes
 
     @classmethod
     def joined(cls, tapes: Sequence["Tape"]) -> "Tape":
         whole = cls(tapes[0].threads)
         whole.steps = [step for tape in tapes for step in tape.steps]
-        whole._words.frombytes(b"".join([tape._words for tape in tapes]))
+        whole._words = b"".join([tape._words for tape in tapes])
         whole._workspace = max([tape._workspace for tape in tapes])
         whole._scratch = max([tape._scratch for tape in tapes])
         whole._longest = max([tape._longest for tape in tapes])
@@ -102,7 +114,7 @@ class Tape:
         return header.scratch_at + header.threads * header.scratch_size
 
     def words(self) -> Array:
-        return np.frombuffer(array("q", self.header) + self._words, np.int64)
+        return np.frombuffer(array("q", self.header).tobytes() + self._words, np.int64)
 
     def error(self, failed: int, memory: Array) -> KernelbayError:
         """The exception for a replay that returned `failed`."""
@@ -115,31 +127,59 @@ def _whole_lines(size: int) -> int:
     return size + -size % CACHE_LINE
 
 
-def _encode(
-    given: Sequence[Any], spaces: Sequence[Sequence[Location]], moved: Mapping[int, int]
-) -> tuple[list[int], list[int]]:
-    words: list[int] = []
-    patches: list[int] = []
-    for argument in given:
-        kind = type(argument)
-        if kind is int:
-            words.append(argument)
-        elif kind is Address:
-            buffer, offset = spaces[argument.space][argument.position]
-            if buffer != ABSOLUTE:
-                patches += (len(words), buffer)
-            words.append(offset + argument.offset)
-        elif argument is None:
-            words.append(0)
-        elif isinstance(argument, tuple):
-            words += argument
+class _Encoder:
+    """The words for a launch's first use, and which of them differ in the others."""
+
+    def __init__(self, inputs: int, locations: Sequence[Location], moved: Mapping[int, Array]) -> None:
+        self.words: list[int] = []
+        self.varying: list[int] = []
+        """Pairs of a word's position and the position of its source among the flattened locations."""
+        self.arrays: list[tuple[int, Array]] = []
+        self.longest = 0
+        self._inputs, self._locations, self._moved = inputs, locations, moved
+
+    def add(self, step: Step) -> None:
+        if not 0 <= step.tasks < MAX_TASKS:
+            raise KernelError(f"a step has {step.tasks} tasks; the limit is {MAX_TASKS - 1}")
+        function, words, patched = step.function, self.words, []
+        words += (
+            function if type(function) is int else ctypes.cast(function, ctypes.c_void_p).value or 0,
+            step.tasks,
+            0,
+            0,
+        )
+        start = len(words)
+        for argument in step.arguments:
+            if type(argument) is int:
+                words.append(argument)
+            elif type(argument) is Address:
+                tensor, (buffer, offset) = None, (0, 0)
+                if argument.space != WORKSPACE:
+                    tensor = argument.position + self._inputs * (argument.space == OUTPUT)
+                    buffer, offset = self._locations[tensor]
+                    self.varying += (len(words), 2 * tensor + 1)
+                if buffer != ABSOLUTE:
+                    patched.append((len(words) - start, buffer, tensor))
+                words.append(offset + argument.offset)
+            else:
+                self._add_other(argument)
+        words[start - 2 : start] = len(words) - start, len(patched)
+        self.longest = max(self.longest, len(words) - start)
+        for position, buffer, tensor in patched:
+            self.varying += () if tensor is None else (len(words) + 1, 2 * tensor)
+            words += (position, buffer)
+
+    def _add_other(self, argument: Any) -> None:
+        if isinstance(argument, tuple):
+            self.words += argument
         elif isinstance(argument, np.ndarray):
-            words.append(moved.get(id(argument)) or argument.ctypes.data)
+            if id(argument) in self._moved:
+                self.arrays.append((len(self.words), self._moved[id(argument)]))
+            self.words.append(argument.ctypes.data)
         elif isinstance(argument, float | np.floating):
-            words += struct.unpack("q", struct.pack("d", argument))
+            self.words += struct.unpack("q", struct.pack("d", argument))
         else:
-            words.append(int(argument))
-    return words, patches
+            self.words.append(int(argument or 0))
 
 
 def replay_in_python(tape: Tape) -> Replay:

@@ -97,9 +97,6 @@ class Direct(NamedTuple):
     depth: int
     filters: int
     """Of one group, as `depth` is."""
-    b_stride: int
-    panel_stride: int
-    group_stride: int
     pixels_per_task: int
     panels_per_task: int
     taps_per_block: int
@@ -377,6 +374,7 @@ class IntegerProduct(NamedTuple):
     """A convolution or a matrix product of bytes. Parameters have a stride: 1 by filter, and 0 if single."""
 
     multiply: int
+    activate: int
     grid: Grid
     zero: int
     """The address of the image's zero point."""

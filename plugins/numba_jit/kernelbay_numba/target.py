@@ -34,7 +34,7 @@ class Target(NamedTuple):
         Several to a thread let a fast thread take over from a slow one; too small a task costs more to
         hand over than to do.
         """
-        return max(1, min(cost // 16_384, 8 * self.threads)) if self.threads > 1 else 1
+        return max(1, min(cost // 16_384, 16 * self.threads)) if self.threads > 1 else 1
 
 
 class NumbaKernel(Kernel):

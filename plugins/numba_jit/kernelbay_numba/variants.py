@@ -27,7 +27,6 @@ class Integers(NamedTuple):
     image: str
     result: str
     words: str
-    activation: str | None = None
 
     @property
     def per_word(self) -> int:

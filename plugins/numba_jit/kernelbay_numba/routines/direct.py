@@ -35,16 +35,14 @@ def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> A
                         at_most(taps - tap, p.taps_per_block),
                         at_most(p.depth - k, p.depth_per_block),
                     )
-                    offset = (
-                        group * p.group_stride + index * p.panel_stride + (tap * p.depth + k) * p.b_stride
-                    )
+                    offset = ((number * taps + tap) * p.depth + k) * width
                     b = address_in(storage, p.b, offset)
                     if storage.is_narrow:
                         unpack(storage, b, count * depth, room, width, isa.lanes(dtype))
                     panel = Panel(
-                        *(table + tap * stride, stride, room if storage.is_narrow else b, p.b_stride),
+                        *(table + tap * stride, stride, room if storage.is_narrow else b, width),
                         *(p.y + corner, p.groups * p.filters, rows, columns, depth),
-                        ahead=address_in(storage, p.b, offset + count * depth * p.b_stride),
+                        ahead=address_in(storage, p.b, offset + count * depth * width),
                         ahead_bytes=block * (storage.bits // 8),
                         taps=count,
                         a_offset=group * p.depth + k,

@@ -7,16 +7,32 @@ from typing import Any
 
 from numba import types
 
-from kernelbay_numba.expression import HALVES, Expression, Operand
+from kernelbay_numba.expression import FUNCTIONS, HALVES, Expression, Operand
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import Plane, walk
 from kernelbay_numba.simd import math
 from kernelbay_numba.simd.bridge import inline, routine
-from kernelbay_numba.simd.flow import loop, spans
+from kernelbay_numba.simd.flow import Span, loop, spans
 from kernelbay_numba.simd.halves import narrowed, widened
 from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import pointer, scalar
-from kernelbay_numba.simd.values import Value, at_least, at_most, fma, maximum, minimum, select, sqrt
+from kernelbay_numba.simd.values import (
+    Value,
+    at_least,
+    at_most,
+    constant,
+    fma,
+    joined,
+    maximum,
+    minimum,
+    select,
+    shuffle,
+    sqrt,
+)
+
+# A polynomial is one long chain of dependent operations. So many side by side keep the processor busy.
+_CHAINS = 4
 
 
 def _hard_sigmoid(x: Value, alpha: Any, beta: Any) -> Value:
@@ -95,22 +111,27 @@ def evaluate(isa: InstructionSet, expression: Expression) -> Any:
         result: Value = vector != 0 if operand.dtype == "bool" else vector
         return result
 
+    def compute(span: Span, sources: list[Ref], uniform: dict[int, Value], target: Ref) -> None:
+        values = [
+            in_register(uniform[n].splat(span.lanes) if operand.uniform else span.load(sources[n]), operand)
+            for n, operand in enumerate(expression.operands)
+        ]
+        for function, arguments, dtype in expression.instructions:
+            values.append(_apply(function, [values[argument] for argument in arguments], dtype))
+        span.store(target, narrowed(values[-1], dtype) if dtype in HALVES else values[-1])
+
     def visit(planes: list[Plane], height: Value, width: Value) -> None:
+        is_long = any(
+            name in FUNCTIONS and FUNCTIONS[name].cost >= 4 for name, _, _ in expression.instructions
+        )
+        grouped = width - width % (_CHAINS * lanes) if is_long else 0
         for row in loop(0, height):
             *sources, target = (plane.row(row) for plane in planes)
-            uniform = {
-                n: sources[n][0].splat(lanes)
-                for n, operand in enumerate(expression.operands)
-                if operand.uniform
-            }
-            for span in spans(width, lanes):
-                values = [
-                    in_register(uniform[n] if operand.uniform else span.load(sources[n]), operand)
-                    for n, operand in enumerate(expression.operands)
-                ]
-                for function, arguments, dtype in expression.instructions:
-                    values.append(_apply(function, [values[argument] for argument in arguments], dtype))
-                span.store(target, narrowed(values[-1], dtype) if dtype in HALVES else values[-1])
+            uniform = {n: sources[n][0] for n, operand in enumerate(expression.operands) if operand.uniform}
+            for start in loop(0, grouped, _CHAINS * lanes) if is_long else ():
+                compute(Span(start, _CHAINS * lanes), sources, uniform, target)
+            for span in spans(width, lanes, grouped):
+                compute(span, sources, uniform, target)
 
     return walk(
         [*(operand.dtype for operand in expression.operands), expression.instructions[-1].dtype], visit
@@ -132,14 +153,18 @@ def activation(isa: InstructionSet, dtype: str, function: str) -> Any:
     """`(block, stride, rows, columns, slope)`: applies the function in place, to a block just written."""
 
     @inline
-    def activate_row(row: Any, columns: Value, slope: Value) -> None:
-        for span in spans(columns, isa.lanes(dtype)):
-            span.store(row, activated(function, span.load(row), slope))
+    def activate_block(block: Any, stride: Value, rows: Value, columns: Value, slope: Value) -> Value:
+        lanes = isa.lanes(dtype)
+        for first in loop(0, rows, _CHAINS):
+            starts = [block + at_most(first + n, rows - 1) * stride for n in range(_CHAINS)]
+            for span in spans(columns, lanes):
+                results = activated(function, joined([span.load(start) for start in starts]), slope)
+                for n, start in enumerate(starts):
+                    span.store(start, shuffle(results, range(n * lanes, (n + 1) * lanes)))
+        return constant(0)
 
     @routine(pointer(dtype), types.int64, types.int64, types.int64, scalar(dtype))
-    def activate(block: Any, stride: int, rows: int, columns: Any, slope: Any) -> int:
-        for row in range(rows):
-            activate_row(block + row * stride, columns, slope)
-        return 0
+    def activate(block: Any, stride: int, rows: int, columns: int, slope: Any) -> Any:
+        return activate_block(block, stride, rows, columns, slope)
 
     return activate

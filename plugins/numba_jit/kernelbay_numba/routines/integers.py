@@ -7,14 +7,23 @@ from typing import Any
 
 from kernelbay_numba.arguments import TABLE_SLACK, Extremes, IntegerProduct, Panel
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.elementwise import activated
 from kernelbay_numba.routines.windows import locate
-from kernelbay_numba.simd.bridge import call_with, emitted_step
+from kernelbay_numba.simd.bridge import call, call_with, emitted_step
 from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
 from kernelbay_numba.simd.integers import add_small_quads, quantized
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, any_lane, at_most, ceil_div, constant, maximum, minimum, select
+from kernelbay_numba.simd.values import (
+    Value,
+    any_lane,
+    at_least,
+    at_most,
+    ceil_div,
+    constant,
+    maximum,
+    minimum,
+    select,
+)
 from kernelbay_numba.variants import Integers
 
 _EVEN = 0x00FF00FF
@@ -91,7 +100,7 @@ def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
                     value.value += span.load(
                         pointer_at(p.ending.residual, "float32") + (corner + row * stride)
                     )
-                total = activated(variant.activation, value.value, p.ending.slope)
+                total = at_least(value.value, p.ending.low)
             elif variant.result != "int32":
                 total = quantized(total.to("float32") * factor.value, y_zero)
             span.store(pointer_at(p.y, variant.result) + (corner + row * stride), total)
@@ -124,8 +133,12 @@ def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
                 call_with(p.multiply, panel)
             if variant.words == "split quads":
                 add_parts(parts, parts_end.value, p.b + number * words * width, sums)
+            corner = pixel * p.groups * p.filters + column
             for span in spans(columns, lanes):
-                convert(p, sums, span, column, pixel * p.groups * p.filters + column, rows, zero)
+                convert(p, sums, span, column, corner, rows, zero)
+            with when(p.activate != 0):
+                block = pointer_at(p.y, "float32") + corner
+                call(p.activate, block, p.groups * p.filters, rows, columns, p.ending.slope)
 
     return emitted_step(IntegerProduct, "int32", multiply_block)
 

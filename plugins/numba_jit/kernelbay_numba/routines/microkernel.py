@@ -6,7 +6,8 @@
 row and `addend` is laid out as `c`, which it may be; either may be null. While it multiplies, the kernel
 prefetches the `ahead_bytes` at `ahead`, which is where the next panel comes from.
 
-In the indirect form, `a` is a table of addresses, [taps, rows], with `a_stride` between taps. A row of A is
+Only "strided" operands use `b_stride` and `ahead_stride`; otherwise the rows of `b` are NR apart.
+With "indirect" ones, `a` is a table of addresses, [taps, rows], with `a_stride` between taps. A row of A is
 then `depth` elements from each tap, starting `a_offset` in, and `b` has taps × depth rows.
 
 In int32, an element of `a` or `b` is a word of narrow integers that are neighbours along K. There is
@@ -14,8 +15,11 @@ no alpha and no clamp.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from math import inf
 from typing import Any, NamedTuple
+
+from numba import types
 
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.arguments import Panel
@@ -40,7 +44,8 @@ class Form(NamedTuple):
     dtype: str
     lanes: int
     unroll: int
-    indirect: bool
+    operands: str
+    width: int
     multiply_add: Callable[[Value, Value, Value], Value]
 
 
@@ -59,10 +64,15 @@ class Prefetcher(NamedTuple):
         self.cursor.value = start + self.step * steps
 
 
+def _rows_from(first: Ref, stride: Any, count: int) -> list[Ref]:
+    """By additions, which LLVM would turn into a multiplication each."""
+    return list(accumulate(range(count - 1), lambda row, _: opaque(row + stride), initial=opaque(first)))
+
+
 def _taps(panel: Any, form: Form, row: Value, height: int) -> Iterator[list[Ref]]:
     """Where the tile's rows of A start, for each tap."""
-    if not form.indirect:
-        yield [opaque(panel.a + (row + r) * panel.a_stride) for r in range(height)]
+    if form.operands != "indirect":
+        yield _rows_from(panel.a + row * panel.a_stride, panel.a_stride, height)
         return
     for tap in loop(0, panel.taps):
         table = pointer_at(panel.a, "int64") + (tap * panel.a_stride + row)
@@ -77,7 +87,7 @@ def _sums(panel: Any, form: Form, row: Value, column: Any, shape: Tile, ahead: P
 
     def accumulate(a_rows: list[Ref], k: Value) -> None:
         weights = [(b_row.value + v * lanes).load(lanes) for v in range(shape.vectors)]
-        b_row.value += panel.b_stride
+        b_row.value += panel.b_stride if form.operands == "strided" else form.width
         for a_row, row_sums in zip(a_rows, sums):
             x = a_row[k].splat(lanes)
             for weight, total in zip(weights, row_sums):
@@ -101,8 +111,12 @@ def _finish(panel: Any, sums: Sums, row: Value, column: Any, mask: Value | None 
     lanes = totals[0].value.lanes
 
     def places(base: Ref, stride: Any) -> Iterator[tuple[Variable, Ref]]:
-        for r, row_sums in enumerate(sums):
-            start = base + ((row + r) * stride + column)
+        rows = (
+            [base + column] * len(sums)
+            if stride is None
+            else _rows_from(base + (row * stride + column), stride, len(sums))
+        )
+        for start, row_sums in zip(rows, sums):
             yield from ((total, start + v * lanes) for v, total in enumerate(row_sums))
 
     is_float = totals[0].value.is_float
@@ -110,7 +124,7 @@ def _finish(panel: Any, sums: Sums, row: Value, column: Any, mask: Value | None 
         with when(panel.alpha != 1):
             for total in totals:
                 total.value *= panel.alpha
-    for term, stride in ((panel.bias, 0), (panel.addend, panel.c_stride)):
+    for term, stride in ((panel.bias, None), (panel.addend, panel.c_stride)):
         with when(term.address != 0):
             for total, place in places(term, stride):
                 total.value += place.load(lanes, mask)
@@ -133,10 +147,10 @@ def _multiply_wide(panel: Any, form: Form, tile: Tile) -> None:
     lines = -(-row_bytes // CACHE_LINE)
     per_loop = max(1, lines * form.unroll // 2)  # enough for two tiles to fetch a panel like this one
     tiles = (panel.rows + (tile.rows - 1)) // tile.rows
-    steps = panel.depth * panel.taps if form.indirect else panel.depth
-    strided = panel.ahead_stride != 0
+    steps = panel.depth * panel.taps if form.operands == "indirect" else panel.depth
+    strided = panel.ahead_stride != 0 if form.operands == "strided" else constant(False, types.boolean)
     step = select(strided, panel.ahead_stride, panel.ahead_bytes // at_least(tiles * steps, 1) + 1)
-    gap = step * form.unroll // per_loop
+    gap = step * form.unroll // per_loop if form.operands == "strided" else constant(CACHE_LINE)
 
     def prefetcher(number: Value) -> Prefetcher:
         # Of a strided panel, each tile fetches one column of lines. An unaligned row touches one more.
@@ -170,9 +184,11 @@ def _multiply_narrow(panel: Any, form: Form) -> None:
 
 
 def multiply(
-    isa: InstructionSet, dtype: str, tile: Tile, indirect: bool = False, words: str = "floats"
+    isa: InstructionSet, dtype: str, tile: Tile, operands: str = "packed", words: str = "floats"
 ) -> Any:
-    form = Form(dtype, isa.lanes(dtype), isa.unroll, indirect, _MULTIPLY_ADDS[words])
+    form = Form(
+        dtype, isa.lanes(dtype), isa.unroll, operands, tile.vectors * isa.lanes(dtype), _MULTIPLY_ADDS[words]
+    )
 
     @inline
     def multiply_panel(arguments: Ref) -> Value:

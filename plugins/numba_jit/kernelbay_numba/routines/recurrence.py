@@ -82,7 +82,7 @@ def recur(isa: InstructionSet, dtype: str, width: int, cell: str, gates: int) ->
                     row_of(p.projected, first_row + row, direction, time),
                     sums + (row * gates - number) * width,
                 )
-                for span in spans(at_most((number + 1) * width, p.hidden), lanes, number * width):
+                for span in spans(at_most((number + 1) * width, p.hidden), 2 * lanes, number * width):
                     yield (
                         row,
                         span,

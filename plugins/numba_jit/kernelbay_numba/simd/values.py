@@ -209,6 +209,14 @@ def shuffle(first: Value, lanes: Sequence[int], second: Value | None = None) -> 
     return Value(picked, Vector(first.element, len(lanes)))
 
 
+def joined(vectors: Sequence[Value]) -> Value:
+    """A power of two of vectors as one. LLVM splits it again, and interleaves the work on its parts."""
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    return shuffle(first, range(2 * first.lanes), second)
+
+
 def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """The lanes combined into a scalar, pairwise."""
     while vector.lanes > 1:

@@ -11,7 +11,7 @@ from kernelbay_numba.steps.walk import View
 from kernelbay_numba.target import Target, ceil_div, round_up
 from kernelbay_numba.variants import Attending
 
-_SCORE_BYTES = 24 * 1024  # a block of scores stays in the level 1 cache
+_SCORE_BYTES = 96 * 1024  # a block of scores stays in the level 2 cache
 _FEW_QUERIES = 2
 UNLIMITED = 2**40
 

@@ -10,11 +10,11 @@ from kernelbay import Array, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import dtype_name
 from kernelbay_numba.arguments import TABLE_SLACK, Direct, flat
-from kernelbay_numba.steps.copy import add_copy, temporary
+from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.epilogue import activation_routine, ending_of
 from kernelbay_numba.steps.gemm import FMAS_PER_OPERATION
-from kernelbay_numba.steps.panels import Panels, pack_floats
-from kernelbay_numba.steps.walk import View, part, permuted
+from kernelbay_numba.steps.panels import Panels, add_panels, pack_floats
+from kernelbay_numba.steps.walk import View, permuted
 from kernelbay_numba.steps.windows import Convolution
 from kernelbay_numba.storage import Storage
 from kernelbay_numba.target import Target, ceil_div, round_up
@@ -48,12 +48,10 @@ def pack_filters(target: Target, weights: Array) -> Panels:
     return pack_floats(b, panel_width(target, dtype_name(weights.dtype)))
 
 
-def arranged_filters(launch: NativeLaunch, target: Target, weights: View, width: int) -> View:
-    """Weights that are not constant as [groups, ...taps, depth, filters], in rows `width` apart."""
-    source = permuted(weights, [0, *range(3, weights.spec.ndim), 2, 1])
-    room = temporary(launch, Spec((*source.spec.shape[:-1], width), source.spec.dtype))
-    add_copy(launch, target, source, part(room, [(0, size, 1) for size in source.spec.shape]))
-    return room
+def _pack_at_run_time(launch: NativeLaunch, target: Target, p: Convolution, width: int) -> View:
+    rows = contiguous(launch, target, permuted(p.weights, [0, *range(3, p.weights.spec.ndim), 2, 1]))
+    b = Spec((p.groups, p.windows.taps * p.depth, p.filters), rows.spec.dtype)
+    return add_panels(launch, target, View(rows.address, b), width)
 
 
 def add_direct(
@@ -61,22 +59,18 @@ def add_direct(
 ) -> None:
     dtype, tile, taps = dtype_name(p.weights.spec.dtype), target.isa.tiles[0], p.windows.taps
     width = panel_width(target, dtype)
-    per_group, k = ceil_div(p.filters, width), taps * p.depth
-    if packed is None:
-        b = arranged_filters(launch, target, p.weights, per_group * width).address
-        b_strides = (per_group * width, width, k * per_group * width)
-    else:
-        b, b_strides = packed.array, (width, k * width, k * per_group * width)
+    per_group = ceil_div(p.filters, width)
+    b = packed.array if packed else _pack_at_run_time(launch, target, p, width).address
     rows, panels = split_convolution(target, p, record.rows, width)
     depth = ceil_div(p.depth, ceil_div(p.depth, record.kc))
     taps_per_block = ceil_div(taps, ceil_div(taps, max(1, record.kc // p.depth)))
     ending, activation = ending_of(p.epilogue)
     arguments = Direct._make(
         (
-            target.routine("microkernel.multiply", dtype, tile, True),
+            target.routine("microkernel.multiply", dtype, tile, "indirect"),
             activation_routine(target, dtype, activation),
             *(p.windows.grid(p.windows.blank()), ending, b, p.y),
-            *(p.windows.positions, p.groups, p.depth, p.filters, *b_strides),
+            *(p.windows.positions, p.groups, p.depth, p.filters),
             *(rows, panels, taps_per_block, depth),
         )
     )

@@ -125,7 +125,12 @@ class Gemm(GemmRoutine):
         arguments = Product(
             0
             if is_row
-            else target.routine("microkernel.multiply", self._dtype, Tile(record.mr, record.vectors)),
+            else target.routine(
+                "microkernel.multiply",
+                self._dtype,
+                Tile(record.mr, record.vectors),
+                *() if packed else ["strided"],
+            ),
             pack,
             activation_routine(target, self._dtype, activation),
             *(p.a.address, packed.array if packed else p.b.address, p.c),

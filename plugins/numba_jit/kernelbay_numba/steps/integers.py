@@ -7,10 +7,11 @@ import numpy as np
 from kernelbay import Array, Spec
 from kernelbay.native import Address, Epilogue, NativeLaunch, Step
 from kernelbay.ops import CHANNELS_LAST, DType, dtype_name
-from kernelbay_numba.arguments import TABLE_SLACK, Ending, IntegerProduct, flat
+from kernelbay_numba.arguments import TABLE_SLACK, IntegerProduct, flat
 from kernelbay_numba.steps.copy import add_fill, temporary
 from kernelbay_numba.steps.direct import panel_width
 from kernelbay_numba.steps.elementwise import Formula
+from kernelbay_numba.steps.epilogue import activation_routine, ending_of
 from kernelbay_numba.steps.panels import add_panels, as_panels
 from kernelbay_numba.steps.sliding import add_depthwise
 from kernelbay_numba.steps.walk import View, part, permuted
@@ -84,7 +85,7 @@ def add_integer_product(
 ) -> None:
     tile, width, channels = target.isa.tiles[0], panel_width(target, "int32"), p.groups * p.filters
     b, b_sums, kind = packed or (None, None, "pairs")
-    variant = Integers(dtype_name(q.zero.spec.dtype), dtype_name(q.result), kind, p.epilogue.activation)
+    variant = Integers(dtype_name(q.zero.spec.dtype), dtype_name(q.result), kind)
     per_word = variant.per_word
     if kind in ("small quads", "split quads"):  # a register holds the ones by which pairs are added
         kind, tile = "small quads", tile._replace(rows=tile.rows - 1)
@@ -103,16 +104,14 @@ def add_integer_product(
     rows = round_up(ceil_div(pixels, down), tile.rows if down > wanted else 1)
     per_task = ceil_div(panels, wanted if ceil_div(pixels, rows) % wanted and down < 4 * wanted else 1)
 
-    zeros = np.zeros(channels, np.int32)
+    zeros, (ending, activation) = np.zeros(channels, np.int32), ending_of(p.epilogue)
     arguments = IntegerProduct._make(
         (
-            *(target.routine("microkernel.multiply", "int32", tile, False, kind), p.windows.grid(None)),
+            target.routine("microkernel.multiply", "int32", tile, "packed", kind),
+            *(activation_routine(target, "float32", activation), p.windows.grid(None)),
             *(q.zero.address, b, b_sums, p.y, q.whole_bias or zeros),
             *(q.factor and q.factor.address, int(bool(q.factor and q.factor.spec.size > 1))),
-            *(
-                q.y_zero and q.y_zero.address,
-                Ending(p.epilogue.bias or zeros, p.epilogue.residual, 0.0, 0.0, 0.0),
-            ),
+            *(q.y_zero and q.y_zero.address, ending._replace(bias=ending.bias or zeros)),
             *(pixels, p.groups, p.depth, p.filters, rows, per_task),
             ceil_div(words, ceil_div(words, target.isa.depth)),
         )
