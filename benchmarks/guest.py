@@ -25,10 +25,12 @@ WIDTH, HIDDEN, LAYERS = 384, 1536, 6
 Rows = Iterator[tuple[str, str]]
 
 
-def feed_forward(threads: int = THREADS, tokens: int = 128, subnormal: bool = False) -> Callable[[], Any]:
+def feed_forward(
+    threads: int = THREADS, tokens: int = 128, subnormal: bool = False, layers: int = LAYERS
+) -> partial[Any]:
     """A run of a small transformer's feed-forward blocks. With `subnormal`, half of the weights are so."""
     random, nodes, weights = np.random.default_rng(0), [], []
-    for n in range(LAYERS):
+    for n in range(layers):
         for name, shape in ((f"up{n}", (WIDTH, HIDDEN)), (f"down{n}", (HIDDEN, WIDTH))):
             weight = random.standard_normal(shape, np.float32) / 32
             weight[::2] *= 1e-38 if subnormal else 1
@@ -39,7 +41,7 @@ def feed_forward(threads: int = THREADS, tokens: int = 128, subnormal: bool = Fa
             helper.make_node("MatMul", [f"gated{n}", f"down{n}"], [f"change{n}"]),
             helper.make_node("Add", [f"x{n}", f"change{n}"], [f"x{n + 1}"]),
         ]
-    x, y = (helper.make_tensor_value_info(f"x{n}", TensorProto.FLOAT, ["tokens", WIDTH]) for n in (0, LAYERS))
+    x, y = (helper.make_tensor_value_info(f"x{n}", TensorProto.FLOAT, ["tokens", WIDTH]) for n in (0, layers))
     graph = helper.make_graph(nodes, "feed-forward", [x], [y], weights)
     model = Runtime(threads=threads).load(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
@@ -123,6 +125,24 @@ def callers() -> Rows:
         )
 
 
+def turns() -> Rows:
+    runs = [feed_forward() for _ in range(3)]
+    together = timer(lambda: [run() for run in runs])
+    yield (
+        "three models in turn against the sum of their times",
+        time_ratio(together, lambda: sum(timer(run)() for run in runs)),
+    )
+
+
+def shapes() -> Rows:
+    model = feed_forward(layers=1).func
+    inputs, memory = np.ones((500, WIDTH), np.float32), []
+    for turn in range(10_000):
+        model({"x0": inputs[: 1 + turn * 7 % 500]})
+        memory += [resident_mib()] if turn % 2000 == 1999 else []
+    yield "10,000 runs over 500 shapes: MiB after each 2,000", ", ".join(f"{size:.1f}" for size in memory)
+
+
 def crowding() -> Rows:
     for tokens in (16, 128):
         one, two, many = (timer(feed_forward(threads, tokens)) for threads in (1, THREADS, 4 * THREADS))
@@ -144,7 +164,7 @@ def subnormals() -> Rows:
 if __name__ == "__main__":
     GIVEN = options(__doc__)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
-    parts = {part.__name__: part for part in (code_cache, idle, callers, crowding, subnormals)}
+    parts = {part.__name__: part for part in (code_cache, idle, callers, turns, shapes, crowding, subnormals)}
     print("| measure | result |\n|---|---|")
     for name in selected(parts, GIVEN):
         for measure, result in parts[name]():

@@ -33,7 +33,7 @@ class InstructionSet(NamedTuple):
 
 
 AVX512 = InstructionSet("avx512", ("avx512f", "avx512bw"), 64, (Tile(6, 4), Tile(8, 3)), 2, 768, 384 * 1024)
-AVX2 = InstructionSet("avx2", ("avx2", "fma"), 32, (Tile(6, 2), Tile(4, 3)), 4, 768, 256 * 1024)
+AVX2 = InstructionSet("avx2", ("avx2", "fma"), 32, (Tile(6, 2), Tile(4, 3)), 4, 1024, 192 * 1024)
 NEON = InstructionSet("neon", ("neon",), 16, (Tile(5, 4), Tile(8, 2)), 4, 512, 256 * 1024)
 BASELINE = InstructionSet("baseline", (), 16, (Tile(4, 2),), 4, 384, 128 * 1024)
 AVX512_VNNI = AVX512._replace(name="avx512vnni", features=(*AVX512.features, "avx512vnni"), has_vnni=True)

@@ -15,6 +15,10 @@ class Storage(NamedTuple):
     block: int = 0
 
     @property
+    def name(self) -> str:
+        return f"int{self.bits}" if self.block else self.dtype
+
+    @property
     def is_narrow(self) -> bool:
         return self.bits < 32
 

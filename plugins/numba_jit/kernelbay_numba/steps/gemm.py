@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from kernelbay_numba.arguments import Product, VectorProduct, flat
 from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
 from kernelbay_numba.steps.epilogue import activation_routine, add_epilogue, ending_of
-from kernelbay_numba.steps.panels import Panels, pack_floats
+from kernelbay_numba.steps.panels import Panels, add_panels, pack_floats
 from kernelbay_numba.steps.walk import View, merged_axes
 from kernelbay_numba.storage import Storage
 from kernelbay_numba.target import Target, ceil_div, round_up
 
 _LEVEL_1_BYTES = 32 * 1024
-_ROW_SUMS = 8
+_ROW_SUMS = 8  # enough to keep the FMA units busy
+_MANY_ROWS = 512  # from here on, B is packed once in a step of its own, and not by each block of rows
 FMAS_PER_OPERATION = 6  # multiply-adds done in the time of one simple operation on an element in memory
 
 
@@ -84,6 +86,13 @@ class Gemm(GemmRoutine):
         problem = problem._replace(a=a, b=b)
         if packed is None and _is_vector_product(problem):
             self._add_vector_product(launch, problem)
+            return
+        if packed is None and problem.m >= _MANY_ROWS and not any(b.batch_strides):
+            spec = Spec((problem.k, problem.n), self._element, (b.row_stride, b.column_stride))
+            panels = add_panels(launch, self._target, View(b.address, spec), record.vectors * self._lanes)
+            packed = Panels(panels.address, self._dtype, 8 * self._element.itemsize)
+        if packed and (problem.m, problem.batch, problem.k % (packed.block or 1)) == (1, (), 0):
+            self._add_row(launch, problem, packed, record.vectors)
         else:
             self._add_product(launch, problem, packed, record)
 
@@ -95,15 +104,30 @@ class Gemm(GemmRoutine):
         view = View(source.address, Spec((*own_batch, *sizes), self._element, strides))
         return matrices(contiguous_copy(launch, self._target, view), batch)
 
+    def _arguments(self, p: GemmProblem, packed: Panels | None, nr: int, **others: int) -> list[Any]:
+        ending, activation = ending_of(p.epilogue)
+        axes = merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
+        b_strides = (nr, round_up(p.k, packed.block or 1)) if packed else (p.b.row_stride, p.b.column_stride)
+        arguments = Product(
+            *(0, 0, activation_routine(self._target, self._dtype, activation)),
+            *(p.a.address, packed.array if packed else p.b.address, p.c, ending, float(p.epilogue.alpha)),
+            *(p.m, p.n, p.k, p.a.row_stride, *b_strides, 0, 0, 0, len(axes), sum(axes, ())),
+        )
+        return flat(arguments._replace(**others))  # type: ignore[arg-type]
+
+    def _add_row(self, launch: NativeLaunch, p: GemmProblem, packed: Panels, vectors: int) -> None:
+        target, nr, group = self._target, vectors * self._lanes, 1 if packed.block else _ROW_SUMS // vectors
+        nc = round_up(ceil_div(p.n, target.task_count(p.n * p.k // 4)), group * nr)
+        function = target.routine("gemm.single_row", self._dtype, nr, packed.storage, group)
+        launch.add(Step(function, self._arguments(p, packed, nr, nc=nc), ceil_div(p.n, nc)))
+        launch.routine = f"gemm_{packed.storage.name}_1x{nr}_{target.isa.name}"
+
     def _add_product(
         self, launch: NativeLaunch, p: GemmProblem, packed: Panels | None, record: GemmRecord
     ) -> None:
         target, itemsize, nr = self._target, self._element.itemsize, record.vectors * self._lanes
-        kc, pack = ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 4)), 0
         storage = packed.storage if packed else Storage(self._dtype, 8 * itemsize)
-        block = storage.block or 1
-        b_strides = (nr, round_up(p.k, block)) if packed else (p.b.row_stride, p.b.column_stride)
-        kc = round_up(kc, block)
+        kc, pack = round_up(ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 4)), storage.block or 1), 0
         if packed is None:
             in_place = p.b.column_stride == 1 and p.n % self._lanes == 0
             if in_place and p.m <= 2 * record.mr:
@@ -113,37 +137,13 @@ class Gemm(GemmRoutine):
                 pack = target.routine(f"packing.{order}", self._dtype, nr)
                 kc = ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 2))
         mc, nc = self._blocks(p, record, kc, repacks=bool(pack))
-        is_row = bool(packed) and (p.m, p.batch, p.k % block) == (1, (), 0)
-        if is_row:
-            group = 1 if storage.block else _ROW_SUMS // record.vectors
-            nc = round_up(ceil_div(p.n, target.task_count(p.n * p.k // 4)), group * nr)
-            function = target.routine("gemm.single_row", self._dtype, nr, storage, group)
-        else:
-            function = target.routine("gemm.product", self._dtype, nr, storage)
-        ending, activation = ending_of(p.epilogue)
-        axes = merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
-        arguments = Product(
-            0
-            if is_row
-            else target.routine(
-                "microkernel.multiply",
-                self._dtype,
-                Tile(record.mr, record.vectors),
-                *() if packed else ["strided"],
-            ),
-            pack,
-            activation_routine(target, self._dtype, activation),
-            *(p.a.address, packed.array if packed else p.b.address, p.c),
-            *(ending, float(p.epilogue.alpha)),
-            *(p.m, p.n, p.k, p.a.row_stride, *b_strides, mc, nc, kc),
-            *(len(axes), sum(axes, ())),
-        )
+        tile, operands = Tile(record.mr, record.vectors), () if packed else ("strided",)
+        multiply = target.routine("microkernel.multiply", self._dtype, tile, *operands)
+        arguments = self._arguments(p, packed, nr, multiply=multiply, pack=pack, mc=mc, nc=nc, kc=kc)
         tasks = prod(p.batch) * ceil_div(p.m, mc) * ceil_div(p.n, nc)
-        launch.add(
-            Step(function, flat(arguments), tasks, kc * nr * itemsize if pack or storage.is_narrow else 0)
-        )
-        weights = f"int{storage.bits}" if storage.block else storage.dtype
-        launch.routine = f"gemm_{weights}_{1 if is_row else record.mr}x{nr}_{target.isa.name}"
+        scratch = kc * nr * itemsize if pack or storage.is_narrow else 0
+        launch.add(Step(target.routine("gemm.product", self._dtype, nr, storage), arguments, tasks, scratch))
+        launch.routine = f"gemm_{storage.name}_{record.mr}x{nr}_{target.isa.name}"
 
     def _blocks(self, p: GemmProblem, record: GemmRecord, kc: int, repacks: bool) -> tuple[int, int]:
         """MC and NC."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay import Array, Spec
-from kernelbay.native import NativeLaunch, weight_memory
+from kernelbay.native import Address, NativeLaunch, weight_memory
 from kernelbay_numba.steps.copy import add_copy, add_fill, temporary
 from kernelbay_numba.steps.walk import View, part
 from kernelbay_numba.storage import Storage
@@ -19,7 +19,7 @@ _LARGEST_BLOCK = 128
 class Panels(NamedTuple):
     """Its fields are `Storage`'s, spelled out so that a plan can see that two packs correspond."""
 
-    array: Array
+    array: Array | Address
     dtype: str
     bits: int
     block: int = 0

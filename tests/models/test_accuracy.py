@@ -1,0 +1,62 @@
+"""The benchmarks' models against float64, and the quantised ones against float32."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from kernelbay import Runtime, runtime
+from onnx_helpers import floats, padded_tokens, peer
+
+pytestmark = pytest.mark.models
+
+
+def fetch(name):
+    return runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "zoo.py")["fetch"](name)
+
+
+def first(model, feeds):
+    return next(iter(model.run(feeds).values()))
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenet_v2"])
+def test_logits_agree_with_float64_and_nothing_runs_on_the_reference(name):
+    proto, pixels = onnx.load(fetch(name)), floats(1, 3, 224, 224)
+    model = runtime.load(proto)
+    logits = first(model, {"pixels": pixels})
+    constants = [*proto.graph.initializer, *(a.t for node in proto.graph.node for a in node.attribute)]
+    for tensor in (tensor for tensor in constants if tensor.data_type == onnx.TensorProto.FLOAT):
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(float), tensor.name))
+    proto.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    exact = first(Runtime(["ref"]).load(proto, disable=model.rules[4:]), {"pixels": pixels.astype(float)})
+    assert np.abs(logits - exact).max() <= 1e-4 * np.abs(exact).max() and not model.fallbacks
+
+
+def test_int8_embeddings_are_as_close_to_float32_as_onnx_runtimes():
+    feeds, quantised = padded_tokens([128]), fetch("minilm-int8")
+    outputs = (
+        first(runtime.load(fetch("minilm")), feeds),
+        first(runtime.load(quantised), feeds),
+        *peer(quantised).run(None, feeds),
+    )
+    exact, ours, theirs = (y[0].mean(0) / np.linalg.norm(y[0].mean(0)) for y in outputs)
+    assert ours @ exact >= theirs @ exact - 0.001
+
+
+def test_a_quantised_resnet_stays_in_bytes():
+    steps = runtime.load(fetch("resnet50-int8")).explain({"pixels": floats(1, 3, 224, 224)}).steps
+    convolutions = [step.choice.call.name for step in steps if "Conv" in step.choice.call.name]
+    assert convolutions == ["QLinearConv"] * 53
+    assert sum(step.choice.call.name == "DequantizeLinear" for step in steps) == 1  # for the last pool
+
+
+def test_float16_weights_take_half_the_memory():
+    def packed_bytes(name):
+        model = runtime.load(fetch(name))
+        model.run(padded_tokens([16]))
+        return sum(pack.array.nbytes for pack, _ in model._planner._packs.values())
+
+    assert 2 * packed_bytes("minilm-float16") == packed_bytes("minilm")
