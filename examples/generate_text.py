@@ -57,7 +57,8 @@ def model_folder() -> Path:
                 stdout=sys.stderr,
                 check=True,
             )
-            Path(folder, "model").rename(path)
+            if not path.exists():  # another run may have been quicker
+                Path(folder, "model").rename(path)
     return path
 
 

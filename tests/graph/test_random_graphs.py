@@ -27,10 +27,11 @@ def check(runtime, seed, **options):
     last, feeds = {name: y.tobytes() for name, y in results[-1].items()}, feed_sets[-1]
     for y in results[-1].values():
         y[...] = 1
-    pins = pins_of(model.explain(feeds).steps)
+    # A loop's body may have another plan on each turn, and a pin holds for all of them.
+    pins = pins_of(step for step in model.explain(feeds).steps if not step.is_nested)
     for other in (model, runtime.load(source), runtime.load(source, pins=pins)):
         assert {name: y.tobytes() for name, y in other.run(feeds).items()} == last
-    assert pins_of(other.explain(feeds).steps) == pins
+    assert pins_of(step for step in other.explain(feeds).steps if not step.is_nested) == pins
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -83,7 +83,7 @@ CASES = {
         ("{2, 4, 6, 6}", "{4, 2, 6, 6}"),
     ),
     "matmul_bias": ("Add(MatMul(x, w), row)", ("row", "column")),
-    "matmul_residual": ("Add(MatMul(x, w), z)", ("), z", "), m")),
+    "matmul_residual": ("Add(MatMul(x, w), z)", ("), z", "), m"), ("), z", "), MatMul(x, w)")),
     "matmul_activation": ("a = MatMul(x, w); y = Relu(a)", ("Relu(a)", "Mul(Relu(a), a)")),
     "merged_projections": (
         "MatMul(Softmax(MatMul(MatMul(x, w), MatMul(x, w2))), z)",

@@ -50,7 +50,9 @@ def test_a_quantised_resnet_stays_in_bytes():
     steps = runtime.load(fetch("resnet50-int8")).explain({"pixels": floats(1, 3, 224, 224)}).steps
     convolutions = [step.choice.call.name for step in steps if "Conv" in step.choice.call.name]
     assert convolutions == ["QLinearConv"] * 53
-    assert sum(step.choice.call.name == "DequantizeLinear" for step in steps) == 1  # for the last pool
+    assert (
+        sum(step.choice.call.name == "DequantizeLinear" for step in steps) == 2
+    )  # the last pool, and logits
 
 
 def test_float16_weights_take_half_the_memory():

@@ -52,8 +52,10 @@ class Planner:
         return Tracer(self.runtime.registry.catalog, self.constants, self.disabled)
 
     def pin(self, name: str, call: Call) -> str | None:
+        """A pin is for a node's final form, which rules and widening may have yet to give it."""
         pinned = self.pins.get(name)
-        return pinned if pinned and pinned.split("/")[1] == call.definition.qualified_name else None
+        is_for_it = pinned and pinned.split("/")[1:4:2] == [call.definition.qualified_name, call.dtype]
+        return pinned if is_for_it else None
 
     def choose(self, call: Call, pin: str | None = None) -> Choice:
         for device in self.devices[:-1]:

@@ -50,6 +50,9 @@ def _apply(tracer: Tracer, found: Rule, root: Apply, approve: Approve) -> None:
                 f"rule {found.name!r} raised {type(error).__name__} at node {root.nodes[-1]!r}: {error}"
             ) from error
         replacements = result if isinstance(result, dict) else {root.outputs[0]: result}
+        # An operand that is itself part of the match, as in p + p, would be computed twice.
+        if any(value and value.producer in matched for apply in tracer.added for value in apply.inputs):
+            replacements = {root.outputs[0]: None}
         if replace(tracer, replacements, matched, approve):
             return
 

@@ -58,8 +58,9 @@ def silu(emit: Emit, x: Value, alpha: float = 1.0) -> Any:
     )
 )
 def hard_swish(emit: Emit, x: Value, gate: Apply | None = None) -> Any:
+    exactness = 1e-15 if x.dtype.itemsize == 8 else 1e-7  # a file holds alpha as a float32
     if gate and not (
-        isclose(gate.attributes["alpha"], 1 / 6, rel_tol=1e-7) and gate.attributes["beta"] == 0.5
+        isclose(gate.attributes["alpha"], 1 / 6, rel_tol=exactness) and gate.attributes["beta"] == 0.5
     ):
         return None
     return emit("HardSwish", x)

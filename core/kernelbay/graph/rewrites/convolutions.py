@@ -61,7 +61,7 @@ def conv_affine(
 
 @rule(node(("Add", "Sum"), node("Conv", ..., name="conv"), "residual"))
 def conv_residual(emit: Emit, conv: Apply, residual: Value) -> Any:
-    return emit(_fused(conv), *conv.inputs, residual) if residual is not conv.outputs[0] else None
+    return emit(_fused(conv), *conv.inputs, residual)
 
 
 _PRODUCT = node(_CONVOLUTIONS, ..., name="conv")

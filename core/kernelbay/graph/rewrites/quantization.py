@@ -162,7 +162,7 @@ def scaled_matmul(emit: Emit, product: Apply, scale: Value) -> Any:
 def scaled_matmul_term(emit: Emit, product: Apply, term: Value) -> Any:
     """The bias, and then the residual."""
     *operands, bias, residual = product.inputs
-    if residual or product.attributes["activation"] or term is product.outputs[0]:
+    if residual or product.attributes["activation"]:
         return None
     return emit(product.changed(), *operands, *((bias, term) if bias or term.ndim > 1 else (term,)))
 

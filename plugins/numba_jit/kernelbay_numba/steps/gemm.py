@@ -104,16 +104,16 @@ class Gemm(GemmRoutine):
         view = View(source.address, Spec((*own_batch, *sizes), self._element, strides))
         return matrices(contiguous_copy(launch, self._target, view), batch)
 
-    def _arguments(self, p: GemmProblem, packed: Panels | None, nr: int, **others: int) -> list[Any]:
+    def _arguments(self, p: GemmProblem, packed: Panels | None, nr: int, **others: Any) -> list[Any]:
         ending, activation = ending_of(p.epilogue)
         axes = merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
         b_strides = (nr, round_up(p.k, packed.block or 1)) if packed else (p.b.row_stride, p.b.column_stride)
-        arguments = Product(
+        words = (
             *(0, 0, activation_routine(self._target, self._dtype, activation)),
             *(p.a.address, packed.array if packed else p.b.address, p.c, ending, float(p.epilogue.alpha)),
             *(p.m, p.n, p.k, p.a.row_stride, *b_strides, 0, 0, 0, len(axes), sum(axes, ())),
         )
-        return flat(arguments._replace(**others))  # type: ignore[arg-type]
+        return flat(Product._make(words)._replace(**others))
 
     def _add_row(self, launch: NativeLaunch, p: GemmProblem, packed: Panels, vectors: int) -> None:
         target, nr, group = self._target, vectors * self._lanes, 1 if packed.block else _ROW_SUMS // vectors
