@@ -73,10 +73,8 @@ def random_network(seed):
             bounds = (weight(given=np.array([number])) for number in (2, channels - 1, 1))
             lines, channels = [*lines, f"{y} = Slice({x}, {', '.join(bounds)})"], channels - 3
         else:
-            variance = weight(given=np.ones(channels, "f"))
-            lines.append(
-                f"{y} = BatchNormalization({x}, {weight(channels)}, {weight(channels)}, {variance}, {variance})"
-            )
+            scale, variance = weight(channels), weight(given=np.ones(channels, "f"))
+            lines.append(f"{y} = BatchNormalization({x}, {scale}, {scale}, {variance}, {variance})")
     model = model_of(
         f"g (float[n, {first_channels}{', ?' * rank}] x0) => ({y}) {{ {' '.join(lines)} }}", **weights
     )

@@ -188,3 +188,9 @@ def test_a_rule_and_its_near_misses(name, monkeypatch):
 def test_a_rule_can_be_switched_off(name, text, with_it, without_it):
     assert ops_of(RUNTIME.load(graph_of(text))) == with_it
     assert ops_of(RUNTIME.load(graph_of(text), disable=[name]))[: len(without_it)] == without_it
+
+
+@pytest.mark.parametrize(("outputs", "ops"), [("y", ["Relu"]), ("y, mask", ["Dropout", "Relu"])])
+def test_an_output_that_nothing_reads_does_not_stop_a_rule(outputs, ops):
+    source = model_of(f"g (float[3] x) => ({outputs}) {{ a, mask = Dropout(x)  y = Relu(a) }}")
+    assert ops_of(RUNTIME.load(source)) == ops

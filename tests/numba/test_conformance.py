@@ -15,7 +15,19 @@ from kernelbay_numba.plugin import Plugin
 TYPICAL = [
     *("MatMul", "Gemm", "FusedAttention", "Add", "Elementwise", "Softmax", "LayerNormalization"),
     *("RMSNormalization", "ReduceMean", "ReduceMax", "Transpose", "Slice", "Concat", "Gather"),
-    *("Conv", "ConvTranspose", "AveragePool", "Resize", "Pad", "LRN", "LSTM", "GRU", "MatMulNBits"),
+    *(
+        "Conv",
+        "ConvTranspose",
+        "AveragePool",
+        "Resize",
+        "Pad",
+        "Tile",
+        "DepthToSpace",
+        "LRN",
+        "LSTM",
+        "GRU",
+        "MatMulNBits",
+    ),
     *("Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
 INTEGER = ["QLinearConv", "ScaledMatMul", "QuantizedArithmetic"]

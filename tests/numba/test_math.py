@@ -27,6 +27,7 @@ STATED = {
     "exp": ("Exp", np.exp, ulps(1.5)),
     "log": ("Log", np.log, ulps(2)),
     "softplus": ("Softplus", lambda x: np.logaddexp(x, 0), ulps(4)),
+    "expm1": ("Elu", lambda x: np.where(x < 0, np.expm1(x), x), ulps(2)),
     "sigmoid": ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), ulps(3, flushed_below=TINY)),
     "tanh": ("Tanh", np.tanh, ulps(3)),
     "erf": ("Erf", np.vectorize(math.erf, otypes=[float]), ulps(3)),

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from kernelbay._runtime import Runtime
+from kernelbay._runtime import WEIGHT_TYPES, Runtime
 from kernelbay.dispatch.fallback import POLICIES
 
 Command: TypeAlias = Callable[..., None]
@@ -22,10 +22,13 @@ def with_runtime(command: Command) -> Command:
     @click.option(
         "--fallback", type=click.Choice(POLICIES), default="allow", help="Where only the reference can serve."
     )
+    @click.option(
+        "--weights", type=click.Choice(WEIGHT_TYPES), default="float32", help="Round a model's weights."
+    )
     @wraps(command)
     def wrapper(backends: str | None, **options: Any) -> None:
         names = None if backends is None else backends.replace(",", " ").split()
-        own = {name: options.pop(name) for name in ("threads", "device", "cache_dir", "fallback")}
+        own = {name: options.pop(name) for name in ("threads", "device", "cache_dir", "fallback", "weights")}
         command(Runtime(names, **own), **options)
 
     return wrapper

@@ -18,7 +18,7 @@ _CLOSE = {"float64": 1e-15, "float32": 3e-7, "float16": 2**-10, "bfloat16": 2**-
 
 @dataclass(frozen=True, eq=False)
 class node:
-    """The only output of an operator, or of one among several.
+    """The first output of an operator, or of one among several, whose other outputs nothing reads.
 
     An input is a pattern; a string, which captures the value, or None for an absent input; a number, which
     matches a constant with that one element; or a last `...`, which leaves the rest free. A name or a
@@ -82,7 +82,7 @@ def _match(pattern: Any, value: Value | None, bindings: Bindings) -> Iterator[Bi
     elif value is None or pattern is None:
         yield from [bindings] * (value is pattern)
     elif isinstance(pattern, node):
-        yield from _match_node(pattern, value.producer, bindings)
+        yield from _match_node(pattern, value, bindings)
     elif isinstance(pattern, constant):
         if value.constant is not None:
             yield from _capture(pattern.name, value, bindings)
@@ -105,8 +105,11 @@ def _capture(name: Any, found: Any, bindings: Bindings) -> Iterator[Bindings]:
         yield bindings
 
 
-def _match_node(pattern: node, apply: Apply | None, bindings: Bindings) -> Iterator[Bindings]:
-    if apply is None or apply.op not in pattern.ops or len(apply.outputs) != 1:
+def _match_node(pattern: node, value: Value, bindings: Bindings) -> Iterator[Bindings]:
+    apply = value.producer
+    if apply is None or apply.op not in pattern.ops or value is not apply.outputs[0]:
+        return
+    if any(other.users or other.exported for other in apply.outputs[1:]):
         return
     if pattern in bindings:
         yield from [bindings] * (bindings[pattern] is apply)

@@ -212,7 +212,9 @@ class Schedule:
 def _followed_layout(inputs: list[Place | None], call: Call) -> str:
     """Channels last stays so, which keeps the operators between two convolutions free of copies."""
     rank = call.outputs[0].ndim
-    specs = [place.spec for place in inputs if place and place.spec.ndim == rank and place.spec.strided]
+    # A view with other axes, as in a shuffle of channels, is judged by the tensor that it looks at.
+    seen = (place.spec if place.spec.ndim == rank else place.storage.spec for place in inputs if place)
+    specs = [spec for spec in seen if spec.ndim == rank and spec.strided]
     return CHANNELS_LAST if any(spec.strides[1:2] == (1,) and _descends(spec) for spec in specs) else PLAIN
 
 

@@ -27,12 +27,13 @@ FUNCTIONS = {
     **dict.fromkeys(("Sum", "Relu", "PRelu", "HardSwish", "IsNaN", "Pow"), Function(FLOATS)),
     **dict.fromkeys(("Div", "Sqrt", "Reciprocal"), Function(FLOATS, cost=2)),
     **dict.fromkeys(("Exp", "Sigmoid", "Tanh", "Erf", "Gelu"), Function(_APPROXIMATED, cost=4)),
-    **dict.fromkeys(("Log", "Softplus"), Function(_APPROXIMATED, cost=6)),
+    **dict.fromkeys(("Log", "Softplus", "Mish"), Function(_APPROXIMATED, cost=6)),
     **dict.fromkeys(("Floor", "Ceil", "Round"), Function(_APPROXIMATED)),
     **dict.fromkeys(("And", "Or", "Xor", "Not"), Function(("bool",))),
     **dict.fromkeys(("Equal", "Where", "Cast"), Function(EVERY)),
     "LeakyRelu": Function(FLOATS, (("alpha", 0.01),)),
     "HardSigmoid": Function(FLOATS, (("alpha", 0.2), ("beta", 0.5))),
+    "Elu": Function(_APPROXIMATED, (("alpha", 1.0),), cost=4),
     "Swish": Function(_APPROXIMATED, (("alpha", 1.0),), cost=4),
 }
 

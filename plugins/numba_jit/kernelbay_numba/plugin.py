@@ -16,7 +16,7 @@ from kernelbay_numba.kernels.filling import ConstantOfShape, Pad
 from kernelbay_numba.kernels.images import LocalResponse, Pool, Resize
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.levels import MatMulNBits
-from kernelbay_numba.kernels.movement import Concat, Gather, Rearrange
+from kernelbay_numba.kernels.movement import Blocks, Concat, Gather, Rearrange, Tile
 from kernelbay_numba.kernels.products import MatMul, ProductRecord
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
 from kernelbay_numba.kernels.recurrent import Recurrent
@@ -40,6 +40,8 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Rearrange: VIEW_OPERATORS,
     Concat: ("Concat",),
     Gather: ("Gather",),
+    Tile: ("Tile",),
+    Blocks: ("DepthToSpace", "SpaceToDepth"),
     Pad: ("Pad",),
     ConstantOfShape: ("ConstantOfShape",),
     Transposed: ("ConvTranspose",),

@@ -4,11 +4,11 @@ from math import prod
 
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import BOOL, NUMBERS, dtype_name, views_of
+from kernelbay.ops import BOOL, NUMBERS, dense_strides, dtype_name, views_of
 from kernelbay_numba.arguments import Lookup
 from kernelbay_numba.kernels.views import input_view, output_view
 from kernelbay_numba.steps.copy import add_copy, contiguous_copy
-from kernelbay_numba.steps.walk import View
+from kernelbay_numba.steps.walk import View, permuted
 from kernelbay_numba.target import NumbaKernel, Target, ceil_div
 
 
@@ -87,4 +87,52 @@ class Gather(NumbaKernel):
             table.address, indices.address, Address.output(), outer, size, count, run * itemsize, per_task
         )
         launch.add(Step(function, arguments, ceil_div(outer * count, per_task), error=error))
+        return launch
+
+
+def _split_axes(view: View, *parts: tuple[int, ...]) -> View:
+    """Each axis as several, of these sizes."""
+    strides = (
+        stride * inner for stride, sizes in zip(view.spec.strides, parts) for inner in dense_strides(sizes)
+    )
+    return View(view.address, Spec(sum(parts, ()), view.spec.dtype, tuple(strides)))
+
+
+class Tile(NumbaKernel):
+    """One strided copy, which reads its source again for each repeat."""
+
+    name = "copy"
+    dtypes = NUMBERS + BOOL
+    follows_layout = True
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch, x, shape = NativeLaunch(), input_view(call, 0), call.input(0).shape
+        source = _split_axes(x, *((1, size) for size in shape))
+        add_copy(
+            launch,
+            self.target(context),
+            source,
+            _split_axes(output_view(call), *zip(call.input(1).tolist(), shape)),
+        )
+        return launch
+
+
+class Blocks(Tile):
+    """One strided copy between channels and blocks of pixels."""
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch, side, order = (
+            NativeLaunch(),
+            call.attributes["blocksize"],
+            1 if self.op == "DepthToSpace" else -1,
+        )
+        deep, wide = (input_view(call, 0), output_view(call))[::order]
+        (batch, _, height, width), channels = deep.spec.shape, wide.spec.shape[1]
+        if call.attributes["mode"] == "DCR":
+            depth, axes = (side, side, channels), (0, 3, 4, 1, 5, 2)
+        else:
+            depth, axes = (channels, side, side), (0, 1, 4, 2, 5, 3)
+        deep = permuted(_split_axes(deep, (batch,), depth, (height,), (width,)), axes)
+        wide = _split_axes(wide, (batch,), (channels,), (height, side), (width, side))
+        add_copy(launch, self.target(context), *(deep, wide)[::order])
         return launch

@@ -72,6 +72,8 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Exp": math.exp,
     "Log": math.log,
     "Softplus": math.softplus,
+    "Mish": lambda x: x * math.tanh(math.softplus(x)),
+    "Elu": lambda x, alpha: select(x < 0, alpha * math.expm1_nonpositive(x), x),
     "Sigmoid": math.sigmoid,
     "Swish": lambda x, alpha: x * math.sigmoid(x * alpha),
     "Silu": lambda x: x * math.sigmoid(x),

@@ -61,6 +61,13 @@ def exp(x: Value) -> Value:
     return fma(excess, first, first) * second
 
 
+def expm1_nonpositive(x: Value) -> Value:
+    """e^x - 1 for x ≤ 0, within 2 units in the last place."""
+    rounded, excess = _reduced(at_least(x, -20.0))
+    scale = _power_of_two(rounded)
+    return fma(excess, scale, scale - 1.0)
+
+
 def exp2_nonpositive(y: Value) -> Value:
     """2^y for y ≤ 0, within 3 units in the last place. Below 2^-126.5 it is 0."""
     y = at_least(y, -127.0)
