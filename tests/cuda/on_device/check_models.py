@@ -1,6 +1,8 @@
 """Models placed on the GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -99,3 +101,10 @@ def test_threads_share_a_model():
     with ThreadPoolExecutor(3) as pool:
         results = pool.map(lambda n: model.run({"x": np.full(n, n, np.float32)})["y"].tolist(), range(1, 7))
     assert list(results) == [[2 * n] * n for n in range(1, 7)]
+
+
+def test_the_manuals_sample():
+    page, names = (Path(__file__).parents[3] / "docs" / "cuda.md").read_text("utf-8"), {}
+    with mock.patch("kernelbay.Runtime", lambda device: gpu):  # nothing is installed under `make gpu-check`
+        exec(page.split("```python")[1].split("```")[0], names)
+    assert names["y"].tolist() == [2, 3]

@@ -10,6 +10,7 @@ from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import CHANNELS_LAST, AxisSampling, Window, resize_samplings, sliding_window
 from kernelbay_numba.arguments import Blend, Response
 from kernelbay_numba.expression import BYTES, SINGLE
+from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.convolution import image_refusal
 from kernelbay_numba.kernels.views import input_view, output_view
 from kernelbay_numba.steps.copy import add_copy, contiguous
@@ -23,8 +24,11 @@ class Pool(NumbaKernel):
     """Vectors across the channels, with each input loaded once for several windows."""
 
     name = "sliding"
-    dtypes = SINGLE + BYTES
     layout = CHANNELS_LAST
+
+    def __init__(self, op: str, isa: InstructionSet | None) -> None:
+        super().__init__(op, isa)
+        self.dtypes = SINGLE + BYTES if op == "MaxPool" else SINGLE
 
     def declines(self, call: Call) -> str | None:
         return "gives no indices" if len(call.outputs) > 1 else image_refusal(call)

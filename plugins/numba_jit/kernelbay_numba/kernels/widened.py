@@ -37,7 +37,7 @@ class Widened(NumbaKernel):
     widens = True
 
     def __init__(self, inner: NumbaKernel) -> None:
-        vars(self).update(vars(inner))
+        self.domain, self.op, self._isa = inner.domain, inner.op, inner._isa
         self.name, self.layout, self.laid_out = inner.name, inner.layout, inner.laid_out
         self._inner = inner
 
