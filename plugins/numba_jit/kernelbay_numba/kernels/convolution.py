@@ -4,19 +4,16 @@ from collections.abc import Hashable, Iterable
 from math import hypot, prod
 from typing import Any
 
-import numpy as np
-
-from kernelbay import Array, Call, Context, PerfRecord, Spec
+from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch
 from kernelbay.ops import CHANNELS_LAST, Window, sliding_window
 from kernelbay_numba.expression import SINGLE
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.products import add_product, gemm_routine, product_records
-from kernelbay_numba.kernels.views import input_view
-from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.kernels.views import input_view, optional_input
 from kernelbay_numba.steps.direct import ConvolutionRecord, add_direct, default_record, pack_filters
 from kernelbay_numba.steps.sliding import add_depthwise, pack_depthwise
-from kernelbay_numba.steps.walk import View
+from kernelbay_numba.steps.walk import single
 from kernelbay_numba.steps.windows import (
     FEW_CHANNELS,
     MOST_AXES,
@@ -85,7 +82,7 @@ class Direct(NumbaKernel):
         launch, target = NativeLaunch(), self.target(context)
         if call.outputs[0].size:
             weights = by_group(input_view(call, 1), call.attributes["group"])
-            bias = call.inputs[2] and contiguous(launch, target, input_view(call, 2)).address
+            bias = optional_input(launch, target, call, 2)
             windows = Windows.of(input_view(call, 0), _window(call))
             problem = Convolution(windows, weights, Address.output(), _epilogue(call, bias))
             self._add(launch, target, problem, prepared, record)
@@ -116,7 +113,7 @@ class Stem(Direct):
         return super().cost(call, context) * (0.9 if call.input(1).shape[-1] > 1 else 1.1)
 
     def _add(self, launch: NativeLaunch, target: Target, p: Convolution, packed: Any, record: Any) -> None:
-        zero = View(np.zeros((), p.weights.spec.dtype), Spec((), p.weights.spec.dtype))
+        zero = single(0, p.weights.spec.dtype)
         add_direct(
             launch,
             target,
@@ -153,7 +150,7 @@ class Pointwise(Direct):
 
     def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, target = NativeLaunch(), self.target(context)
-        bias = call.inputs[2] and contiguous(launch, target, input_view(call, 2)).address
+        bias = optional_input(launch, target, call, 2)
         add_product(launch, target, self._product(call, bias), call.outputs[0].dtype, prepared, record)
         return launch
 

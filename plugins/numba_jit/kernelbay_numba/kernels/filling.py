@@ -6,7 +6,7 @@ from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch
 from kernelbay.ops import BOOL, NUMBERS, dtype_name, pad_widths
 from kernelbay_numba.kernels.views import input_view, output_view
-from kernelbay_numba.steps.copy import add_copy
+from kernelbay_numba.steps.copy import add_copy, add_fill
 from kernelbay_numba.steps.walk import View, part
 from kernelbay_numba.target import NumbaKernel
 
@@ -76,6 +76,5 @@ class ConstantOfShape(NumbaKernel):
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, y, value = NativeLaunch(), output_view(call), call.attributes["value"]
-        element = np.array(0 if value is None else value, y.spec.dtype)
-        add_copy(launch, self.target(context), View(element, Spec((), y.spec.dtype)), y)
+        add_fill(launch, self.target(context), y, 0 if value is None else value)
         return launch

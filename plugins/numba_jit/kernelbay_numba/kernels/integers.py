@@ -10,7 +10,7 @@ from kernelbay.native import Address, Epilogue, NativeLaunch
 from kernelbay.ops import CHANNELS_LAST, dtype_name, sliding_window
 from kernelbay_numba.expression import BYTES
 from kernelbay_numba.kernels.convolution import image_refusal
-from kernelbay_numba.kernels.views import has_constants, input_view
+from kernelbay_numba.kernels.views import has_constants, input_view, optional_input
 from kernelbay_numba.steps.copy import contiguous, temporary
 from kernelbay_numba.steps.elementwise import Formula
 from kernelbay_numba.steps.integers import (
@@ -20,7 +20,7 @@ from kernelbay_numba.steps.integers import (
     add_integer_product,
     pack_integers,
 )
-from kernelbay_numba.steps.walk import View
+from kernelbay_numba.steps.walk import View, single
 from kernelbay_numba.steps.windows import FEW_CHANNELS, Convolution, Windows, by_group, with_long_taps
 from kernelbay_numba.target import NumbaKernel, Target
 
@@ -47,7 +47,7 @@ def _vector(call: Call, position: int, like: int = 0) -> View:
     """A parameter with one axis or none. An absent one is a zero of the dtype of the input `like`."""
     spec = call.inputs[position]
     if spec is None:
-        return View(np.zeros((), call.input(like).dtype), Spec((), call.input(like).dtype))
+        return single(0, call.input(like).dtype)
     return View(
         Address.input(position),
         Spec(spec.shape[-1:], spec.dtype, spec.strides[-1:]) if spec.size > 1 else Spec((), spec.dtype),
@@ -80,7 +80,7 @@ def _is_rectified(call: Call) -> bool:
 
 
 class IntegerMatMul(NumbaKernel):
-    """Pairs of 16-bit products, or fours of 8-bit ones where the processor has VNNI."""
+    """Sums of 8-bit or 16-bit products in 32 bits, in the form that suits the processor and the weights."""
 
     name = "exact"
     dtypes = BYTES
@@ -131,9 +131,7 @@ class IntegerMatMul(NumbaKernel):
         )
         epilogue = Epilogue()
         if self.op == "ScaledMatMul":
-            terms: Any = (
-                call.inputs[n] and contiguous(launch, target, input_view(call, n)).address for n in (5, 6)
-            )
+            terms: Any = (optional_input(launch, target, call, n) for n in (5, 6))
             epilogue = Epilogue(1.0, next(terms), next(terms), call.attributes["activation"])
         return Convolution(
             Windows(image, ([0],), (1,), image.spec.shape[2:]), weights, Address.output(), epilogue

@@ -8,8 +8,7 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch
 from kernelbay_numba.expression import SINGLE
-from kernelbay_numba.kernels.views import has_constants, input_view
-from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.kernels.views import has_constants, optional_input
 from kernelbay_numba.steps.gemm import Gemm
 from kernelbay_numba.steps.panels import Panels, pack_levels
 from kernelbay_numba.target import NumbaKernel
@@ -57,8 +56,6 @@ class MatMulNBits(NumbaKernel):
     def reshape(self, call: Call, prepared: Panels, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, target = NativeLaunch(), self.target(context)
         if call.outputs[0].size:
-            a, bias = (
-                call.inputs[n] and contiguous(launch, target, input_view(call, n)).address for n in (0, 5)
-            )
+            a, bias = (optional_input(launch, target, call, n) for n in (0, 5))
             Gemm(target, call.dtype).add_steps(launch, _problem(call, a, bias), prepared, record)
         return launch

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelbay import Call, Spec
 from kernelbay.native import Address, NativeLaunch
-from kernelbay_numba.steps.copy import temporary
+from kernelbay_numba.steps.copy import contiguous, temporary
 from kernelbay_numba.steps.elementwise import add_function
 from kernelbay_numba.steps.walk import View
 from kernelbay_numba.target import Target
@@ -34,6 +34,11 @@ def by_head(view: View, heads: int) -> View:
     return View(
         view.address, Spec((batch, heads, tokens, size), view.spec.dtype, (outer, size * column, row, column))
     )
+
+
+def optional_input(launch: NativeLaunch, target: Target, call: Call, position: int) -> Any:
+    """The address of an input's contiguous elements, or None if it is absent."""
+    return call.inputs[position] and contiguous(launch, target, input_view(call, position)).address
 
 
 def words_of(launch: NativeLaunch, target: Target, call: Call, position: int) -> Any:

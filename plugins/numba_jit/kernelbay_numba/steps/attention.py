@@ -7,6 +7,7 @@ from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import broadcast_strides, dtype_name
 from kernelbay_numba.arguments import Attention, Heads, flat
 from kernelbay_numba.steps.copy import add_copy, contiguous, temporary
+from kernelbay_numba.steps.gemm import FMAS_PER_OPERATION
 from kernelbay_numba.steps.walk import View
 from kernelbay_numba.target import Target, ceil_div, round_up
 from kernelbay_numba.variants import Attending
@@ -70,7 +71,7 @@ def add_attention(
     )
 
     # Each task packs its head's keys and values, so a head is split only for want of other tasks.
-    wanted = target.task_count(batch * heads * queries * keys * (depth + width + 24) // 6)
+    wanted = target.task_count(batch * heads * queries * keys * (depth + width + 24) // FMAS_PER_OPERATION)
     per_task = round_up(
         ceil_div(queries, ceil_div(min(wanted, 2 * target.threads), batch * heads)), tile.rows
     )

@@ -1,10 +1,8 @@
 """Copies between strided tensors."""
 
-import numpy as np
-
 from kernelbay import Spec
 from kernelbay.native import NativeLaunch
-from kernelbay_numba.steps.walk import View, axes_of, like_last, walk_step
+from kernelbay_numba.steps.walk import View, axes_of, like_last, single, walk_step
 from kernelbay_numba.target import Target
 
 _SHORT = 8
@@ -29,8 +27,7 @@ def add_copy(launch: NativeLaunch, target: Target, source: View, destination: Vi
 
 
 def add_fill(launch: NativeLaunch, target: Target, destination: View, value: float = 0) -> None:
-    dtype = destination.spec.dtype
-    add_copy(launch, target, View(np.array(value, dtype), Spec((), dtype)), destination)
+    add_copy(launch, target, single(value, destination.spec.dtype), destination)
 
 
 def temporary(launch: NativeLaunch, spec: Spec) -> View:

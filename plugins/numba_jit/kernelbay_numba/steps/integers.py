@@ -12,6 +12,7 @@ from kernelbay_numba.steps.copy import add_fill, temporary
 from kernelbay_numba.steps.direct import panel_width
 from kernelbay_numba.steps.elementwise import Formula
 from kernelbay_numba.steps.epilogue import activation_routine, ending_of
+from kernelbay_numba.steps.gemm import FMAS_PER_OPERATION
 from kernelbay_numba.steps.panels import add_panels, as_panels
 from kernelbay_numba.steps.sliding import add_depthwise
 from kernelbay_numba.steps.walk import View, part, permuted
@@ -98,7 +99,7 @@ def add_integer_product(
 
     # Each task gathers its own rows, so those are split first.
     pixels, panels = p.windows.positions, p.groups * ceil_div(p.filters, width)
-    wanted = min(target.task_count(pixels * channels * words // 6), target.threads)
+    wanted = min(target.task_count(pixels * channels * words // FMAS_PER_OPERATION), target.threads)
     down = ceil_div(pixels, min(max(target.isa.block_bytes // (4 * words), 4 * tile.rows), _MOST_ROWS))
     down = round_up(down, wanted) if pixels > channels // 4 or panels < wanted else down
     rows = round_up(ceil_div(pixels, down), tile.rows if down > wanted else 1)

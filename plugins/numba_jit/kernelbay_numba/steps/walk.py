@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from kernelbay import Array, Spec
 from kernelbay.native import Address, Step
@@ -19,6 +21,11 @@ class View(NamedTuple):
 
     address: Address | Array
     spec: Spec
+
+
+def single(value: Any, dtype: np.dtype[Any]) -> View:
+    """A constant without axes."""
+    return View(np.array(value, dtype), Spec((), dtype))
 
 
 def merged_axes(shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
