@@ -268,6 +268,6 @@ class Runtime:
 
 
 def _long_tail(name: str, domain: str) -> Any:
-    from kernelbay.onnx.long_tail import borrow  # only an operator without a definition pays for onnx
+    from kernelbay.loading.long_tail import borrow  # only an operator without a definition pays for onnx
 
     return borrow(name, domain)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from kernelbay.bounded import remember
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
 from kernelbay.graph.ir import Graph
-from kernelbay.graph.pins import checked_pins, pins_of, write_pins
-from kernelbay.graph.planner import Planner
-from kernelbay.graph.program import Program
 from kernelbay.graph.samples import sample_feeds
-from kernelbay.onnx.loader import About, load_model
+from kernelbay.loading.loader import About, load_model
+from kernelbay.planning.pins import checked_pins, pins_of, write_pins
+from kernelbay.planning.planner import Planner
+from kernelbay.planning.program import Program
 from kernelbay.records.signature import bucket
 
 if TYPE_CHECKING:  # the reports import rich, which a plain run should not wait for

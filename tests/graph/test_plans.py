@@ -11,7 +11,7 @@ import pytest
 import kernelbay
 from graph.helpers import assert_close, assert_matches_reference, model_of, ops_of, plugin, strict_runtime
 from kernelbay import ArgumentError, NoKernelError, OutOfRangeError, Runtime
-from kernelbay.graph import bucket, program
+from kernelbay.planning import bucket, program
 from kernelbay.rewrite import node, rule
 from kernelbay_numba.code.cache import compilations
 from onnx_helpers import floats

@@ -8,7 +8,7 @@ import pytest
 from graph.generator import FLOATS, random_model
 from graph.helpers import assert_matches_reference, strict_runtime
 from kernelbay import Runtime
-from kernelbay.graph.pins import pins_of
+from kernelbay.planning.pins import pins_of
 
 STRICT, COMPILED = strict_runtime(), Runtime(backends=["numba"], threads=2)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from graph.helpers import assert_matches_reference, model_of, ops_of, strict_runtime
-from kernelbay.graph import rules
-from kernelbay.graph.rewrites import RULES
+from kernelbay.rewrite import rules
+from kernelbay.rewrite.builtin import RULES
 
 RUNTIME = strict_runtime()
 random = np.random.default_rng(0)

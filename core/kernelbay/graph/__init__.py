@@ -1,1 +1,1 @@
-"""Graphs: rewriting, planning and running them."""
+"""A model's graph as data, and running it node by node."""

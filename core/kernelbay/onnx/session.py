@@ -8,8 +8,8 @@ import kernelbay
 from kernelbay._runtime import Runtime
 from kernelbay.graph.feeds import owned
 from kernelbay.graph.ir import ValueInfo
-from kernelbay.onnx.loader import About
-from kernelbay.onnx.values import type_string
+from kernelbay.loading.loader import About
+from kernelbay.loading.values import type_string
 
 _PROVIDER = "CPUExecutionProvider"
 _runtimes: dict[int, Runtime] = {}

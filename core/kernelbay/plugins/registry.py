@@ -161,7 +161,7 @@ class Registry:
         _expect("devices", offer.devices, Device)
         _expect("delegates", offer.delegates, Delegate)
         if offer.rewrites:
-            from kernelbay.graph.rules import Rule
+            from kernelbay.rewrite.rules import Rule
 
             _expect("rewrites", offer.rewrites, Rule)
         for kernel in offer.kernels:

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from kernelbay.errors import ArgumentError
-from kernelbay.graph.watching import PlannedStep, watched_by
+from kernelbay.planning.watching import PlannedStep, watched_by
 from kernelbay.reports.explanation import label, shapes
 from kernelbay.tables import duration, render
 

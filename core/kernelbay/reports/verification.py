@@ -9,7 +9,7 @@ import numpy as np
 from kernelbay.graph.interpreter import Interpreter, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
-from kernelbay.graph.watching import PlannedStep, watched_by
+from kernelbay.planning.watching import PlannedStep, watched_by
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.reports.explanation import Explanation, label
 from kernelbay.tables import render

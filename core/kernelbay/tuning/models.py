@@ -9,10 +9,10 @@ import numpy as np
 
 from kernelbay.devices.device import Device
 from kernelbay.errors import KernelbayError
-from kernelbay.graph.judge import APART, FUSED, FUSION
-from kernelbay.graph.watching import PlannedStep, watched_by
 from kernelbay.ops.call import Call
 from kernelbay.ops.views import VIEW_OPERATORS
+from kernelbay.planning.judge import APART, FUSED, FUSION
+from kernelbay.planning.watching import PlannedStep, watched_by
 from kernelbay.records.book import Book
 from kernelbay.records.findings import NEAR_TIE
 from kernelbay.records.signature import signature

@@ -1,0 +1,1 @@
+"""Reading ONNX files into graphs. No protobuf message gets past this package."""

@@ -1,0 +1,159 @@
+"""From protobuf graphs to `Graph`, with local functions inlined and Constant nodes made constants."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+
+from kernelbay.errors import ModelError
+from kernelbay.graph.control_flow import CONTROL_FLOW
+from kernelbay.graph.ir import Graph, Node, ValueInfo
+from kernelbay.graph.order import in_running_order
+from kernelbay.loading.extent import Extent
+from kernelbay.loading.values import ValueReader, value_info
+from kernelbay.ops.op import Op
+from kernelbay.tensors import Array
+
+_OP_KEYWORDS = ("domain", "opset", "outputs")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What names mean at one place in a model: at its top, or inside a call of a function."""
+
+    opsets: Mapping[str, int]
+    prefix: str = ""
+    bound: Mapping[str, str | None] = field(default_factory=dict)
+    attributes: Mapping[str, tuple[AttributeProto, "Scope"]] = field(default_factory=dict)
+    """The caller's attributes, each with the scope that it was written in."""
+
+    def name(self, local: str) -> str:
+        return self.bound.get(local) or self.prefix + local
+
+    def names(self, locals_: Iterable[str]) -> tuple[str | None, ...]:
+        """With None for those that are absent, except at the end."""
+        names = [self.bound.get(local, self.prefix + local) if local else None for local in locals_]
+        while names and names[-1] is None:
+            names.pop()
+        return tuple(names)
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+class Importer:
+    def __init__(self, reader: ValueReader, functions: Iterable[FunctionProto] = ()) -> None:
+        self._reader = reader
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._node_names: dict[str, int] = {}
+        self._count = self._depth = 0
+
+    def callee(self, node: NodeProto) -> FunctionProto | None:
+        return self._functions.get((_domain(node.domain), node.op_type, node.overload))
+
+    def graph(self, proto: GraphProto, scope: Scope) -> Graph:
+        constants: dict[str, Array] = {}
+        for tensor in proto.initializer:
+            self._reader.put(constants, scope.name(tensor.name), tensor)
+        for sparse in proto.sparse_initializer:
+            constants[scope.name(sparse.values.name)] = self._reader.dense(sparse)
+        inputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.input)
+        outputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.output)
+        nodes = self._nodes(proto.node, scope, constants)
+        return in_running_order(Graph(inputs, outputs, tuple(nodes), constants))
+
+    def function_graph(self, function: FunctionProto, call: NodeProto, scope: Scope) -> Graph:
+        """A graph that does what `call` does, by the body of `function`."""
+        constants: dict[str, Array] = {}
+        nodes = self._inlined(function, call, call.op_type, scope, constants)
+        inputs, outputs = (
+            tuple(ValueInfo(name) for name in names if name) for names in (call.input, call.output)
+        )
+        return in_running_order(Graph(inputs, outputs, tuple(nodes), constants))
+
+    def _nodes(self, protos: Sequence[NodeProto], scope: Scope, constants: dict[str, Array]) -> list[Node]:
+        # A graph that is passed to a function can multiply in ways that the survey beforehand does not see.
+        self._count += len(protos)
+        Extent(self._count, self._depth).check()
+        self._depth += 1
+        nodes = []
+        for proto in protos:
+            if proto.op_type == "Constant" and not _domain(proto.domain):
+                self._constant(proto, scope, constants)
+                continue
+            name = self._unique(scope.prefix + (proto.name or proto.op_type))
+            if function := self.callee(proto):
+                nodes += self._inlined(function, proto, name, scope, constants)
+            elif outputs := scope.names(proto.output):
+                nodes.append(self._node(proto, name, outputs, scope))
+        self._depth -= 1
+        return nodes
+
+    def _node(self, proto: NodeProto, name: str, outputs: tuple[str | None, ...], scope: Scope) -> Node:
+        attributes, subgraphs = {}, {}
+        for key, (attribute, home) in _attributes(proto, scope).items():
+            if attribute.type == AttributeProto.GRAPH and proto.op_type in CONTROL_FLOW:
+                subgraphs[key] = self.graph(attribute.g, home)
+            else:
+                attributes[key + "_" * (key in _OP_KEYWORDS)] = self._reader.attribute(attribute)
+        domain = _domain(proto.domain)
+        op = Op(
+            proto.op_type, domain=domain, opset=scope.opsets.get(domain), outputs=len(outputs), **attributes
+        )
+        captures = dict.fromkeys(name for graph in subgraphs.values() for name in graph.outer_names)
+        return Node(name, op, scope.names(proto.input), outputs, subgraphs, tuple(captures))
+
+    def _constant(self, proto: NodeProto, scope: Scope, constants: dict[str, Array]) -> None:
+        values = _attributes(proto, scope)
+        if len(values) != 1 or len(proto.output) != 1:
+            raise ModelError(f"Constant (node {proto.name!r}): needs one value and one output")
+        ((key, (value, _)),) = values.items()
+        name = scope.name(proto.output[0])
+        if name in constants:
+            raise ModelError(f"{name!r} is assigned twice, the second time by a Constant")
+        self._reader.put_constant_node(constants, name, key, value)
+
+    def _inlined(
+        self, function: FunctionProto, call: NodeProto, name: str, scope: Scope, constants: dict[str, Array]
+    ) -> list[Node]:
+        arguments, results = scope.names(call.input), scope.names(call.output)
+        if len(arguments) > len(function.input) or len(results) > len(function.output):
+            raise ModelError(
+                f"{function.name} (node {name!r}): has {len(function.input)} inputs and "
+                f"{len(function.output)} outputs, got {len(arguments)} and {len(results)}"
+            )
+        bound = dict.fromkeys(function.input) | dict(zip(function.input, arguments))
+        forwards = []
+        for formal, result in zip(function.output, results):
+            if result and formal in bound:  # an input, or an earlier output, under a second name
+                forwards.append(Node(self._unique(name), Op("Identity"), (bound[formal],), (result,)))
+            elif result:
+                bound[formal] = result
+        inner = Scope({**scope.opsets, **opsets_of(function.opset_import)}, f"{name}::", bound)
+        defaults = {default.name: (default, inner) for default in function.attribute_proto}
+        inner = replace(inner, attributes=defaults | _attributes(call, scope))
+        return self._nodes(function.node, inner, constants) + forwards
+
+    def _unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._node_names:
+            self._node_names[wanted] += 1
+            name = f"{wanted}#{self._node_names[wanted]}"
+        self._node_names[name] = 1
+        return name
+
+
+def _attributes(node: NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
+    """A reference to an attribute that the caller left out counts as absent."""
+    found = {}
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            found[attribute.name] = (attribute, scope)
+        elif attribute.ref_attr_name in scope.attributes:
+            found[attribute.name] = scope.attributes[attribute.ref_attr_name]
+    return found
+
+
+def _domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain

@@ -1,0 +1,110 @@
+"""A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from onnx import ModelProto
+from onnx.defs import onnx_opset_version
+
+from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
+from kernelbay.graph.feeds import required_inputs
+from kernelbay.graph.interpreter import is_tensor_node
+from kernelbay.graph.ir import Graph, Node
+from kernelbay.graph.order import all_nodes
+from kernelbay.graph.sequences import with_containers_marked
+from kernelbay.graph.weights import WeightFile
+from kernelbay.loading.extent import TOO_DEEP, Surveyor
+from kernelbay.loading.files import Source, opened_model
+from kernelbay.loading.importer import Importer, Scope, opsets_of
+from kernelbay.loading.lowering import Lowering, lowered
+from kernelbay.loading.microsoft import LOWERINGS
+from kernelbay.loading.values import ValueReader
+from kernelbay.ops.catalog import Catalog
+from kernelbay.ops.definition import qualified
+
+
+class About(NamedTuple):
+    """What a model says of itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
+    """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
+    try:
+        with opened_model(source) as (model, origin):
+            graph = with_containers_marked(_lowered(_imported(model, origin), catalog))
+        _check_operators(graph, catalog)
+    except KernelbayError:
+        raise
+    except RecursionError:  # a type inside a type, and so on
+        raise ModelError(TOO_DEEP) from None
+    except MemoryError as error:
+        raise ModelError(f"the model does not fit in memory: {error}") from None
+    except (TypeError, ValueError) as error:  # protobuf gives damaged names as bytes, for one
+        raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
+    about = About(
+        model.producer_name,
+        model.graph.name,
+        model.domain,
+        model.doc_string,
+        model.graph.doc_string,
+        model.model_version,
+        {entry.key: entry.value for entry in model.metadata_props},
+    )
+    return graph, about
+
+
+def _imported(model: ModelProto, source: Source) -> Graph:
+    opsets = opsets_of(model.opset_import)
+    if opsets.get("", 0) > onnx_opset_version():
+        raise ModelError(
+            f"the model needs opset {opsets['']}, and the installed onnx knows up to {onnx_opset_version()}"
+        )
+    try:
+        with WeightFile() as weights:
+            importer = Importer(ValueReader(source, weights), model.functions)
+            Surveyor(importer.callee).extent(model.graph.node)
+            graph = importer.graph(model.graph, Scope(opsets))
+            weights.seal()
+    except OSError as error:
+        raise ModelError(f"cannot keep the weights in the temporary folder (TMPDIR): {error}") from error
+    if graph.outer_names:
+        raise ModelError(f"nothing in the graph defines {', '.join(map(repr, graph.outer_names))}")
+    if model.ir_version < 4:  # which had to list every initialiser as an input
+        return replace(graph, inputs=required_inputs(graph))
+    return graph
+
+
+def _lowered(graph: Graph, catalog: Catalog) -> Graph:
+    def choose(node: Node) -> Lowering | None:
+        name = qualified(node.op.domain, node.op.name)
+        # A plugin that defines the operator gets to run it.
+        return LOWERINGS[name] if name in LOWERINGS and name not in catalog else None
+
+    return lowered(graph, choose) if any(map(choose, all_nodes(graph))) else graph
+
+
+def _check_operators(graph: Graph, catalog: Catalog) -> None:
+    unknown: dict[str, str] = {}
+    faults = []
+    for node in filter(is_tensor_node, all_nodes(graph)):
+        name = qualified(node.op.domain, node.op.name)
+        if name in unknown or name not in catalog:
+            unknown.setdefault(name, node.name)
+            continue
+        try:
+            catalog.resolve(node.op).arrange(node.inputs)
+        except KernelbayError as error:
+            faults.append(at_node(error, node.op.name, node.name))
+    if unknown:
+        listed = ", ".join(f"{name} (node {node!r})" for name, node in unknown.items())
+        raise UnknownOperatorError(f"the model has operators that no backend defines: {listed}")
+    if faults:
+        raise faults[0]

@@ -1,0 +1,168 @@
+"""ONNX's operators that have no definition here: run by their function bodies, or by `onnx.reference`."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, NodeProto, helper
+from onnx.defs import OpSchema
+
+from kernelbay.bounded import remember
+from kernelbay.errors import ModelError
+from kernelbay.graph.interpreter import Evaluator, Prepare
+from kernelbay.graph.sequences import with_containers_marked
+from kernelbay.kernels.function import FunctionKernel, FunctionLaunch
+from kernelbay.kernels.kernel import Context, Kernel
+from kernelbay.kernels.record import PerfRecord
+from kernelbay.loading.importer import Importer, Scope
+from kernelbay.loading.schemas import (
+    definition_of,
+    find_schema,
+    inferred_outputs,
+    input_types,
+    node_of,
+    opsets_for,
+)
+from kernelbay.loading.values import ValueReader
+from kernelbay.ops.call import Call
+from kernelbay.ops.definition import OpDefinition
+from kernelbay.ops.op import Op
+from kernelbay.tensors import Array
+
+
+def borrow(name: str, domain: str) -> tuple[OpDefinition, list[Kernel]] | None:
+    """A definition and its last-resort kernels, or None if ONNX has no way to run the operator either."""
+    schema = find_schema(name, domain)
+    if schema is None:
+        return None
+    definition = definition_of(name, schema)
+    if not all(formal.dtypes for formal in definition.inputs):  # it takes no tensors
+        return None
+    has_body = bool(schema.all_function_opset_versions)  # type: ignore[attr-defined]
+    kernels: list[Kernel] = [FunctionBody(definition, schema)] if has_body else []
+    if has_body or _reference_knows(schema):
+        kernels.append(OnnxReference(definition, schema))
+    return (definition, kernels) if kernels else None
+
+
+class _Borrowed(FunctionKernel):
+    def __init__(self, definition: OpDefinition, schema: OpSchema) -> None:
+        super().__init__(lambda *inputs, **attributes: None, op=definition.name, domain=definition.domain)
+        self._schema = schema
+
+    @property
+    def summary(self) -> str:
+        return type(self).__doc__ or ""
+
+    def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> FunctionLaunch:
+        node = self._node(call)
+        run = self._runner(node, call, context)
+
+        def function(*inputs: Array | None) -> list[Array]:
+            return run({name: value for name, value in zip(node.input, inputs) if name})
+
+        return FunctionLaunch(function, len(call.inputs), call, context)
+
+    def _node(self, call: Call) -> NodeProto:
+        return node_of(self._schema, call.inputs, call.attributes, call.output_count or 1)
+
+    def _runner(
+        self, node: NodeProto, call: Call, context: Context
+    ) -> Callable[[dict[str, Any]], list[Array]]:
+        raise NotImplementedError
+
+
+class FunctionBody(_Borrowed):
+    """Runs the operator's ONNX function body, each of its nodes on its own best kernel."""
+
+    name = "function_body"
+    priority = 0
+
+    def __init__(self, definition: OpDefinition, schema: OpSchema) -> None:
+        super().__init__(definition, schema)
+        self._evaluators: dict[Hashable, Evaluator] = {}
+
+    def declines(self, call: Call) -> str | None:
+        return None if self._body(self._node(call), call) else "ONNX has no function body for this call"
+
+    def _body(self, node: NodeProto, call: Call) -> bytes:
+        """Empty where there is none."""
+        schema: Any = self._schema
+        if versions := schema.function_opset_versions:
+            return bytes(schema.get_function_with_opset_version(max(versions)))
+        version = max(schema.context_dependent_function_opset_versions)
+        types = [found.SerializeToString() for found in input_types(node, call.inputs)]
+        return bytes(
+            schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        )
+
+    def _runner(
+        self, node: NodeProto, call: Call, context: Context
+    ) -> Callable[[dict[str, Any]], list[Array]]:
+        body = self._body(node, call)
+        key = (body, node.SerializeToString(), context.emit)  # most bodies are the same for every shape
+        evaluator = self._evaluators.get(key) or remember(
+            self._evaluators, key, self._evaluator(body, node, context), 64
+        )
+        return lambda feeds: list(evaluator.run(feeds).values())
+
+    def _evaluator(self, body: bytes, node: NodeProto, context: Context) -> Evaluator:
+        scope = Scope(opsets_for(self._schema))
+        graph = Importer(ValueReader()).function_graph(FunctionProto.FromString(body), node, scope)
+        if graph.outer_names:
+            raise ModelError(f"its subgraphs cannot read {', '.join(map(repr, graph.outer_names))}")
+        return Evaluator(_by_emitting(context.emit), with_containers_marked(graph))
+
+
+class OnnxReference(_Borrowed):
+    """Runs the operator in onnx.reference, which is slow and has faults of its own."""
+
+    name = "onnx.reference"
+    priority = -1
+    dependable = False
+
+    def _runner(
+        self, node: NodeProto, call: Call, context: Context
+    ) -> Callable[[dict[str, Any]], list[Array]]:
+        from onnx.reference import ReferenceEvaluator
+
+        types = zip(node.input, input_types(node, call.inputs))
+        inputs = [helper.make_value_info(name, found) for name, found in types if name]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
+        graph = helper.make_graph([node], self.op, inputs, outputs)
+        evaluator = ReferenceEvaluator(graph, opsets=opsets_for(self._schema))
+        dtypes = [info.dtype for info in inferred_outputs(self._schema, node, call.inputs)]
+
+        def run(feeds: dict[str, Any]) -> list[Array]:
+            # The library writes to some inputs, and lets NumPy widen some results.
+            results = evaluator.run(None, {name: value.copy() for name, value in feeds.items()})
+            return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes)]
+
+        return run
+
+
+def _reference_knows(schema: OpSchema) -> bool:
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        ReferenceEvaluator(
+            helper.make_node(schema.name, [], [], domain=schema.domain), opsets=opsets_for(schema)
+        )
+    except NotImplementedError:
+        return False
+    except Exception:  # it found the operator, and missed its attributes
+        return True
+    return True
+
+
+def _by_emitting(emit: Callable[..., Any]) -> Prepare:
+    def prepare(op: Op, inputs: Sequence[Any], constants: list[int]) -> Callable[..., Any]:
+        fixed, count = {position: inputs[position] for position in constants}, len(inputs)
+
+        def apply(*varying: Any) -> Any:
+            rest = iter(varying)
+            return emit(op, *(fixed[p] if p in fixed else next(rest) for p in range(count)))
+
+        return apply
+
+    return prepare

@@ -1,0 +1,54 @@
+"""Pins: the kernel ids of a plan, kept in a file so that a later load makes the same choices."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from kernelbay.errors import ArgumentError
+from kernelbay.graph.ir import Graph
+from kernelbay.graph.order import all_nodes
+from kernelbay.planning.watching import PlannedStep
+from kernelbay.plugins.registry import Registry
+
+FORMAT, VERSION = "kernelbay-pins", 1
+
+
+def pins_of(steps: Iterable[PlannedStep]) -> dict[str, str]:
+    """Kernel ids by each step's first output, whose name is unique where a node's need not be."""
+    return {step.outputs[0]: step.choice.chosen.id for step in steps if step.can_be_pinned}
+
+
+def write_pins(path: str | os.PathLike[str], pins: Mapping[str, str]) -> None:
+    document = {"format": FORMAT, "version": VERSION, "kernels": dict(pins)}
+    Path(path).write_text(json.dumps(document, indent=1) + "\n", "utf-8")
+
+
+def checked_pins(given: Any, graph: Graph, registry: Registry) -> dict[str, str]:
+    """Pins from a path or a dict, once each names a tensor of the model and an installed kernel."""
+    pins = _read(given) if isinstance(given, str | os.PathLike) else given or {}
+    if not isinstance(pins, Mapping) or not all(
+        isinstance(text, str) for pin in pins.items() for text in pin
+    ):
+        raise ArgumentError("`pins` takes a path, or a dict from tensor names to kernel ids")
+    names = {name for node in all_nodes(graph) for name in node.outputs} if pins else set()
+    for name, kernel in pins.items():
+        # A rule names the tensors that it adds after the one that it replaces.
+        stems = (name[:end] for end, letter in enumerate(f"{name}#") if letter == "#")
+        if names.isdisjoint(stems):
+            raise ArgumentError(f"{kernel} is pinned to {name!r}, which no node of this model gives")
+        registry.entry(kernel)
+    return dict(pins)
+
+
+def _read(path: str | os.PathLike[str]) -> Any:
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ArgumentError(f"cannot read the pins in {path}: {error}") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ArgumentError(f'{path} is not a file of pins: it lacks "format": "{FORMAT}"')
+    if document.get("version") != VERSION:
+        raise ArgumentError(f"{path} has version {document.get('version')!r}; this release reads {VERSION}")
+    return document.get("kernels")

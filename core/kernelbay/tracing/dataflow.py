@@ -1,0 +1,127 @@
+"""A traced graph: values that know their maker and their users, which is what rewriting needs."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelbay.ops.call import Call, Operation
+from kernelbay.ops.op import Op
+from kernelbay.tensors import Array, DType, Shape, Spec
+from kernelbay.tracing.specs import is_symbolic
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A tensor. Its sizes may be symbolic: compare them freely, but do not convert them to `int`."""
+
+    spec: Spec
+    name: str = ""
+    key: Hashable = None
+    """Equal for known values with the same contents."""
+    producer: "Apply | None" = None
+    users: "dict[Apply, None]" = field(default_factory=dict)
+    exported: bool = False
+    """Something outside the trace reads it."""
+    widened_from: DType | None = None
+    """The dtype to which a constant was rounded, if that is not its own."""
+    folded_from: "Apply | None" = None
+    """For a weight that was dequantised: the node, which integer kernels would rather do without."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.spec.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def constant(self) -> Array | None:
+        return None if is_symbolic(self.spec) else self.spec.value
+
+    @property
+    def number(self) -> Any:
+        """The element of a constant that has just one, or None."""
+        constant = self.constant
+        return constant.item() if constant is not None and constant.size == 1 else None
+
+
+@dataclass(eq=False, repr=False)
+class Apply:
+    """An operator applied to values."""
+
+    operation: Operation
+    bound: Call
+    inputs: list[Value | None]
+    outputs: list[Value]
+    position: tuple[int, ...]
+    """Sorts into running order. A replacement extends the position of what it replaces."""
+    nodes: tuple[str, ...]
+    """The names of the model's nodes that it does the work of."""
+    replaced: "tuple[Apply, ...]" = ()
+    """What a rule made this one out of."""
+
+    @property
+    def op(self) -> str:
+        """The operator's name, after its domain if it has one."""
+        return self.bound.definition.qualified_name
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.operation.attributes
+
+    def changed(self, **attributes: Any) -> Op:
+        """The same operator, with other values for some attributes."""
+        definition = self.bound.definition
+        return Op(definition.name, domain=definition.domain, **self.attributes | attributes)
+
+    @property
+    def call(self) -> Call:
+        return self.bound._replace(inputs=tuple([value.spec if value else None for value in self.inputs]))
+
+
+class Dataflow:
+    def __init__(self) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.outputs: dict[str, Value] = {}
+        self.applies: dict[Apply, None] = {}
+
+    def in_order(self) -> list[Apply]:
+        return sorted(self.applies, key=lambda apply: apply.position)
+
+    def add(self, apply: Apply) -> None:
+        self.applies[apply] = None
+        for value in apply.outputs:
+            value.producer = apply
+        for value in filter(None, apply.inputs):
+            value.users[apply] = None
+
+    def export(self, name: str, value: Value) -> None:
+        self.outputs[name] = value
+        value.exported = True
+
+    def substitute(self, old: Value, new: Value, except_for: Iterable[Apply] = ()) -> None:
+        """Make what reads `old` read `new`."""
+        spared = set(except_for)
+        for user in [user for user in old.users if user not in spared]:
+            user.inputs = [new if value is old else value for value in user.inputs]
+            new.users[user] = old.users.pop(user)
+        if old.exported:
+            old.exported = False
+            for name in [name for name, value in self.outputs.items() if value is old]:
+                self.export(name, new)
+
+    def prune(self, suspects: Iterable[Apply | None]) -> None:
+        """Drop those that nothing reads, and then what only they read."""
+        pending = list(suspects)
+        while pending:
+            apply = pending.pop()
+            if apply in self.applies and not any(value.users or value.exported for value in apply.outputs):
+                del self.applies[apply]
+                for value in filter(None, apply.inputs):
+                    value.users.pop(apply, None)
+                    pending.append(value.producer)
