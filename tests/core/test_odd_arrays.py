@@ -88,7 +88,7 @@ QUICK = ("Add", "MatMul")  # each of the others would compile code of its own
 
 @pytest.mark.parametrize(
     "definition",
-    [pytest.param(found, marks=() if found.name in QUICK else pytest.mark.models) for found in DEFINITIONS],
+    [pytest.param(found, marks=() if found.name in QUICK else pytest.mark.slow) for found in DEFINITIONS],
     ids=lambda definition: definition.name,
 )
 def test_layout_does_not_change_the_default_kernel(definition):

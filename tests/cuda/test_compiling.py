@@ -104,7 +104,7 @@ def test_each_routine_becomes_machine_code(runtime, name):
             assert loop.count("fma.rn.f32") >= 64 and ".local" not in loop
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ARCHITECTURES)
 def test_every_kernel_compiles_in_every_dtype(runtime, monkeypatch, target):
     monkeypatch.setattr("kernelbay_cuda.kernels.cublas._library", lambda: True)

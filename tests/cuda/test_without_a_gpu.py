@@ -24,7 +24,7 @@ def python(*arguments, **environment):
 
 
 @needs_numba_cuda
-@pytest.mark.parametrize("marks", ["not models", pytest.param("models", marks=pytest.mark.models)])
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
 def test_on_the_simulator(marks):
     tests = sorted(Path(__file__).parent.glob("on_device/check_*.py"))
     report = python("-m", "pytest", "-q", "-pno:cacheprovider", "-m", marks, *tests, NUMBA_ENABLE_CUDASIM="1")

@@ -45,7 +45,7 @@ def test_a_killed_worker_loses_nothing(examples, monkeypatch):
     assert vectors.tolist() == [[length**2] for length in range(21)]
 
 
-@pytest.mark.models
+@pytest.mark.slow
 def test_the_script_writes_a_row_for_each_line(examples, tmp_path):
     _, search = examples
     lines = ["Crème brûlée", "", "Jupiter has moons"]

@@ -44,7 +44,7 @@ def test_on_compiled_kernels(seed):
     check(COMPILED, seed, dtypes=FLOATS[:1], most_steps=10)
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.parametrize("hundred", range(1, 21))
 def test_many_more(hundred):
     for seed in range(100 * hundred, 100 * hundred + 100):

@@ -97,7 +97,7 @@ def test_a_few(seed):
     check(Runtime(threads=2), seed)
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("isa", "threads"), [(None, 2), (AVX512, 3), (BASELINE, 1)], ids=["host", "avx512", "baseline"]
 )

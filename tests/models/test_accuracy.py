@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from kernelbay import Runtime, runtime
 from onnx_helpers import floats, padded_tokens, peer
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.torch
 
 
 def fetch(name):

@@ -13,7 +13,7 @@ from huggingface_hub import snapshot_download
 import kernelbay
 from onnx_helpers import peer
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.torch
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])

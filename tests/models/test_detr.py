@@ -6,7 +6,7 @@ import pytest
 import kernelbay
 from onnx_helpers import assert_agrees
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.torch
 
 
 def test_it_agrees_with_onnx_runtime(tmp_path):

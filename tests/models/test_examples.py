@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.torch
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

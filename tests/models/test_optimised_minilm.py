@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 import kernelbay
 from onnx_helpers import assert_agrees, padded_tokens
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.torch
 
 
 @pytest.mark.parametrize("raw_mask", [True, False])

@@ -8,7 +8,7 @@ import kernelbay
 from kernelbay.onnx import InferenceSession, replace_onnxruntime
 from onnx_helpers import assert_agrees
 
-pytestmark = pytest.mark.models
+pytestmark = pytest.mark.torch
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 

@@ -109,7 +109,7 @@ def test_a_home_that_cannot_be_written(python, tmp_path):
 
 
 @pytest.mark.parametrize("setting", ["NUMBA_DISABLE_JIT", "NUMBA_BOUNDSCHECK", "NUMBA_DEBUGINFO"])
-@pytest.mark.models
+@pytest.mark.slow
 def test_numbas_debugging_settings(python, tmp_path, setting):
     script = """
         import kernelbay, numpy as np

@@ -59,13 +59,13 @@ def test_each_function_on_special_values(runtime, agree, op):
     agree(Op(op), *grids, tolerance=1e-6)
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.kernelbay_backend("numba")
 def test_every_kernel(conformance):
     conformance.run()
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.parametrize("isa", INSTRUCTION_SETS, ids=lambda isa: isa.name)
 def test_each_instruction_set(isa):
     runtime = Runtime(threads=3, plugins={"numba": Plugin(isa)})
@@ -75,7 +75,7 @@ def test_each_instruction_set(isa):
         check.run()
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(
     ("name", "features", "isa"), [("haswell", "+avx,+avx2,+fma", "avx2"), ("generic", "", "baseline")]

@@ -8,7 +8,7 @@ from kernelbay import Op, OutOfRangeError, Runtime
 from kernelbay_numba.isa import AVX2
 from kernelbay_numba.plugin import Plugin
 
-ROUNDS = [150, pytest.param(5000, marks=pytest.mark.models)]
+ROUNDS = [150, pytest.param(5000, marks=pytest.mark.slow)]
 
 
 def scattered(random, shape, dtype=np.float32):
@@ -150,7 +150,7 @@ def test_a_table_of_over_2_to_the_31_elements(vast, runtime):
     vast[-3] = 0
 
 
-@pytest.mark.models
+@pytest.mark.slow
 def test_every_one_of_over_2_to_the_31_elements(vast, runtime):
     vast[[0, 2**31 + 1, -1]] = 1, 2, 4
     rows = vast.reshape(-1, 2**11)

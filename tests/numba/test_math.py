@@ -34,7 +34,7 @@ STATED = {
     "gelu": ("Gelu", lambda x: x * erfc(-x / math.sqrt(2)) / 2, lambda x, _: 2e-7 * np.maximum(1, x)),
     "gelu_tanh": (Op("Gelu", approximate="tanh"), gelu_tanh, lambda x, _: 3e-7 * np.maximum(1, x)),
 }
-SPARSENESS = [1009, pytest.param(11, marks=pytest.mark.models)]
+SPARSENESS = [1009, pytest.param(11, marks=pytest.mark.slow)]
 
 
 def floats(step):

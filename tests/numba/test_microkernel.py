@@ -17,7 +17,7 @@ KERNELS = [
     pytest.param(
         *(isa, tile, dtype),
         id=f"{isa.name}-{tile.rows}x{tile.vectors}-{dtype}",
-        marks=() if (isa, dtype) == (host_isa(), "float32") else pytest.mark.models,
+        marks=() if (isa, dtype) == (host_isa(), "float32") else pytest.mark.slow,
     )
     for isa in INSTRUCTION_SETS
     for tile, dtype in product(isa.tiles, ["float32", "float64"])

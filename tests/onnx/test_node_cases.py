@@ -46,7 +46,7 @@ def fault(case, runtime):
     return None
 
 
-@pytest.mark.parametrize("backends", [["ref"], pytest.param(None, marks=pytest.mark.models)], ids=str)
+@pytest.mark.parametrize("backends", [["ref"], pytest.param(None, marks=pytest.mark.slow)], ids=str)
 def test_every_case_passes_or_is_listed_with_its_reason(backends):
     runtime, faults, unaided = kernelbay.Runtime(backends), {}, 0
     with mock.patch.object(

@@ -59,7 +59,7 @@ def test_inputs_of_the_wrong_shape_are_named_or_computed(definition):
                     assert str(error).startswith(call.name)
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.parametrize("check", checks("ref", runtime=RUNTIME, largest=2**10), ids=lambda check: check.id)
 def test_the_reference_conforms(check):
     check.run()

@@ -24,7 +24,7 @@ def test_a_sample_of_the_kit(conformance):
     conformance.run()
 
 
-@pytest.mark.models
+@pytest.mark.slow
 @pytest.mark.kernelbay_backend("cuda", runtime=gpu, largest=250 if simulating() else LARGEST)
 def test_the_whole_kit(conformance):
     conformance.run()
