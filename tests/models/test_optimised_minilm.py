@@ -1,9 +1,9 @@
 """MiniLM after ONNX Runtime's transformer optimiser, which needs torch."""
 
 import pytest
-from huggingface_hub import hf_hub_download
 
 import kernelbay
+from hub import hub_file
 from onnx_helpers import assert_agrees, padded_tokens
 
 pytestmark = pytest.mark.torch
@@ -16,7 +16,7 @@ def test_it_agrees_with_onnx_runtime(tmp_path, raw_mask):
 
     options = FusionOptions("bert")
     options.use_raw_attention_mask(raw_mask)
-    plain = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    plain = hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     optimised = optimize_model(plain, "bert", 12, 384, options)
     present = {node.op_type for node in optimised.model.graph.node}
     assert present >= {"Attention", "SkipLayerNormalization", "EmbedLayerNormalization", "BiasGelu"}

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 
 import kernelbay
 from kernelbay.onnx import InferenceSession, replace_onnxruntime
+from hub import hub_file
 from onnx_helpers import assert_agrees
 
 pytestmark = pytest.mark.torch
@@ -14,8 +14,8 @@ VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 @pytest.fixture(scope="module")
 def path():
-    hf_hub_download("rhasspy/piper-voices", f"{VOICE}.json")
-    return hf_hub_download("rhasspy/piper-voices", VOICE)
+    hub_file("rhasspy/piper-voices", f"{VOICE}.json")
+    return hub_file("rhasspy/piper-voices", VOICE)
 
 
 def test_without_noise_it_agrees_with_onnx_runtime(path):

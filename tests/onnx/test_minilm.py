@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from huggingface_hub import hf_hub_download
 
 import kernelbay
+from hub import hub_file
 from onnx_helpers import assert_agrees, padded_tokens
 
 EXAMPLE = Path(__file__).parents[2] / "examples/semantic_search.py"
@@ -15,7 +15,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/semantic_search.py"
 
 @pytest.fixture(scope="module")
 def path():
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
 def test_it_agrees_with_onnx_runtime_at_any_length(either_runtime, path):
@@ -33,7 +33,8 @@ def test_a_token_outside_the_vocabulary_raises(path):
         kernelbay.runtime.load(path).run(feeds)
 
 
-def test_the_example_finds_the_sentence_that_answers(monkeypatch, capsys):
+def test_the_example_finds_the_sentence_that_answers(path, monkeypatch, capsys):
+    hub_file("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
     monkeypatch.setattr("sys.argv", ["semantic_search.py", "My wifi does not work"])
     runpy.run_path(str(EXAMPLE), run_name="__main__")
     assert "Restart the router" in capsys.readouterr().out.splitlines()[1]
