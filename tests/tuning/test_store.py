@@ -121,15 +121,15 @@ def test_a_malformed_export_names_the_entry(exported, spoil, cause):
 
 
 def test_records_that_do_not_hold_here_are_kept_and_not_used(start, tmp_path, exported):
-    (finding,) = from_document(exported.encode())
-    book = start(cache_dir=tmp_path / "other").dispatcher.records
-    book.store.merge([finding._replace(hardware="another")])
+    (result,) = from_document(exported.encode())
+    index = start(cache_dir=tmp_path / "other").dispatcher.records
+    index.store.merge([result._replace(hardware="another")])
     assert winner(start(**RIVALS, cache_dir=tmp_path / "other")) == "a"
-    book.store.merge([finding])
+    index.store.merge([result])
     upgraded = RIVALS | {"b": plugin(adder("quick", 3e-4), fingerprint="2")}
     assert winner(start(**upgraded, cache_dir=tmp_path / "other")) == "a"
     start(a=RIVALS["a"], cache_dir=tmp_path / "other").tune("Add", [X, X])
-    reasons = {book.why_unused(found) for found in book.store.read()}
+    reasons = {index.why_unused(found) for found in index.store.read()}
     assert reasons == {"other hardware", "b is not installed", "a is not installed"}
     assert winner(start(**RIVALS, cache_dir=tmp_path / "other")) == "b"
 
@@ -164,5 +164,5 @@ def test_four_processes_lose_no_finished_record_when_killed(start, tmp_path):
         for tuner in tuners:
             tuner.kill()
             tuner.communicate()
-    stored = {finding.call for finding in start().dispatcher.records.store.read()}
+    stored = {result.call for result in start().dispatcher.records.store.read()}
     assert stored >= {f"LeakyRelu(float32[2], alpha={alpha.strip()})" for alpha in finished}

@@ -15,7 +15,7 @@ from kernelbay.devices.device import HOST
 from kernelbay.errors import ArgumentError
 from kernelbay.tables import duration
 from kernelbay.tensors import Spec
-from kernelbay.tuning.contest import Progress
+from kernelbay.tuning.comparison import Progress
 from kernelbay.tuning.timing import race
 from kernelbay.tuning.tuner import check_budget
 

@@ -15,10 +15,10 @@ from kernelbay.cli.tensors import parse_tensor, parse_value
 from kernelbay.errors import ArgumentError
 from kernelbay.ops.op import Op
 from kernelbay.records.codec import describe
-from kernelbay.records.findings import Measurement
+from kernelbay.records.results import Measurement
 from kernelbay.tables import duration
 from kernelbay.tensors import Spec
-from kernelbay.tuning.contest import Progress
+from kernelbay.tuning.comparison import Progress
 from kernelbay.tuning.timing import race
 
 _PROFILED = 0.3  # seconds

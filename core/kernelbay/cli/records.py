@@ -23,20 +23,20 @@ def records() -> None:
 @with_runtime
 def list_(runtime: Runtime, as_json: bool) -> None:
     """Show each record's winner, and why it is not used here if it is not."""
-    book = runtime.dispatcher.records
-    findings = book.store.read()
+    index = runtime.dispatcher.records
+    results = index.store.read()
     rows = [
         {
-            "call": finding.call,
-            "winner": (best := finding.measurements[0]).subject,
+            "call": result.call,
+            "winner": (best := result.measurements[0]).subject,
             "settings": describe(best.record),
             "time": best.time,
-            "not used": book.why_unused(finding),
+            "not used": index.why_unused(result),
         }
-        for finding in findings
+        for result in results
     ]
-    data = [finding.as_json() | {"unused": book.why_unused(finding)} for finding in findings]
-    show(Answer(table(f"{counted(len(rows), 'record')} in {book.path}", rows), data), as_json)
+    data = [result.as_json() | {"unused": index.why_unused(result)} for result in results]
+    show(Answer(table(f"{counted(len(rows), 'record')} in {index.path}", rows), data), as_json)
 
 
 @records.command()
@@ -45,12 +45,12 @@ def list_(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 def export(runtime: Runtime, file: Path, as_json: bool) -> None:
     """Write every record as JSON, to FILE or to standard output."""
-    findings = runtime.dispatcher.records.store.read()
+    results = runtime.dispatcher.records.store.read()
     if str(file) == "-":
-        click.echo(to_document(findings))
+        click.echo(to_document(results))
         return
-    write_file(file, f"{to_document(findings)}\n".encode())
-    show(Answer(f"Wrote {counted(len(findings), 'record')} to {file}", {"exported": len(findings)}), as_json)
+    write_file(file, f"{to_document(results)}\n".encode())
+    show(Answer(f"Wrote {counted(len(results), 'record')} to {file}", {"exported": len(results)}), as_json)
 
 
 @records.command("import")
@@ -60,12 +60,12 @@ def export(runtime: Runtime, file: Path, as_json: bool) -> None:
 def import_(runtime: Runtime, file: IO[bytes], as_json: bool) -> None:
     """Merge an exported FILE into the store. Of two records for the same thing, the newer stays."""
     try:
-        findings = from_document(file.read())
+        results = from_document(file.read())
     except ArgumentError as error:
         raise ArgumentError(f"{file.name}: {error}") from None
-    taken = runtime.dispatcher.records.store.merge(findings)
-    text = f"Imported {counted(taken, 'record')}; {len(findings) - taken} already known"
-    show(Answer(text, {"imported": taken, "known": len(findings) - taken}), as_json)
+    taken = runtime.dispatcher.records.store.merge(results)
+    text = f"Imported {counted(taken, 'record')}; {len(results) - taken} already known"
+    show(Answer(text, {"imported": taken, "known": len(results) - taken}), as_json)
 
 
 @records.command()

@@ -9,7 +9,7 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import describe
-from kernelbay.records.findings import Measurement
+from kernelbay.records.results import Measurement
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from kernelbay.ops.call import Call
 from kernelbay.ops.op import frozen
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry, Registry
-from kernelbay.records.book import Book
+from kernelbay.records.index import RecordIndex
 from kernelbay.tensors import CHANNELS_LAST
 
 Rank = tuple[Any, ...]
@@ -51,7 +51,7 @@ class Dispatcher:
         """Changes whenever the records do. What was chosen under another value may be out of date."""
         self._tables: WeakSet[CallTable] = WeakSet()
         self._tables_lock = threading.Lock()
-        self.records = Book(registry, threads, cache_dir, self._records_changed)
+        self.records = RecordIndex(registry, threads, cache_dir, self._records_changed)
 
     def choose(
         self, call: Call, device: str, backend: str | None = None, kernel: str | None = None
@@ -127,7 +127,7 @@ class Dispatcher:
             self._tables.add(table)
         return table
 
-    def _records_changed(self) -> None:
+    def _records_changed(self, operators: set[str] | None) -> None:
         with self._tables_lock:
             self.generation += 1
             tables = list(self._tables)

@@ -8,7 +8,7 @@ from kernelbay.errors import PluginError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import Constructors, decode, delegates_in, encode
-from kernelbay.records.findings import Measurement
+from kernelbay.records.results import Measurement
 
 STORED = "stored record"
 

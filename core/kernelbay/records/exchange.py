@@ -1,22 +1,22 @@
-"""Findings as a versioned JSON document, to move them between machines."""
+"""Tuning results as a versioned JSON document, to move them between machines."""
 
 import json
 from collections.abc import Iterable
 
 from kernelbay.errors import ArgumentError
-from kernelbay.records.findings import Finding
+from kernelbay.records.results import TuningResult
 
 FORMAT = "kernelbay-records"
 VERSION = 1
 
 
-def to_document(findings: Iterable[Finding]) -> str:
-    records = [finding.as_json() for finding in findings]
+def to_document(results: Iterable[TuningResult]) -> str:
+    records = [result.as_json() for result in results]
     return json.dumps({"format": FORMAT, "version": VERSION, "records": records}, indent=1)
 
 
-def from_document(data: bytes) -> list[Finding]:
-    """Every finding, or an `ArgumentError` that names the first entry at fault."""
+def from_document(data: bytes) -> list[TuningResult]:
+    """Every result, or an `ArgumentError` that names the first entry at fault."""
     try:
         document = json.loads(data)  # given bytes, it copes with a BOM and with UTF-16
     except (ValueError, RecursionError) as error:
@@ -27,11 +27,11 @@ def from_document(data: bytes) -> list[Finding]:
         raise ArgumentError(f"has version {document.get('version')!r}, and this Kernelbay reads {VERSION}")
     if not isinstance(document.get("records"), list):
         raise ArgumentError("'records' is not a list")
-    findings = []
+    results = []
     for position, entry in enumerate(document["records"]):
         try:
-            findings.append(Finding.from_json(entry))
+            results.append(TuningResult.from_json(entry))
         except ArgumentError as error:
             call = f" ({entry['call']})" if isinstance(entry, dict) and "call" in entry else ""
             raise ArgumentError(f"records[{position}]{call}: {error}") from None
-    return findings
+    return results

@@ -1,4 +1,4 @@
-"""Findings on disk, in SQLite.
+"""Tuning results on disk, in SQLite.
 
 Each operation opens its own connection and is one transaction. So threads, forked children and other
 processes share nothing but the file, and one that is killed loses only what it had not finished.
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kernelbay.errors import ArgumentError, KernelbayWarning, StoreError
-from kernelbay.records.findings import Finding
+from kernelbay.records.results import TuningResult
 
 T = TypeVar("T")
 
@@ -33,22 +33,22 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def read(self) -> list[Finding]:
+    def read(self) -> list[TuningResult]:
         """Oldest first. Reading never creates the file."""
 
-        def select(connection: sqlite3.Connection) -> list[Finding]:
+        def select(connection: sqlite3.Connection) -> list[TuningResult]:
             if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [_TABLE]).fetchone():
                 return []
             rows = connection.execute(f"SELECT body FROM {_TABLE} ORDER BY created, id").fetchall()
-            return [Finding.from_json(json.loads(body)) for (body,) in rows]
+            return [TuningResult.from_json(json.loads(body)) for (body,) in rows]
 
         return self._transact(select, create=False) or []
 
-    def merge(self, findings: Sequence[Finding]) -> int:
+    def merge(self, results: Sequence[TuningResult]) -> int:
         """Add all or none. Of two that repeat each other the newer stays. Returns the number taken."""
         rows = [
             (sha256(found.identity.encode()).hexdigest(), found.created, json.dumps(found.as_json()))
-            for found in findings
+            for found in results
         ]
 
         def insert(connection: sqlite3.Connection) -> int:
@@ -112,7 +112,7 @@ class Store:
 
 def _is_damage(error: Exception) -> bool:
     if not isinstance(error, sqlite3.Error):
-        return True  # a row that is not a finding
+        return True  # a row that is not a result
     code = getattr(error, "sqlite_errorcode", None)  # there is none for text that is not UTF-8
     return code is None or code & 0xFF in (
         sqlite3.SQLITE_CORRUPT,

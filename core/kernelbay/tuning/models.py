@@ -13,11 +13,11 @@ from kernelbay.ops.call import Call
 from kernelbay.ops.views import VIEW_OPERATORS
 from kernelbay.planning.judge import APART, FUSED, FUSION
 from kernelbay.planning.watching import PlannedStep, watched_by
-from kernelbay.records.book import Book
-from kernelbay.records.findings import NEAR_TIE
+from kernelbay.records.index import RecordIndex
+from kernelbay.records.results import NEAR_TIE
 from kernelbay.records.signature import signature
 from kernelbay.reports.explanation import Explanation
-from kernelbay.tuning.contest import Progress
+from kernelbay.tuning.comparison import Progress
 from kernelbay.tuning.tuner import Tuner, check_budget
 
 
@@ -25,7 +25,13 @@ class ModelTuning:
     """With `afresh`, calls that have a record are tuned again."""
 
     def __init__(
-        self, tuner: Tuner, records: Book, budget: float | None, progress: Progress | None, *, afresh: bool
+        self,
+        tuner: Tuner,
+        records: RecordIndex,
+        budget: float | None,
+        progress: Progress | None,
+        *,
+        afresh: bool,
     ) -> None:
         check_budget(budget)
         self._tuner, self._records, self._afresh = tuner, records, afresh

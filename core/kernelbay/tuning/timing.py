@@ -6,7 +6,7 @@ from math import ceil
 from typing import NamedTuple, TypeVar
 
 from kernelbay.devices.device import Device
-from kernelbay.records.findings import NEAR_TIE
+from kernelbay.records.results import NEAR_TIE
 
 K = TypeVar("K", bound=Hashable)
 

@@ -13,10 +13,10 @@ from kernelbay.errors import ArgumentError, KernelbayError, PluginError
 from kernelbay.ops.call import Call
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.records.codec import delegates_in, encode
-from kernelbay.records.findings import KERNELS, Measurement
+from kernelbay.records.results import KERNELS, Measurement
 from kernelbay.tensors import Tensor
-from kernelbay.tuning.contest import Contest, Progress
-from kernelbay.tuning.entrant import Entrant
+from kernelbay.tuning.comparison import Comparison, Progress
+from kernelbay.tuning.variant import Variant
 
 _one_at_a_time = threading.RLock()  # two tunings in one process would time each other
 
@@ -35,7 +35,7 @@ class Tuner:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._book = dispatcher.records
+        self._records = dispatcher.records
 
     def tune(
         self,
@@ -47,8 +47,8 @@ class Tuner:
     ) -> Choice:
         """Check and time the candidates, store their ranking, and return the choice that now holds."""
         with _one_at_a_time:
-            self._book.reload()
-            self._book.add(KERNELS, call, device, self.measure(call, tensors, device, budget, progress))
+            self._records.reload()
+            self._records.add(KERNELS, call, device, self.measure(call, tensors, device, budget, progress))
         return self._dispatcher.choose(call, device)
 
     def ensure(
@@ -58,21 +58,21 @@ class Tuner:
         if not self.is_untuned(call, device):
             return
         with _one_at_a_time:
-            self._book.reload()  # another thread or process may have done it meanwhile
+            self._records.reload()  # another thread or process may have done it meanwhile
             if self.is_untuned(call, device):
                 # If the reference refuses the inputs, so will the run that follows, in its own words.
                 with suppress(KernelbayError):
-                    self._book.add(KERNELS, call, device, self.measure(call, tensors, device, budget))
+                    self._records.add(KERNELS, call, device, self.measure(call, tensors, device, budget))
 
     def is_untuned(self, call: Call, device: str) -> bool:
         """Whether the call has rival candidates, among them a kernel or delegate that no record knows."""
         choice = self._dispatcher.choose_untuned(call, device)
-        entrants = list(self._entrants(choice))
-        if all(entrant.entry.backend == REFERENCE for entrant in entrants):
+        variants = list(self._variants(choice))
+        if all(variant.entry.backend == REFERENCE for variant in variants):
             return False
-        ranking = best_ranking(choice, self._book.rankings(call, device)) or []
+        ranking = best_ranking(choice, self._records.rankings(call, device)) or []
         known = {(found.subject, *sorted(delegates_in(found.record))) for found in ranking}
-        return any((found.entry.id, *sorted(delegates_in(found.stored))) not in known for found in entrants)
+        return any((found.entry.id, *sorted(delegates_in(found.stored))) not in known for found in variants)
 
     def measure(
         self,
@@ -93,12 +93,12 @@ class Tuner:
             spec and (home.download(tensor) if spec.value is None else spec.value)
             for spec, tensor in zip(call.inputs, tensors)
         ]
-        contest = Contest(self._dispatcher, call, inputs, home, list(self._entrants(choice)))
+        comparison = Comparison(self._dispatcher, call, inputs, home, list(self._variants(choice)))
         with _one_at_a_time:
-            ranking = contest.hold(budget, progress or (lambda done, total: None))
-        return [self._measurement(entrant, ranking) for entrant in ranking]
+            ranking = comparison.hold(budget, progress or (lambda done, total: None))
+        return [self._measurement(variant, ranking) for variant in ranking]
 
-    def _entrants(self, choice: Choice) -> Iterator[Entrant]:
+    def _variants(self, choice: Choice) -> Iterator[Variant]:
         constructors = self._dispatcher.registry.record_types
         for candidate in choice.candidates:
             proposed = self._dispatcher.configs(choice.call, candidate.entry) if candidate.able else ()
@@ -109,23 +109,23 @@ class Tuner:
                         continue
                     seen.append(record)
                     try:
-                        yield Entrant(candidate.entry, record, encode(record, constructors), len(seen) == 1)
+                        yield Variant(candidate.entry, record, encode(record, constructors), len(seen) == 1)
                     except PluginError:
                         # Settings that cannot be stored cannot be chosen, but a default needs no name.
-                        yield from [Entrant(candidate.entry, record, None, True)] * (len(seen) == 1)
+                        yield from [Variant(candidate.entry, record, None, True)] * (len(seen) == 1)
 
-    def _measurement(self, entrant: Entrant, entrants: list[Entrant]) -> Measurement:
-        seconds, spread = entrant.timing if entrant.timing and entrant.passed else (None, None)
+    def _measurement(self, variant: Variant, variants: list[Variant]) -> Measurement:
+        seconds, spread = variant.timing if variant.timing and variant.passed else (None, None)
         return Measurement(
-            entrant.entry.id,
-            self._book.versions_behind(entrant.entry, entrant.stored),
-            entrant.stored,
-            entrant.default,
+            variant.entry.id,
+            self._records.versions_behind(variant.entry, variant.stored),
+            variant.stored,
+            variant.default,
             seconds,
             spread,
-            entrant.error,
-            entrant.fault,
-            _ruled_out(entrant, entrants),
+            variant.error,
+            variant.fault,
+            _ruled_out(variant, variants),
         )
 
 
@@ -134,13 +134,13 @@ def check_budget(budget: float | None) -> None:
         raise ArgumentError(f"`budget` takes a positive number of seconds, got {budget!r}")
 
 
-def _ruled_out(entrant: Entrant, entrants: list[Entrant]) -> str | None:
+def _ruled_out(variant: Variant, variants: list[Variant]) -> str | None:
     """The widest thing that failed every time. The reference stays, as the last resort."""
-    if not entrant.fault or entrant.entry.backend == REFERENCE:
+    if not variant.fault or variant.entry.backend == REFERENCE:
         return None
-    siblings = [other for other in entrants if other.entry is entrant.entry]
+    siblings = [other for other in variants if other.entry is variant.entry]
     if all(other.fault for other in siblings):
         return "kernel"
-    named = delegates_in(entrant.stored)
+    named = delegates_in(variant.stored)
     alike = [other for other in siblings if delegates_in(other.stored) == named]
     return "delegate" if named and all(other.fault for other in alike) else "settings"

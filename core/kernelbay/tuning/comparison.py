@@ -1,4 +1,4 @@
-"""One tuning: check every entrant, race each kernel's settings, and let the best challenge the default."""
+"""One tuning: check every variant, race each kernel's settings, and let the best challenge the default."""
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
@@ -12,18 +12,18 @@ from kernelbay.dispatch.dispatcher import Dispatcher, refusal
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.call import Call
 from kernelbay.tensors import Array
-from kernelbay.tuning.entrant import Entrant
 from kernelbay.tuning.timing import Timing, final, race
+from kernelbay.tuning.variant import Variant
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Called with the steps done and their total."""
 
-_HEATS, _FINAL = 0.25, 0.15  # seconds, when the budget does not ask for less
+_SCREENING, _FINAL = 0.25, 0.15  # seconds, when the budget does not ask for less
 _FINALISTS = 3
 
 
-class Contest:
-    """`entrants` come in the untuned order, a kernel's settings together."""
+class Comparison:
+    """`variants` come in the untuned order, a kernel's settings together."""
 
     def __init__(
         self,
@@ -31,44 +31,44 @@ class Contest:
         call: Call,
         inputs: Sequence[Array | None],
         device: Device,
-        entrants: list[Entrant],
+        variants: list[Variant],
     ) -> None:
         self._dispatcher = dispatcher
         self._call = call
         self._inputs = inputs
         self._device = device
-        self._entrants = entrants
+        self._variants = variants
         self._trials: dict[bool, tuple[Trial, dict[Hashable, Any]]] = {}
         self._deadline = float("inf")
 
-    def hold(self, budget: float | None, progress: Progress) -> list[Entrant]:
-        """The entrants in order of preference, with what was found of each."""
+    def hold(self, budget: float | None, progress: Progress) -> list[Variant]:
+        """The variants in order of preference, with what was found of each."""
         if budget is not None:
             self._deadline = perf_counter() + budget
-        steps = len(self._entrants) + 2
+        steps = len(self._variants) + 2
         # Each kernel's default goes first, so that a short budget still compares the kernels.
-        for done, entrant in enumerate(sorted(self._entrants, key=lambda found: not found.default)):
+        for done, variant in enumerate(sorted(self._variants, key=lambda found: not found.default)):
             progress(done, steps)
-            in_time = budget is None or self._deadline - perf_counter() > min(budget / 3, _HEATS + _FINAL)
+            in_time = budget is None or self._deadline - perf_counter() > min(budget / 3, _SCREENING + _FINAL)
             if in_time or not self._passed():
-                entrant.enter(self._dispatcher, *self._trial_for(entrant))
+                variant.enter(self._dispatcher, *self._trial_for(variant))
         progress(steps - 2, steps)
-        self._heats()
+        self._screen()
         progress(steps - 1, steps)
         ranking = self._decide()
         progress(steps, steps)
-        return ranking + [entrant for entrant in self._entrants if entrant not in ranking]
+        return ranking + [variant for variant in self._variants if variant not in ranking]
 
-    def _passed(self) -> list[Entrant]:
-        return [entrant for entrant in self._entrants if entrant.passed]
+    def _passed(self) -> list[Variant]:
+        return [variant for variant in self._variants if variant.passed]
 
     def _time_left(self, wanted: float, share: float) -> float:
         return max(0.0, min(wanted, (self._deadline - perf_counter()) * share))
 
-    def _trial_for(self, entrant: Entrant) -> tuple[Trial, dict[Hashable, Any]]:
+    def _trial_for(self, variant: Variant) -> tuple[Trial, dict[Hashable, Any]]:
         trial = self._trial(own_constants=False)
         # A kernel for one value of a constant, as for an exponent of 2, is tried with that value.
-        if constants_of(self._call) and refusal(trial[0].call, entrant.entry):
+        if constants_of(self._call) and refusal(trial[0].call, variant.entry):
             return self._trial(own_constants=True)
         return trial
 
@@ -83,40 +83,40 @@ class Contest:
             self._trials[own_constants] = trial, {}
         return self._trials[own_constants]
 
-    def _heats(self) -> None:
-        passed, seconds = self._passed(), self._time_left(_HEATS, 0.6)
-        for _, grouped in groupby(passed, key=lambda entrant: entrant.entry.id):
-            runs = {entrant: entrant.run for entrant in grouped}
-            for entrant, timing in race(self._device, runs, seconds * len(runs) / len(passed)).items():
-                entrant.timing = timing
+    def _screen(self) -> None:
+        passed, seconds = self._passed(), self._time_left(_SCREENING, 0.6)
+        for _, grouped in groupby(passed, key=lambda variant: variant.entry.id):
+            runs = {variant: variant.run for variant in grouped}
+            for variant, timing in race(self._device, runs, seconds * len(runs) / len(passed)).items():
+                variant.timing = timing
 
-    def _decide(self) -> list[Entrant]:
+    def _decide(self) -> list[Variant]:
         """The best of many timings is flattered by luck, so a challenger has to win a second time."""
         if not (passed := self._passed()):
             return []
         default = passed[0]
-        faster = [entrant for entrant in passed if _seconds(entrant) < _seconds(default)]
+        faster = [variant for variant in passed if _seconds(variant) < _seconds(default)]
         challengers = sorted(faster, key=_seconds)[:_FINALISTS]
         winners = []
         if challengers and _timing(challengers[0])._replace(spread=0).beats(Timing(_seconds(default), 0)):
-            runs = {entrant: entrant.run for entrant in [default, *challengers]}
-            for entrant, timing in final(self._device, runs, self._time_left(_FINAL, 1)).items():
-                entrant.timing = timing
-            winners = [entrant for entrant in challengers if _timing(entrant).beats(_timing(default))]
+            runs = {variant: variant.run for variant in [default, *challengers]}
+            for variant, timing in final(self._device, runs, self._time_left(_FINAL, 1)).items():
+                variant.timing = timing
+            winners = [variant for variant in challengers if _timing(variant).beats(_timing(default))]
         leaders = [*sorted(winners, key=_seconds), default]
-        for entrant in leaders:
-            entrant.check()  # it has run many times by now, and may have been right only at first
-        if not all(entrant.passed for entrant in leaders):
+        for variant in leaders:
+            variant.check()  # it has run many times by now, and may have been right only at first
+        if not all(variant.passed for variant in leaders):
             return self._decide()
         return leaders + sorted(
-            (entrant for entrant in self._passed() if entrant not in leaders), key=_seconds
+            (variant for variant in self._passed() if variant not in leaders), key=_seconds
         )
 
 
-def _timing(entrant: Entrant) -> Timing:
-    assert entrant.timing, "every entrant that passed is in a heat"
-    return entrant.timing
+def _timing(variant: Variant) -> Timing:
+    assert variant.timing, "every variant that passed has been screened"
+    return variant.timing
 
 
-def _seconds(entrant: Entrant) -> float:
-    return _timing(entrant).seconds
+def _seconds(variant: Variant) -> float:
+    return _timing(variant).seconds

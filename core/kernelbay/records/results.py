@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kernelbay.errors import ArgumentError
 
 KERNELS = "kernel"
-"""The topic of a finding that ranks kernels. Any other names a verdict."""
+"""The topic of a result that ranks kernels. Any other names a verdict."""
 NEAR_TIE = 0.05
 """A challenger must be this much faster than the default, and by more than their spreads."""
 
@@ -53,7 +53,7 @@ class Measurement(NamedTuple):
         return "a near tie, which goes to the default" if winner.default else "a near tie"
 
 
-class Finding(NamedTuple):
+class TuningResult(NamedTuple):
     topic: str
     call: str
     """The signature of the calls that it is for."""
@@ -65,22 +65,27 @@ class Finding(NamedTuple):
     """In order of preference."""
 
     @property
+    def operator(self) -> str:
+        """The operator's qualified name, with which a signature begins."""
+        return self.call.partition("(")[0]
+
+    @property
     def identity(self) -> str:
-        """Equal where one finding repeats another, and so replaces it."""
-        entrants = [
+        """Equal where one result repeats another, and so replaces it."""
+        variants = [
             json.dumps([found.subject, found.record, found.fault is None] * (self.topic == KERNELS))
             + json.dumps(found.versions, sort_keys=True)
             for found in self.measurements
         ]
-        return json.dumps([*self[:5], sorted(entrants)])
+        return json.dumps([*self[:5], sorted(variants)])
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"measurements": [found._asdict() for found in self.measurements]}
 
     @classmethod
-    def from_json(cls, given: Any) -> "Finding":
+    def from_json(cls, given: Any) -> "TuningResult":
         """Raises an `ArgumentError` that names the field at fault."""
-        fields = _checked(given, _FINDING, cls._fields)
+        fields = _checked(given, _RESULT, cls._fields)
         measurements = tuple(map(_measurement, fields.pop("measurements")))
         if not measurements:
             raise ArgumentError("'measurements' is empty")
@@ -88,7 +93,7 @@ class Finding(NamedTuple):
 
 
 _NUMBER, _NONE = (float, int), type(None)
-_FINDING = {
+_RESULT = {
     **dict.fromkeys(("topic", "call", "device", "hardware"), (str,)),
     **{"threads": (int,), "created": _NUMBER, "measurements": (list,)},
 }

@@ -15,7 +15,7 @@ from kernelbay.tuning.timing import Timing
 
 
 @dataclass(eq=False)
-class Entrant:
+class Variant:
     entry: Entry
     record: PerfRecord
     stored: dict[str, Any] | None

@@ -1,4 +1,4 @@
-"""The findings that one runtime goes by: read once, and kept in memory."""
+"""The results that one runtime goes by: read once, and kept in memory."""
 
 import os
 import threading
@@ -12,7 +12,7 @@ from kernelbay.errors import StoreError
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry, Registry
 from kernelbay.records.codec import delegates_in
-from kernelbay.records.findings import KERNELS, Finding, Measurement
+from kernelbay.records.results import KERNELS, Measurement, TuningResult
 from kernelbay.records.signature import signature
 
 if TYPE_CHECKING:
@@ -31,9 +31,15 @@ class _Index(NamedTuple):
     """By kernel id, or by the device and dtype of a delegate."""
 
 
-class Book:
+class RecordIndex:
+    """The stored tuning results that hold on this machine, for looking up by call and by kernel.
+
+    `changed` is called after the index has changed, with the qualified names of the operators whose
+    choice of kernel may now differ, or with None if that of any operator may.
+    """
+
     def __init__(
-        self, registry: Registry, threads: int, cache_dir: Path, changed: Callable[[], None]
+        self, registry: Registry, threads: int, cache_dir: Path, changed: Callable[[set[str] | None], None]
     ) -> None:
         self.path = cache_dir / FILE_NAME
         self.versions = {
@@ -45,7 +51,7 @@ class Book:
         self._threads = threads
         self._changed = changed
         self._lock = threading.Lock()
-        self._findings: dict[str, Finding] = {}
+        self._results: dict[str, TuningResult] = {}
         self._index = _Index({}, set(), {})
         self.reload()
 
@@ -62,13 +68,13 @@ class Book:
                 self._absorb(self.store.read())
 
     def add(self, topic: str, call: Call, device: str, measurements: Iterable[Measurement]) -> None:
-        """Where the cache folder cannot be written, the finding lasts as long as this runtime."""
+        """Where the cache folder cannot be written, the result lasts as long as this runtime."""
         hardware = self._registry.devices[device].describe()
         ranking = tuple(measurements)
-        finding = Finding(topic, signature(call), device, hardware, self._threads, time.time(), ranking)
+        result = TuningResult(topic, signature(call), device, hardware, self._threads, time.time(), ranking)
         with suppress(StoreError):
-            self.store.merge([finding])
-        self._absorb([finding])
+            self.store.merge([result])
+        self._absorb([result])
 
     def knows(self, op: str) -> bool:
         """Whether any call of the operator with this qualified name has been tuned."""
@@ -104,17 +110,17 @@ class Book:
         suppliers = [backend for backend, found in self._registry.delegates if found.implementation in named]
         return {backend: self.versions.get(backend, "") for backend in sorted({entry.backend, *suppliers})}
 
-    def why_unused(self, finding: Finding) -> str | None:
-        """Why the finding's winner is not used here, or None if it is."""
-        if not self._is_this_hardware(finding):
+    def why_unused(self, result: TuningResult) -> str | None:
+        """Why the result's winner is not used here, or None if it is."""
+        if not self._is_this_hardware(result):
             return "other hardware"
-        if finding.threads != self._threads:
-            return f"for {finding.threads} threads"
-        return self._why_stale(finding.measurements[0])
+        if result.threads != self._threads:
+            return f"for {result.threads} threads"
+        return self._why_stale(result.measurements[0])
 
-    def _is_this_hardware(self, finding: Finding) -> bool:
-        device = self._registry.devices.get(finding.device)
-        return device is not None and device.describe() == finding.hardware
+    def _is_this_hardware(self, result: TuningResult) -> bool:
+        device = self._registry.devices.get(result.device)
+        return device is not None and device.describe() == result.hardware
 
     def _why_stale(self, measurement: Measurement) -> str | None:
         for backend, version in measurement.versions.items():
@@ -124,28 +130,36 @@ class Book:
                 return f"for another version of {backend}"
         return None
 
-    def _absorb(self, findings: Iterable[Finding]) -> None:
+    def _absorb(self, results: Iterable[TuningResult]) -> None:
         with self._lock:
-            before = dict(self._findings)
-            for finding in filter(self._is_this_hardware, findings):
-                identity = finding.identity
-                if identity not in self._findings or self._findings[identity].created < finding.created:
-                    self._findings[identity] = finding
-            if self._findings == before:
+            taken = []
+            for result in filter(self._is_this_hardware, results):
+                identity = result.identity
+                if identity not in self._results or self._results[identity].created < result.created:
+                    self._results[identity] = result
+                    taken.append(result)
+            if not taken:
                 return
             self._index = self._indexed()
-        self._changed()
+        self._changed(_operators_affected(taken))
 
     def _indexed(self) -> _Index:
         index = _Index({}, set(), {})
-        for finding in sorted(self._findings.values(), key=lambda found: -found.created):
-            current = [found for found in finding.measurements if not self._why_stale(found)]
-            if current and finding.threads == self._threads:
-                index.rankings.setdefault((finding.topic, finding.call, finding.device), []).append(current)
-                index.ops.add(finding.call.partition("(")[0])
+        for result in sorted(self._results.values(), key=lambda found: -found.created):
+            current = [found for found in result.measurements if not self._why_stale(found)]
+            if current and result.threads == self._threads:
+                index.rankings.setdefault((result.topic, result.call, result.device), []).append(current)
+                index.ops.add(result.operator)
             for found in current:
                 if found.rules_out:
                     place = "/".join(found.subject.split("/")[2:4])
                     key = place if found.rules_out == "delegate" else found.subject
                     index.faults.setdefault(key, []).append(found)
         return index
+
+
+def _operators_affected(results: Sequence[TuningResult]) -> set[str] | None:
+    """A faulty delegate is withheld from every operator, and not only from the one that exposed it."""
+    if any(found.rules_out == "delegate" for result in results for found in result.measurements):
+        return None
+    return {result.operator for result in results}
