@@ -1,5 +1,6 @@
 """The code cache: what it compiles once, what it survives, and what it refuses."""
 
+import ast
 import gc
 import os
 import shutil
@@ -14,6 +15,7 @@ import pytest
 
 import kernelbay_numba
 from kernelbay import KernelbayWarning, Runtime
+from kernelbay_numba import fingerprint
 from kernelbay_numba.code import disk
 from kernelbay_numba.code.cache import compilations
 
@@ -91,6 +93,28 @@ def test_an_edited_helper_is_compiled_anew(warm, python, tmp_path):
     helper.write_text(helper.read_text("utf-8").replace("select(bound > x,", "select(bound < x,"), "utf-8")
     path = os.pathsep.join([str(package.parent), os.environ.get("PYTHONPATH", "")])
     assert python(REPORT, KERNELBAY_CACHE_DIR=warm, PYTHONPATH=path) == [-1, 1]
+
+
+def test_an_edit_to_another_routine_keeps_the_code(warm, python, tmp_path):
+    package = shutil.copytree(Path(kernelbay_numba.__file__).parent, tmp_path / "site" / "kernelbay_numba")
+    for file in ("plugin.py", "routines/softmax.py"):
+        with (package / file).open("a") as source:
+            source.write("# edited\n")
+    path = os.pathsep.join([str(package.parent), os.environ.get("PYTHONPATH", "")])
+    assert python(REPORT, KERNELBAY_CACHE_DIR=warm, PYTHONPATH=path) == LOADED
+
+
+def test_the_digest_finds_every_import_that_python_does():
+    sources = fingerprint._sources()
+    for module, source in sources.items():
+        imported = set()
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0
+                imported |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        assert imported & sources.keys() <= fingerprint.with_imports([module]), module
 
 
 def test_another_processor_compiles_its_own(warm, python):
@@ -179,7 +203,8 @@ def test_an_upgrade_hides_old_code(stored, tmp_path, monkeypatch, library):
 
 
 def test_nothing_is_stored_once_the_source_has_changed(stored, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelbay_numba.fingerprint.CACHE_LINE", 1)
+    fingerprint.source_digest()
+    monkeypatch.setattr(fingerprint, "_read_sources", dict)
     disk.write(tmp_path, "other", b"code")
     assert disk.read(tmp_path, "other") is None
 

@@ -4,11 +4,12 @@ import logging  # noqa: F401  numba logs as it compiles, so a fork must take our
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelbay.native import compiling
+from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports
 
 Key = tuple[str, tuple[Hashable, ...]]
 
@@ -46,6 +47,22 @@ def address_of(cache_dir: Path, name: str, *parameters: Hashable) -> int:
     return address
 
 
+def _stored_name(key: Key) -> str:
+    """The routine's name on disk, which changes with any source that can affect its code."""
+    name, parameters = key
+    file, _, _ = name.partition(".")
+    modules = {f"{PACKAGE}.routines.{file}", f"{PACKAGE}.code.compiler", *_defining_modules(parameters)}
+    return f"{digest_with_imports(frozenset(modules))} {key!r}"
+
+
+def _defining_modules(parameter: object) -> Iterator[str]:
+    """Where a parameter's classes are defined. A routine can call their methods without importing them."""
+    yield type(parameter).__module__
+    if isinstance(parameter, tuple):
+        for item in parameter:
+            yield from _defining_modules(item)
+
+
 def _load(cache_dir: Path, key: Key) -> bool:
     """Whether the routine is in this process now. Every cache folder in use gets a copy."""
     if key in _per_process and cache_dir in _per_process[key].stored_in:
@@ -53,13 +70,13 @@ def _load(cache_dir: Path, key: Key) -> bool:
     with _lock:
         from kernelbay_numba.code import disk, linker
 
-        stored = disk.read(cache_dir, repr(key))
+        stored = disk.read(cache_dir, _stored_name(key))
         if key not in _per_process:
             if stored is None:
                 return False
             _per_process[key] = _Loaded(linker.link(stored), stored, set())
         if stored is None:
-            disk.write(cache_dir, repr(key), _per_process[key].machine_code)
+            disk.write(cache_dir, _stored_name(key), _per_process[key].machine_code)
         _per_process[key].stored_in.add(cache_dir)
         return True
 

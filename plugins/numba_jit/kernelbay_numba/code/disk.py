@@ -16,7 +16,7 @@ import llvmlite
 
 from kernelbay import KernelbayWarning
 from kernelbay_numba.code.machine import processor
-from kernelbay_numba.fingerprint import source_digest, source_is_unchanged
+from kernelbay_numba.fingerprint import source_is_unchanged
 
 MOST_BYTES = 64 * 2**20
 """Room for thousands of routines; a model needs a few dozen."""
@@ -62,7 +62,7 @@ def _toolchain() -> str:
     assert numba and numba.origin
     # Reading its version from the file saves importing it.
     numba_version = Path(numba.origin).with_name("_version.py").read_text("utf-8")
-    return f"{source_digest()} {numba_version} {llvmlite.__version__} {processor()}"
+    return f"{numba_version} {llvmlite.__version__} {processor()}"
 
 
 def _path(cache_dir: Path, key: str) -> Path:
