@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import kernelbay
-from kernelbay.onnx import InferenceSession, replace_onnxruntime
 from hub import hub_file
+from kernelbay.onnx import InferenceSession, replace_onnxruntime
 from onnx_helpers import assert_agrees
 
 pytestmark = pytest.mark.torch
