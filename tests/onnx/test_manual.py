@@ -13,7 +13,7 @@ ROWS = re.findall(r"^\| `(.*)` \| `(.*)` \| `(\[.*)` \|$", PAGE, re.MULTILINE)
 def test_the_samples_run():
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), names)
-    assert names["y"].tolist() == [[1, 1, 1]] and ROWS
+    assert names["outputs"]["y"].tolist() == [[9, 9, 9]] * 2 and ROWS
 
 
 @pytest.mark.parametrize(("numpy", "op", "inputs"), ROWS)
