@@ -1,7 +1,10 @@
 """Kernelbay: tensor operators and ONNX models, on kernels that arrive as pip packages.
 
-The names here are public. So are those of `kernelbay.ops`, `kernelbay.native` and `kernelbay.onnx`.
+The names here are public. So are those of `kernelbay.ops`, `kernelbay.native` and the other
+modules that the API reference lists.
 """
+
+from typing import TYPE_CHECKING
 
 from kernelbay._runtime import Runtime
 from kernelbay.devices.device import Device
@@ -15,8 +18,10 @@ from kernelbay.errors import (
     KernelError,
     ModelError,
     NoKernelError,
+    OutOfMemoryError,
     OutOfRangeError,
     PluginError,
+    RunCancelled,
     ShapeError,
     StoreError,
     UnknownOperatorError,
@@ -34,6 +39,19 @@ from kernelbay.version import __version__
 runtime = Runtime()
 """The default runtime. It is set up on first use."""
 
+if TYPE_CHECKING:
+    from kernelbay.model import Model
+else:
+
+    def __getattr__(name: str) -> type:
+        """`Model` is imported when it is first named, since it brings in onnx, which takes a while."""
+        if name == "Model":
+            from kernelbay.model import Model
+
+            return Model
+        raise AttributeError(f"module 'kernelbay' has no attribute {name!r}")
+
+
 __all__ = [
     "ArgumentError",
     "Array",
@@ -50,12 +68,15 @@ __all__ = [
     "KernelError",
     "KernelbayError",
     "KernelbayWarning",
+    "Model",
     "ModelError",
     "NoKernelError",
     "Op",
+    "OutOfMemoryError",
     "OutOfRangeError",
     "PerfRecord",
     "PluginError",
+    "RunCancelled",
     "Runtime",
     "ShapeError",
     "Spec",

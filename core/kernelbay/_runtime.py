@@ -1,9 +1,8 @@
 """`Runtime`: the way in for operators and models."""
 
 import os
-import threading
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,16 +11,20 @@ from kernelbay.devices.device import HOST
 from kernelbay.devices.host import usable_cores
 from kernelbay.dispatch.choice import Choice
 from kernelbay.dispatch.dispatcher import Dispatcher
-from kernelbay.dispatch.executable import Executable
-from kernelbay.dispatch.fallback import POLICIES, police
+from kernelbay.dispatch.fallback import POLICIES
 from kernelbay.dispatch.prepared import Prepared
 from kernelbay.dispatch.request import Request
-from kernelbay.dispatch.table import CallTable, quick_key
-from kernelbay.errors import ArgumentError
+from kernelbay.dispatch.runner import Runner
+from kernelbay.dispatch.table import CallTable
+from kernelbay.errors import ArgumentError, out_of_memory
+from kernelbay.forks import ProcessLock, cached_property, delaying_forks
+from kernelbay.kernels.kernel import Kernel
+from kernelbay.ops.definition import OpDefinition
 from kernelbay.ops.op import Op
-from kernelbay.plugins.backend import REFERENCE, Backend
+from kernelbay.plugins.backend import Backend
 from kernelbay.plugins.discovery import discover
 from kernelbay.plugins.registry import Registry
+from kernelbay.tensors import Array
 
 if TYPE_CHECKING:
     from kernelbay.model import Model
@@ -34,14 +37,16 @@ WEIGHT_TYPES = ("float32", "float16", "bfloat16", "int8")
 class Runtime:
     """Runs operators and models on the installed backends. Plugins are imported on first use.
 
-    backends: the ones to use, best first. The reference remains the last resort.
-    threads: for one call; by default, the cores that this process may use.
-    tune: whether a call that has no perf record is tuned before it runs.
-    cache_dir: for compiled code and perf records; by default KERNELBAY_CACHE_DIR or the platform's folder.
-    device: where host inputs are computed.
-    fallback: "allow", "warn" or "raise", for a call or a node that only the reference can serve.
-    weights: "float16", "bfloat16" or "int8" rounds a float32 model's large weights and stores them narrow.
-    plugins: backends that are not installed, such as modules under test, by name. They are always used.
+    Args:
+        backends: The backends to use, best first. The reference remains the last resort.
+        threads: The threads for one call; by default, the cores that this process may use.
+        tune: Whether a call that has no perf record is tuned before it runs.
+        cache_dir: The folder for compiled code and perf records; by default KERNELBAY_CACHE_DIR, or else
+            the platform's folder for caches.
+        device: Where host inputs are computed.
+        fallback: "allow", "warn" or "raise", for a call or a node that only the reference can serve.
+        weights: "float16", "bfloat16" or "int8" rounds a float32 model's large weights and stores them so.
+        plugins: Backends that are not installed, such as modules under test, by name. They are always used.
     """
 
     def __init__(
@@ -56,13 +61,9 @@ class Runtime:
         weights: str = "float32",
         plugins: Mapping[str, object] | None = None,
     ) -> None:
-        for name, given, choices in (("fallback", fallback, POLICIES), ("weights", weights, WEIGHT_TYPES)):
-            if not isinstance(given, str) or given not in choices:
-                raise ArgumentError(f"`{name}` takes one of {', '.join(map(repr, choices))}, got {given!r}")
-        if not isinstance(backends, list | tuple | None) or not all(
-            isinstance(n, str) for n in backends or ()
-        ):
-            raise ArgumentError(f"`backends` takes a list of names, as in ['ref'], got {backends!r}")
+        _check_one_of("fallback", fallback, POLICIES)
+        _check_one_of("weights", weights, WEIGHT_TYPES)
+        _check_backends(backends)
         if not isinstance(device, str):
             raise ArgumentError(f"`device` takes a name, as in 'cuda', got {device!r}")
         if threads is not None and not (isinstance(threads, Integral) and 1 <= int(threads) <= MAX_THREADS):
@@ -72,73 +73,37 @@ class Runtime:
         if not isinstance(cache_dir, str | os.PathLike | None):
             raise ArgumentError(f"`cache_dir` takes a path, got {cache_dir!r}")
         self.threads = int(threads or min(usable_cores(), MAX_THREADS))
+        """The number of threads for one call."""
         self.device = device
+        """The name of the device where host inputs are computed."""
         self.fallback = fallback
+        """What happens when only the reference can serve a call."""
         self.weights = weights
-        self._order = None if backends is None else list(backends)
+        """The type in which models' large weights are stored."""
         self.tunes = tune
-        self._cache_dir = cache_dir
+        """Whether a call that has no perf record is tuned before it runs."""
+        self._backend_order = None if backends is None else list(backends)
         self._plugins = dict(plugins or {})
-        self._setup_lock = threading.RLock()
+        self._given_threads = threads
+        self._given_cache_dir = cache_dir
+        self._setup_lock = ProcessLock()
         self._registry: Registry | None = None
         self._table = CallTable()
-        self._arguments = (self._order, threads, tune, cache_dir, device)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[], "Runtime"], tuple[()]]:
         """A pickled runtime is its arguments, so a worker has its own default threads and cache folder."""
-        options: dict[str, Any] = {
-            "fallback": self.fallback,
-            "weights": self.weights,
-            "plugins": self._plugins,
-        }
-        return partial(type(self), **options), self._arguments
-
-    @cached_property
-    def cache_dir(self) -> Path:
-        chosen = self._cache_dir or os.environ.get("KERNELBAY_CACHE_DIR")
-        if chosen:
-            return Path(chosen).expanduser().absolute()
-        from platformdirs import user_cache_path
-
-        return user_cache_path("kernelbay", appauthor=False)
-
-    @property
-    def registry(self) -> Registry:
-        """The operators, kernels, devices and delegates of the backends that work."""
-        with self._setup_lock:
-            if self._registry is None:
-                self._registry = Registry(discover(self._order, self._plugins), _long_tail)
-            return self._registry
-
-    @property
-    def backends(self) -> list[Backend]:
-        """Every installed backend, with its status and the reason if it is not ready."""
-        return self.registry.backends
-
-    @cached_property
-    def dispatcher(self) -> Dispatcher:
-        for name in self._order or ():
-            self.registry.backend(name)  # one that is asked for by name works, or raises
-        dispatcher = Dispatcher(self.registry, self._order, self.threads, self.cache_dir, self.run)
-        dispatcher.watch(self._table)
-        # Threads that arrive together must all get the same one.
-        first: Dispatcher = vars(self).setdefault("dispatcher", dispatcher)
-        return first
-
-    @cached_property
-    def on_host(self) -> "Runtime":
-        """The same backends and records, for the parts of a model that do not run on `device`."""
-        if self.device == HOST.name:
-            return self
-        twin, dispatcher = object.__new__(Runtime), self.dispatcher
-        vars(twin).update(vars(self), device=HOST.name, _table=dispatcher.watch(CallTable()))
-        return twin
-
-    @cached_property
-    def tuner(self) -> "Tuner":
-        from kernelbay.tuning.tuner import Tuner
-
-        return Tuner(self.dispatcher)
+        rebuild = partial(
+            type(self),
+            backends=self._backend_order,
+            threads=self._given_threads,
+            tune=self.tunes,
+            cache_dir=self._given_cache_dir,
+            device=self.device,
+            fallback=self.fallback,
+            weights=self.weights,
+            plugins=self._plugins,
+        )
+        return rebuild, ()
 
     def run(
         self,
@@ -149,20 +114,22 @@ class Runtime:
         backend: str | None = None,
         kernel: str | None = None,
     ) -> Any:
-        """Apply an operator. One output is an array; several are a tuple."""
-        key = quick_key((op, backend, kernel), tensors)
+        """Apply an operator. One output is an array; several are a tuple.
+
+        Args:
+            op: The operator's name, or an `Op` with its attributes.
+            tensors: The inputs, by position. None stands for an optional one that is absent.
+            out: An array to write the result into, or one for each of several results.
+            backend: The name of the only backend that may serve the call.
+            kernel: The id of the only kernel that may serve the call.
+        """
         try:
-            quick = self._table.quick.get(key)
-        except TypeError:  # an unhashable argument, which the checks below will name
-            quick = None
-        if quick and out is None:
-            return quick(tensors)
-        request = self.request(op, tensors, backend=backend, kernel=kernel)
-        bind = partial(self._bind, request, backend=backend, kernel=kernel)
-        signature = (request.signature, backend, kernel)
-        executable = self._table.executable(signature, bind)
-        self._table.add_quick(key, request, signature, executable, tensors, range(len(tensors)))
-        return request.run(executable, out)
+            # The runner looks for a shortcut too, but a call on small tensors would notice the detour.
+            if out is None and (shortcut := self._table.shortcut((op, backend, kernel), tensors)):
+                return shortcut(tensors)
+            return self.runner.run(op, tensors, out=out, backend=backend, kernel=kernel)
+        except MemoryError as error:
+            raise out_of_memory(error, op if isinstance(op, str) else op.name) from error
 
     def prepare(
         self,
@@ -174,9 +141,7 @@ class Runtime:
         kernel: str | None = None,
     ) -> Prepared:
         """A function of the other inputs, with its own packed copy of those at the positions `constants`."""
-        request = partial(self.request, op, constants=constants, backend=backend, kernel=kernel)
-        bind = partial(self._bind, backend=backend, kernel=kernel)
-        return Prepared(request(tensors), len(tensors), request, bind, self.dispatcher.watch(CallTable()))
+        return self.runner.prepare(op, tensors, constants, backend=backend, kernel=kernel)
 
     def explain(
         self,
@@ -188,8 +153,7 @@ class Runtime:
         kernel: str | None = None,
     ) -> Choice:
         """The kernel that `run` would use, and why each of the others would not be. Nothing is run."""
-        request = self.request(op, tensors, constants, backend=backend, kernel=kernel)
-        return self.dispatcher.choose(request.call, request.device.name, backend, kernel)
+        return self.runner.explain(op, tensors, constants, backend=backend, kernel=kernel)
 
     def tune(
         self,
@@ -202,10 +166,14 @@ class Runtime:
     ) -> Choice:
         """Check and time every candidate on scratch data, and store the winner for calls like this one.
 
-        budget: the seconds after which no further candidate is begun.
-        progress: called with the steps done and their total.
+        Args:
+            op: The operator, as for `run`.
+            tensors: Inputs of the shapes to tune for. They are only read.
+            constants: The positions of the inputs that will be constant, as for `prepare`.
+            budget: The seconds after which no further candidate is begun.
+            progress: A function that is called with the steps done and their total.
         """
-        request = self.request(op, tensors, constants)
+        request = self.runner.request(op, tensors, constants)
         return self.tuner.tune(request.call, request.tensors, request.device.name, budget, progress)
 
     def load(
@@ -214,15 +182,20 @@ class Runtime:
         *,
         disable: Collection[str] = (),
         pins: str | os.PathLike[str] | Mapping[str, str] | None = None,
+        initializers: Mapping[str, Array] | None = None,
     ) -> "Model":
-        """An ONNX model, from a path, bytes or a ModelProto.
+        """Load an ONNX model.
 
-        disable: names of rewrite rules to switch off; `model.rules` lists them.
-        pins: kernel ids by tensor name, or a file of them that `model.save_pins` wrote.
+        Args:
+            source: A path, the bytes of a file, or an `onnx.ModelProto`.
+            disable: The names of rewrite rules to switch off; `model.rules` lists them.
+            pins: Kernel ids by tensor name, or a file of them that `model.save_pins` wrote.
+            initializers: Arrays, by name, that take the place of the file's weights. They are copied.
         """
-        from kernelbay.model import Model
+        with delaying_forks():
+            from kernelbay.model import Model
 
-        return Model(self, source, disable, pins)
+        return Model(self, source, disable=disable, pins=pins, initializers=initializers)
 
     def request(
         self,
@@ -234,40 +207,98 @@ class Runtime:
         kernel: str | None = None,
     ) -> Request:
         """The call, checked and with its tensors on the device where it will run."""
-        for option, name in (("backend", backend), ("kernel", kernel)):
-            if name is not None and not isinstance(name, str):
-                raise ArgumentError(f"`{option}` takes a string, got {name!r}")
-        dispatcher = self.dispatcher
-        registry = dispatcher.registry
-        device = dispatcher.context(self._device_for(backend, kernel)).device
-        return Request(registry.catalog.resolve(op), tensors, registry.devices.values(), device, constants)
+        return self.runner.request(op, tensors, constants, backend=backend, kernel=kernel)
 
-    def _device_for(self, backend: str | None, kernel: str | None) -> str:
-        """Where host inputs go: a kernel or backend that is asked for by name brings its device."""
-        if kernel is not None:
-            return self.registry.entry(kernel).place.device
-        if backend is not None:
-            devices = {found.device for found in self.registry.backend(backend).offer.kernels}
-            if len(devices) == 1:
-                return devices.pop()
-        return self.device
+    @property
+    def backends(self) -> list[Backend]:
+        """Every installed backend, with its status and the reason if it is not ready."""
+        return self.registry.backends
 
-    def _bind(
-        self,
-        request: Request,
-        packs: dict[Hashable, Any] | None = None,
-        *,
-        backend: str | None,
-        kernel: str | None,
-    ) -> Executable:
-        if self.tunes and backend != REFERENCE:
+    @cached_property
+    def cache_dir(self) -> Path:
+        """The folder that holds compiled code and perf records."""
+        chosen = self._given_cache_dir or os.environ.get("KERNELBAY_CACHE_DIR")
+        if chosen:
+            return Path(chosen).expanduser().absolute()
+        with delaying_forks():
+            from platformdirs import user_cache_path
+
+        return user_cache_path("kernelbay", appauthor=False)
+
+    @property
+    def registry(self) -> Registry:
+        """The operators, kernels, devices and delegates of the backends that work."""
+        with self._setup_lock.held():
+            if self._registry is None:
+                with delaying_forks():
+                    self._registry = Registry(discover(self._backend_order, self._plugins), _long_tail)
+            return self._registry
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        """What chooses kernels and holds the perf records, for all devices."""
+        registry = self.registry
+        for name in self._backend_order or ():
+            registry.backend(name)  # One that is asked for by name must work, so this raises otherwise.
+        with delaying_forks():  # Reading the records imports their libraries.
+            return Dispatcher(
+                registry,
+                backend_order=self._backend_order or (),
+                threads=self.threads,
+                cache_dir=self.cache_dir,
+                run_on_host=self._run_on_host,
+            )
+
+    @cached_property
+    def runner(self) -> Runner:
+        """What runs single operators on this runtime's device."""
+        return self._runner_on(self.device, self._table)
+
+    @cached_property
+    def host_runner(self) -> Runner:
+        """What runs the operators that stay on the host: constant folding, and kernels' own calls."""
+        if self.device == HOST.name:
+            return self.runner
+        return self._runner_on(HOST.name, CallTable())
+
+    @cached_property
+    def tuner(self) -> "Tuner":
+        """What checks and times kernels, and stores the results."""
+        with delaying_forks():
+            from kernelbay.tuning.tuner import Tuner
+
+        return Tuner(self.dispatcher)
+
+    def _runner_on(self, device: str, table: CallTable) -> Runner:
+        return Runner(
+            self.dispatcher,
+            device=device,
+            fallback=self.fallback,
+            table=table,
+            before_choosing=self._tune_if_asked,
+        )
+
+    def _run_on_host(self, op: Op | str, tensors: Sequence[Any], *, backend: str | None) -> Any:
+        return self.host_runner.run(op, tensors, backend=backend)
+
+    def _tune_if_asked(self, request: Request) -> None:
+        if self.tunes:
             self.tuner.ensure(request.call, request.tensors, request.device.name)
-        choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
-        police(self.fallback, choice)
-        return self.dispatcher.bind(request.call, choice.chosen, backend, packs)
 
 
-def _long_tail(name: str, domain: str) -> Any:
-    from kernelbay.loading.long_tail import borrow  # only an operator without a definition pays for onnx
+def _check_one_of(option: str, given: object, choices: Sequence[str]) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise ArgumentError(f"`{option}` takes one of {', '.join(map(repr, choices))}, got {given!r}")
+
+
+def _check_backends(backends: object) -> None:
+    is_list_of_names = isinstance(backends, list | tuple) and all(isinstance(name, str) for name in backends)
+    if backends is not None and not is_list_of_names:
+        raise ArgumentError(f"`backends` takes a list of names, as in ['ref'], got {backends!r}")
+
+
+def _long_tail(name: str, domain: str) -> tuple[OpDefinition, list[Kernel]] | None:
+    with delaying_forks():  # Only an operator without a definition pays for importing onnx.
+        from kernelbay.loading.long_tail import borrow
 
     return borrow(name, domain)

@@ -35,6 +35,14 @@ class KernelError(KernelbayError, RuntimeError):
     """A kernel raised, or returned something other than the operator's outputs."""
 
 
+class OutOfMemoryError(KernelbayError, MemoryError):
+    """The memory for a tensor, a workspace or packed weights could not be had."""
+
+
+class RunCancelled(KernelbayError, RuntimeError):
+    """A model's run was given up because its `should_stop` said so."""
+
+
 class ModelError(KernelbayError, ValueError):
     """A model file that cannot be read or is not a valid graph."""
 
@@ -64,6 +72,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 
 
-def at_node(error: KernelbayError, op: str, node: str) -> KernelbayError:
+def out_of_memory(error: MemoryError, subject: str) -> OutOfMemoryError:
+    """Python's own error, saying what the memory was for."""
+    cause = f": {error}" if str(error) else ""
+    return OutOfMemoryError(f"{subject}: out of memory{cause}")
+
+
+def at_node(error: KernelbayError | MemoryError, op: str, node: str) -> KernelbayError:
     """The same error, saying which node of a model it came from."""
+    if not isinstance(error, KernelbayError):
+        return out_of_memory(error, f"{op} (node {node!r})")
     return type(error)(f"{op} (node {node!r}): {str(error).removeprefix(f'{op}: ')}")

@@ -32,9 +32,16 @@ class Model:
     """
 
     def __init__(
-        self, runtime: "Runtime", source: Any, disable: Collection[str] = (), pins: Any = None
+        self,
+        runtime: "Runtime",
+        source: Any,
+        disable: Collection[str] = (),
+        pins: Any = None,
+        initializers: Any = None,
     ) -> None:
-        self.__setstate__((runtime, *load_model(source, runtime.registry.catalog), disable, pins))
+        self.__setstate__(
+            (runtime, *load_model(source, runtime.registry.catalog, initializers), disable, pins)
+        )
 
     def __getstate__(self) -> _State:
         """A pickled model carries its weights, so a worker needs no file. Plans are made again there."""
@@ -96,7 +103,7 @@ class Model:
 
         values = self._values(feeds)
         return Verification.of(
-            self.runtime.on_host, self.graph, values, partial(self._program.run, values), tolerance
+            self.runtime.host_runner, self.graph, values, partial(self._program.run, values), tolerance
         )
 
     def tune(

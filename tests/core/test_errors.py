@@ -72,7 +72,7 @@ def test_bad_call(call, builtin, phrases):
 def test_every_public_error_also_derives_from_a_builtin():
     public = [getattr(kernelbay, name) for name in kernelbay.__all__]
     errors = [kind for kind in public if isinstance(kind, type) and KernelbayError in kind.__mro__[1:]]
-    builtins = ValueError | TypeError | IndexError | RuntimeError | OSError
+    builtins = ValueError | TypeError | IndexError | RuntimeError | OSError | MemoryError
     assert errors
     assert all(issubclass(kind, builtins) for kind in errors)
 

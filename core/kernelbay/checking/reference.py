@@ -71,7 +71,7 @@ class Reference:
         """Perf records play no part here, and nothing is tuned."""
         request = Request(operation, list(inputs), [HOST], HOST)
         call, dispatcher = request.call, self._dispatcher
-        chosen = dispatcher.choose_untuned(call, HOST.name, REFERENCE).chosen
+        chosen = dispatcher.choose(call, HOST.name, REFERENCE, use_times=False).chosen
         self.dependable &= chosen.entry.kernel.dependable
         launch = dispatcher.launch(as_received(call, chosen.entry), chosen, self._context, None)
         results = Executable(call, chosen.entry, launch, self._context).compute(request.tensors)

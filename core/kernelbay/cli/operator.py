@@ -82,7 +82,7 @@ class OperatorSubject:
 
     def bench(self, budget: float | None, progress: Progress) -> Report:
         self._refuse_asking("bench")
-        untuned = self._runtime.dispatcher.choose_untuned(self._call, self._device.name).chosen.id
+        untuned = self._runtime.dispatcher.choose(self._call, self._device.name, use_times=False).chosen.id
         found = self._runtime.tuner.measure(
             self._call, self._request.tensors, self._device.name, budget, progress
         )

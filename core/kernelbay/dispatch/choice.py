@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernelbay.errors import NoKernelError
 from kernelbay.kernels.record import PerfRecord
@@ -12,42 +12,69 @@ from kernelbay.records.codec import describe
 from kernelbay.records.results import Measurement
 
 
+class Basis(NamedTuple):
+    """What the caller and the runtime said about a choice, before any kernel was asked."""
+
+    backend: str | None = None
+    """The backend that was asked for by name."""
+    kernel: str | None = None
+    """The id of the kernel that was asked for, or pinned."""
+    has_backend_order: bool = False
+    """Whether the runtime was given `backends`."""
+
+    @property
+    def is_asked_for(self) -> bool:
+        return self.backend is not None or self.kernel is not None
+
+
 @dataclass(frozen=True)
 class Candidate:
+    """One kernel's outcome in a choice."""
+
     entry: Entry
     reason: str | None = None
-    """Why it does not serve the call; None for the one that does."""
+    """Why the kernel does not serve the call; None for the one that does."""
     record: PerfRecord | None = None
-    """The settings of the one that does."""
+    """The settings of the kernel that serves the call."""
     able: bool = True
-    """Whether it could."""
+    """Whether the kernel could serve the call."""
     measurement: Measurement | None = None
-    """What tuning found for its best settings."""
+    """What tuning found for the kernel's best settings."""
     trials: tuple[Measurement, ...] = ()
-    """The same for all of its settings."""
+    """What tuning found for each of the kernel's settings."""
 
     @property
     def id(self) -> str:
+        """The kernel's id, as `kernel=` and pins take it."""
         return self.entry.id
 
     @property
     def backend(self) -> str:
+        """The name of the kernel's backend."""
         return self.entry.backend
 
     @property
+    def is_tuned_winner(self) -> bool:
+        """Whether the kernel serves the call because a stored tuning says so."""
+        return self.reason is None and self.measurement is not None
+
+    @property
     def seconds(self) -> float | None:
+        """The kernel's median time, if the call has been tuned."""
         return self.measurement.seconds if self.measurement else None
 
     @property
     def spread(self) -> float | None:
+        """Half the distance between the quartiles of the kernel's times, if the call has been tuned."""
         return self.measurement.spread if self.measurement else None
 
     @property
     def error(self) -> float | None:
-        """Its largest relative difference from the reference."""
+        """The kernel's largest relative difference from the reference, if the call has been tuned."""
         return self.measurement.error if self.measurement else None
 
     def as_json(self) -> dict[str, Any]:
+        """The outcome as plain values."""
         fields = ("id", "backend", "reason", "seconds", "spread", "error")
         trials = [
             {name: value for name, value in found._asdict().items() if name not in ("subject", "versions")}
@@ -58,20 +85,43 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Choice:
+    """The kernel that serves a call, and why each of the others does not. It prints as a table."""
+
     call: Call
+    """The operator, with its inputs' shapes and dtypes."""
     candidates: tuple[Candidate, ...]
     """The chosen one first, then the others that could serve, then those that cannot."""
-    source: str
-    """Where the choice came from."""
+    basis: Basis
+    """What the caller and the runtime asked for."""
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether a stored tuning decided."""
+        return bool(self.candidates) and self.candidates[0].is_tuned_winner
+
+    @property
+    def source(self) -> str:
+        """Where the choice came from, in words: "priority" or "stored record", for example."""
+        if self.basis.kernel is not None:
+            asked = "asked for by id"
+        elif self.basis.backend is not None:
+            asked = f"asked for backend {self.basis.backend!r}"
+        elif self.is_stored:
+            return "stored record"
+        else:
+            return "backend order" if self.basis.has_backend_order else "priority"
+        return f"{asked}, with a stored record" if self.is_stored else asked
 
     @property
     def chosen(self) -> Candidate:
+        """The candidate that serves the call. Raises `NoKernelError` if there is none."""
         if not self.candidates or self.candidates[0].reason:
             reasons = "".join(f"; {candidate.id}: {candidate.reason}" for candidate in self.candidates)
             raise NoKernelError(f"{self.call.name}: no kernel ({self.source}) serves {self.call}{reasons}")
         return self.candidates[0]
 
     def as_json(self) -> dict[str, Any]:
+        """The choice as plain values."""
         return {
             "call": str(self.call),
             "chosen": self.chosen.id,
@@ -84,10 +134,10 @@ class Choice:
 
         columns = ("kernel", "settings", "time", "error", "outcome")
         rows = [row for candidate in self.candidates for row in self._rows(candidate)]
-        shown = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
-        return render(
-            str(self.call), [columns[at] for at in shown], ([row[at] for at in shown] for row in rows)
-        )
+        # An untuned call has no settings, times or errors, so empty columns are left out.
+        shown = [index for index in range(len(columns)) if not rows or any(row[index] for row in rows)]
+        shown_rows = [[row[index] for index in shown] for row in rows]
+        return render(str(self.call), [columns[index] for index in shown], shown_rows)
 
     __repr__ = __str__
 

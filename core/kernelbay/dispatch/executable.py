@@ -1,11 +1,12 @@
 """A kernel bound to one exact signature, ready to be given tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from kernelbay.errors import KernelbayError, KernelError
+from kernelbay.dispatch.blame import blame, blamed_on
+from kernelbay.errors import KernelError
 from kernelbay.kernels.function import FunctionKernel
 from kernelbay.kernels.kernel import Context
 from kernelbay.kernels.steps import NativeLaunch
@@ -15,37 +16,18 @@ from kernelbay.plugins.registry import Entry
 from kernelbay.tensors import PLAIN, Spec, Tensor
 
 
-class blamed_on:
-    """Turns what a kernel raises into an error that names the operator, and the kernel if it is at fault."""
-
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and not isinstance(error, MemoryError):
-            raise blame(self._entry, error) from error
-
-
-def blame(entry: Entry, error: Exception) -> KernelbayError:
-    op = entry.kernel.op
-    if isinstance(error, KernelError):
-        return KernelError(f"{op}: kernel {entry.id}: {error}")
-    if isinstance(error, KernelbayError):
-        return type(error)(f"{op}: {str(error).removeprefix(f'{op}: ')}")
-    return KernelError(f"{op}: kernel {entry.id} raised {type(error).__name__}: {error}")
-
-
 def replay_of(tape: Tape, context: Context) -> Replay:
+    """The function that replays a tape: the best "replay" delegate's, or else a loop in Python."""
     replayers = context.delegates.matching("replay")
     replay: Replay = replayers[0].factory(context, tape) if replayers else replay_in_python(tape)
     return replay
 
 
 class Executable:
-    """Inputs are given one for each position of the call. It is immutable, so threads share it."""
+    """Runs one kernel on tensors of one signature. It never changes, so threads share it.
+
+    Its methods take one input for each position of the call, with None for an absent one.
+    """
 
     def __init__(self, call: Call, entry: Entry, launch: Any, context: Context) -> None:
         self.entry = entry
@@ -54,40 +36,47 @@ class Executable:
         self._context = context
         self._device = context.device
         self._allocators = [
-            (self._device.allocator(s.shape, s.dtype), s.shape, s.dtype) for s in call.outputs
+            (self._device.allocator(spec.shape, spec.dtype), spec.shape, spec.dtype) for spec in call.outputs
         ]
         kernel = entry.kernel
-        copies = kernel.contiguous and kernel.layout == PLAIN
-        self._copied = [p for p, spec in enumerate(call.inputs) if copies and spec and spec.strided]
+        self._copied: list[int] = []
+        """The positions of the inputs that the kernel gets row-major copies of."""
+        if kernel.contiguous and kernel.layout == PLAIN:
+            self._copied = [position for position, spec in enumerate(call.inputs) if spec and spec.strided]
         self._returns_arrays = isinstance(kernel, FunctionKernel) and not kernel.takes_out
         self._tape: Tape | None = None
-        self.compute = self._compute
-        """`compute(inputs)`: a new array, or a tuple of several."""
         if isinstance(launch, NativeLaunch):
-            buffers = np.array([[(1 + number, 0) for number in range(len(call.inputs) + len(call.outputs))]])
-            (self._tape,) = Tape.of(launch, context.threads, len(call.inputs), buffers)
+            # Buffer 0 of a replay is its workspace. Each input and output is a buffer of its own after that.
+            locations = [(1 + number, 0) for number in range(len(call.inputs) + len(call.outputs))]
+            (self._tape,) = Tape.of(launch, context.threads, len(call.inputs), np.array([locations]))
             self._replay = replay_of(self._tape, context)
             self._memory_size = self._tape.memory_size
             if len(call.outputs) == 1 and not self._copied:
-                self.compute = self._shortest_path()
+                self.compute = self._shortest_path()  # type: ignore[method-assign, assignment]
         elif not call.outputs and not self._returns_arrays:
             raise KernelError(f"{call.name}: {entry.id} must be a function: the shapes depend on the data")
 
-    def _shortest_path(self) -> Any:
-        """`_compute` for the usual native kernel, where a call on small tensors is all overhead."""
-        (allocate, shape, dtype), entry, tape = self._allocators[0], self.entry, self._tape
-        peek, size, replay = self._context.workspace.peek, self._memory_size, self._replay
+    def _shortest_path(self) -> Callable[[Sequence[Tensor | None]], Any]:
+        """`compute` for the usual native kernel, where a call on small tensors is all overhead."""
+        allocate, shape, dtype = self._allocators[0]
+        entry = self.entry
+        tape = self._tape
+        replay = self._replay
+        peek = self._context.workspace.peek
+        memory_size = self._memory_size
         assert tape
 
         def compute(inputs: Sequence[Tensor | None]) -> Any:
-            output, memory = allocate(shape, dtype), peek(size)
+            output = allocate(shape, dtype)
+            memory = peek(memory_size)
             if failed := replay(memory, *inputs, output):
                 raise blame(entry, tape.error(failed, memory))
             return output
 
         return compute
 
-    def _compute(self, inputs: Sequence[Tensor | None]) -> Any:
+    def compute(self, inputs: Sequence[Tensor | None]) -> Any:
+        """The result as a new array, or a tuple of several."""
         if self._returns_arrays:
             with blamed_on(self.entry):
                 outputs = self.launch.owned_results(self._received(inputs))
@@ -98,7 +87,8 @@ class Executable:
 
     def write(self, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
         """Compute into contiguous outputs that overlap no input, or only as the kernel allows."""
-        inputs, workspace = self._received(inputs), self._context.workspace
+        inputs = self._received(inputs)
+        workspace = self._context.workspace
         if self._tape:
             memory = workspace.peek(self._memory_size)
             if failed := self._replay(memory, *inputs, *outputs):
@@ -125,6 +115,7 @@ class Executable:
             self._device.copy(result, target)
 
     def _is_safe(self, target: Tensor, inputs: Sequence[Tensor | None], in_place: bool) -> bool:
+        """Whether the kernel may write straight into `target`."""
         if isinstance(target, np.ndarray):
             plain = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
         else:
@@ -136,6 +127,7 @@ class Executable:
         )
 
     def _received(self, inputs: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        """The inputs as the kernel wants them."""
         if not self._copied:
             return inputs
         received: list[Any] = list(inputs)

@@ -1,7 +1,6 @@
 """A caller's operator and tensors, taken in and checked."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from kernelbay.devices.device import HOST, Device
 from kernelbay.devices.intake import take_inputs, view_tensor
 from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError
+from kernelbay.forks import cached_property
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.op import frozen
 from kernelbay.tensors import Spec, Tensor, dtype_name
@@ -18,7 +18,11 @@ _MOST_BYTES = 2**62
 
 
 class Request:
-    """`tensors` has one entry for each position, on `device`; static inputs stay on the host."""
+    """One call of an operator, as a caller made it.
+
+    `tensors` has one entry for each position, on `device`, where the call will run. `home` is the device that
+    the caller's tensors came from. Static inputs, whose values decide the outputs' shapes, stay on the host.
+    """
 
     def __init__(
         self,
@@ -47,11 +51,14 @@ class Request:
     def signature(self) -> Hashable:
         """Equal for requests that one executable serves."""
         layouts = tuple(None if t is None else (t.shape, t.dtype, t.strides) for t in self.tensors)
-        return self.operation.key, self.device.name, layouts, *(frozen(self.tensors[p]) for p in self.static)
+        static_values = tuple(frozen(self.tensors[position]) for position in self.static)
+        return self.operation.key, self.device.name, layouts, static_values
 
     @cached_property
     def call(self) -> Call:
-        call = self.operation.bind([self._spec(*numbered) for numbered in enumerate(self.tensors)])
+        """The call as kernels see it, with its inputs checked and its outputs' shapes worked out."""
+        specs = [self._spec(position, tensor) for position, tensor in enumerate(self.tensors)]
+        call = self.operation.bind(specs)
         for output in call.outputs:
             if output.nbytes > _MOST_BYTES:
                 raise ShapeError(f"{call.name}: the result would be {output}, which no memory can hold")
@@ -92,11 +99,11 @@ class Request:
         target, device = view_tensor(given, self._devices, f"{name}: `out`", to_write=True)
         if device is not self.home:
             raise DTypeError(f"{name}: `out` is on {device.name}, but the inputs are on {self.home.name}")
-        if not target.flags.writeable if device is HOST else getattr(target, "read_only", False):
+        is_read_only = not target.flags.writeable if device is HOST else getattr(target, "read_only", False)
+        if is_read_only:
             raise ArgumentError(f"{name}: `out` is read-only")
-        if 0 not in target.shape and any(
-            size > 1 and not step for size, step in zip(target.shape, target.strides)
-        ):
+        is_broadcast = any(size > 1 and stride == 0 for size, stride in zip(target.shape, target.strides))
+        if is_broadcast and 0 not in target.shape:
             raise ArgumentError(f"{name}: `out` is a broadcast view, whose elements share memory")
         return target
 
@@ -118,7 +125,9 @@ def _checked_constants(operation: Operation, constants: Any, given: Any) -> tupl
     if isinstance(constants, str) or not isinstance(constants, Iterable):
         raise ArgumentError(f"{operation.name}: `constants` takes a list of positions, got {constants!r}")
     positions = tuple(constants)
-    for position in positions if isinstance(given, list | tuple) else ():  # else it is refused later
+    if not isinstance(given, list | tuple):  # Such inputs are refused later, in better words.
+        return positions
+    for position in positions:
         whole = type(position) is int or isinstance(position, np.integer)
         if not whole or not 0 <= position < len(given) or given[position] is None:
             raise ArgumentError(

@@ -10,8 +10,6 @@ from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import Constructors, decode, delegates_in, encode
 from kernelbay.records.results import Measurement
 
-STORED = "stored record"
-
 
 def fault_of(record: PerfRecord, faults: Sequence[Measurement], constructors: Constructors) -> str | None:
     """Which of a kernel's faults rules out these settings."""
@@ -69,8 +67,7 @@ def reordered(
         if candidate.id != winner.id:
             candidates.append(_as_loser(candidate, _trials(candidate, ranking), best))
     candidates[1:] = sorted(candidates[1:], key=lambda found: (not found.able, found.seconds or float("inf")))
-    source = untuned.source if untuned.source.startswith("asked") else None
-    return Choice(untuned.call, tuple(candidates), f"{source}, with a {STORED}" if source else STORED)
+    return replace(untuned, candidates=tuple(candidates))
 
 
 def _was_tried(measurement: Measurement) -> bool:

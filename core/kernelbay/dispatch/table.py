@@ -1,7 +1,8 @@
-"""The bounded table that makes a repeated call skip checking and dispatch."""
+"""The bounded table that lets a repeated call skip checking and dispatch."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from numpy import generic, ndarray
 
@@ -9,14 +10,19 @@ from kernelbay.bounded import remember
 from kernelbay.devices.literals import is_literal
 from kernelbay.dispatch.executable import Executable
 from kernelbay.dispatch.request import Request
+from kernelbay.tensors import Tensor
 
 _LIMIT = 1024
 
+Shortcut: TypeAlias = Callable[[Sequence[Tensor | None]], Any]
+"""Computes a call from its tensors just as the caller gives them, with no checks."""
 
-def quick_key(key: tuple[Any, ...], tensors: Any) -> Hashable | None:
-    """`key` with the tensors' exact layouts, or None unless they are a list of aligned NumPy arrays."""
+
+def _shortcut_key(options: tuple[Any, ...], tensors: Any) -> Hashable | None:
+    """The options and the tensors' exact layouts, or None unless they are a list of aligned NumPy arrays."""
     if type(tensors) is not list and type(tensors) is not tuple:
         return None
+    key = options
     for tensor in tensors:
         if type(tensor) is ndarray and tensor.flags.aligned:
             key += (tensor.shape, tensor.dtype, tensor.strides)
@@ -28,53 +34,80 @@ def quick_key(key: tuple[Any, ...], tensors: Any) -> Hashable | None:
 
 
 class CallTable:
+    """Remembers executables by their requests' signatures, and shortcuts by the caller's own arguments."""
+
     def __init__(self) -> None:
-        self.quick: dict[Hashable, Callable[[Sequence[Any]], Any]] = {}
-        """By `quick_key`: functions of the tensors just as the caller gives them."""
         self._executables: dict[Hashable, Executable] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}
 
     def clear(self) -> None:
-        # New dicts, so that what another thread chose before this moment lands in the old ones.
+        # With new dicts, what another thread chose before this moment lands in the old ones.
         self._executables = {}
-        self.quick = {}
+        self._shortcuts = {}
 
-    def executable(self, key: Hashable, make: Callable[[], Executable]) -> Executable:
+    def executable(self, signature: Hashable, make: Callable[[], Executable]) -> Executable:
         executables = self._executables
-        return executables.get(key) or remember(executables, key, make(), _LIMIT)
+        return executables.get(signature) or remember(executables, signature, make(), _LIMIT)
 
-    def add_quick(
+    def shortcut(self, options: tuple[Any, ...], tensors: Any) -> Shortcut | None:
+        """The shortcut of an earlier call with these options and with tensors of the same layouts."""
+        try:
+            return self._shortcuts.get(_shortcut_key(options, tensors))
+        except TypeError:  # An option cannot be hashed. The checks of a request will name it.
+            return None
+
+    def add_shortcut(
         self,
-        key: Hashable,
+        options: tuple[Any, ...],
+        given: Sequence[Any],
+        *,
+        positions: Sequence[int],
         request: Request,
         signature: Hashable,
         executable: Executable,
-        given: Sequence[Any],
-        positions: Sequence[int],
     ) -> None:
-        """Let later calls go straight to `executable`, if the tensors at `positions` went in as given."""
-        tensors, quick = request.tensors, self.quick
-        if key is None or request.device is not request.home:
-            return
-        if self._executables.get(signature) is not executable:  # the table has been cleared since
-            return
-        if any(tensors[p] is not tensor or p in request.static for p, tensor in zip(positions, given)):
-            return
-        if not all(
-            is_literal(v) or isinstance(v, ndarray | generic) for v in request.operation.named_inputs.values()
-        ):
-            return  # an `Op` keeps no copy of another library's tensor, which may change
-        compute = executable.compute
-        fixed = [None if position in positions else tensor for position, tensor in enumerate(tensors)]
-        tail = fixed[len(positions) :]
+        """Let later calls go straight to `executable`, if that is safe.
 
-        def with_tail(inputs: Sequence[Any]) -> Any:
-            return compute([*inputs, *tail])
+        `given` are the caller's tensors, and `positions` says which of the request's inputs they became.
+        """
+        shortcuts = self._shortcuts
+        if self._executables.get(signature) is not executable:  # The table has been cleared since.
+            return
+        key = _shortcut_key(options, given)
+        if key is not None and _was_taken_as_given(request, given, positions):
+            remember(shortcuts, key, _shortcut(executable.compute, request.tensors, positions), _LIMIT)
 
-        def interleaved(inputs: Sequence[Any]) -> Any:
-            arranged = fixed.copy()
-            for position, tensor in zip(positions, inputs):
-                arranged[position] = tensor
-            return compute(arranged)
 
-        leading = list(positions) == list(range(len(positions)))
-        remember(quick, key, (with_tail if tail else compute) if leading else interleaved, _LIMIT)
+def _was_taken_as_given(request: Request, given: Sequence[Any], positions: Sequence[int]) -> bool:
+    """Whether a later call with the same layouts could skip the request, and get the same result."""
+    if request.device is not request.home:
+        return False
+    for position, tensor in zip(positions, given):
+        if request.tensors[position] is not tensor or position in request.static:
+            return False
+    # An `Op` keeps no copy of another library's tensor, which may change.
+    named = request.operation.named_inputs.values()
+    return all(is_literal(value) or isinstance(value, ndarray | generic) for value in named)
+
+
+def _shortcut(compute: Shortcut, tensors: Sequence[Tensor | None], positions: Sequence[int]) -> Shortcut:
+    """`compute` as a function of the inputs at `positions`. The others stay as they are in `tensors`."""
+    fixed = [None if position in positions else tensor for position, tensor in enumerate(tensors)]
+    if list(positions) != list(range(len(positions))):
+        return partial(_compute_interleaved, compute, fixed, positions)
+    if len(positions) < len(tensors):
+        return partial(_compute_with_tail, compute, fixed[len(positions) :])
+    return compute
+
+
+def _compute_with_tail(compute: Shortcut, tail: list[Tensor | None], inputs: Sequence[Tensor | None]) -> Any:
+    return compute([*inputs, *tail])
+
+
+def _compute_interleaved(
+    compute: Shortcut, fixed: list[Tensor | None], positions: Sequence[int], inputs: Sequence[Tensor | None]
+) -> Any:
+    arranged = fixed.copy()
+    for position, tensor in zip(positions, inputs):
+        arranged[position] = tensor
+    return compute(arranged)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
@@ -14,11 +14,16 @@ from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
 
-if TYPE_CHECKING:
-    from kernelbay._runtime import Runtime
-
 Prepare: TypeAlias = Callable[[Op, Sequence[Any], list[int]], Callable[..., Any]]
 """As `Runtime.prepare`: from an operator, inputs and the constant positions, a function of the rest."""
+
+
+class Preparer(Protocol):
+    """Anything that prepares operators as a runtime does."""
+
+    def prepare(
+        self, op: Op, tensors: Sequence[Any], constants: list[int], *, backend: str | None
+    ) -> Callable[..., Any]: ...
 
 
 def is_tensor_node(node: Node) -> bool:
@@ -110,8 +115,8 @@ class Evaluator:
 class Interpreter(Evaluator):
     """Runs a graph on a runtime's kernels, or on those of one backend. Weights are prepared once."""
 
-    def __init__(self, runtime: "Runtime", graph: Graph, backend: str | None = None) -> None:
-        super().__init__(partial(runtime.prepare, backend=backend), graph)
+    def __init__(self, runner: Preparer, graph: Graph, backend: str | None = None) -> None:
+        super().__init__(partial(runner.prepare, backend=backend), graph)
 
 
 def _visible(outer: Mapping[str, Any], graph: Graph) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple
 
+from kernelbay.forks import cached_property
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array, DType
 

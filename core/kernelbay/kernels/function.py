@@ -3,13 +3,14 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernelbay.devices.device import HOST
 from kernelbay.errors import KernelError
+from kernelbay.forks import cached_property
 from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call, output_keyword

@@ -1,5 +1,6 @@
 """A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,11 +17,13 @@ from kernelbay.graph.weights import WeightFile
 from kernelbay.loading.extent import TOO_DEEP, Surveyor
 from kernelbay.loading.files import Source, opened_model
 from kernelbay.loading.importer import Importer, Scope, opsets_of
+from kernelbay.loading.initializers import with_initializers
 from kernelbay.loading.lowering import Lowering, lowered
 from kernelbay.loading.microsoft import LOWERINGS
 from kernelbay.loading.values import ValueReader
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
+from kernelbay.tensors import Array
 
 
 class About(NamedTuple):
@@ -35,11 +38,16 @@ class About(NamedTuple):
     custom_metadata_map: dict[str, str]
 
 
-def load_model(source: Any, catalog: Catalog) -> tuple[Graph, About]:
+def load_model(
+    source: Any, catalog: Catalog, initializers: Mapping[str, Array] | None = None
+) -> tuple[Graph, About]:
     """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
     try:
         with opened_model(source) as (model, origin):
-            graph = with_containers_marked(_lowered(_imported(model, origin), catalog))
+            graph = _imported(model, origin)
+            if initializers is not None:  # Before lowering, which may read the weights.
+                graph = with_initializers(graph, initializers)
+            graph = with_containers_marked(_lowered(graph, catalog))
         _check_operators(graph, catalog)
     except KernelbayError:
         raise

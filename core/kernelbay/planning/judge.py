@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 
 from kernelbay.devices.device import HOST
 from kernelbay.dispatch.choice import Choice
-from kernelbay.dispatch.stored import STORED
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.call import output_keyword
 from kernelbay.planning.planner import Planner, has_own_kernel
@@ -85,7 +84,7 @@ class Judge:
         best = choice.candidates[0]
         if best.reason or best.backend in harmless:
             return False
-        return STORED in choice.source or all(rank(best.entry)[:3] < rank(r.chosen.entry)[:3] for r in rivals)
+        return choice.is_stored or all(rank(best.entry)[:3] < rank(r.chosen.entry)[:3] for r in rivals)
 
     def _is_faster_apart(self, apply: Apply, choice: Choice) -> bool:
         records = self._planner.dispatcher.records

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Choice
-from kernelbay.dispatch.executable import Executable, blamed_on
+from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.kernels.tape import ABSOLUTE, Location, Tape

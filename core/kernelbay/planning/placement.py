@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay.devices.device import CACHE_LINE, HOST
-from kernelbay.dispatch.executable import Executable, blame
+from kernelbay.dispatch.blame import blame
+from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.delegates import BoundLaunch
 from kernelbay.planning.launches import Launch, known_array

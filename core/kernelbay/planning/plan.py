@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelbay.dispatch.executable import Executable, blame, replay_of
+from kernelbay.dispatch.blame import blame
+from kernelbay.dispatch.executable import Executable, replay_of
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.tape import Tape
 from kernelbay.planning.launches import Launch, known_array

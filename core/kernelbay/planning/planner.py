@@ -1,13 +1,14 @@
 """What all the plans of one model share: constants, packed weights, arenas and the user's wishes."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from kernelbay.devices.device import HOST
+from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Candidate, Choice
-from kernelbay.dispatch.executable import blamed_on
-from kernelbay.dispatch.fallback import police
+from kernelbay.dispatch.fallback import enforce_fallback_policy
 from kernelbay.errors import ArgumentError, suggestion
 from kernelbay.graph.weights import release
 from kernelbay.kernels.function import Decomposition
@@ -16,6 +17,7 @@ from kernelbay.ops.call import Call
 from kernelbay.planning.arena import Arenas
 from kernelbay.planning.residence import Residence
 from kernelbay.planning.watching import PlannedStep
+from kernelbay.plugins.backend import REFERENCE
 from kernelbay.rewrite.builtin import RULES
 from kernelbay.rewrite.builtin.narrowing import narrowing_rules
 from kernelbay.tracing.constants import Constants
@@ -35,7 +37,7 @@ class Planner:
         self.devices = tuple(dict.fromkeys((runtime.device, HOST.name)))
         """Where a node may run, best first."""
         self.residence = Residence(self.dispatcher.context(runtime.device)) if len(self.devices) > 1 else None
-        self.constants = Constants(runtime.on_host.run)
+        self.constants = Constants(partial(runtime.host_runner.run, backend=REFERENCE))
         self.arenas = Arenas()
         self.pins = pins
         """Kernel ids, by the name of a step's first output."""
@@ -65,15 +67,14 @@ class Planner:
 
     def winner(self, call: Call, pin: str | None) -> Choice:
         """As `choose`, but it may leave out the losers: every new shape asks again."""
-        quick = None if pin or self.residence else self.dispatcher.choose_quickly(call, HOST.name)
-        return quick or self.choose(call, pin)
+        return self.choose(call, pin)
 
     def context_of(self, chosen: Candidate) -> Context:
         return self.dispatcher.context(chosen.entry.place.device)
 
     def note_fallback(self, step: PlannedStep) -> None:
         self.on_reference[step.nodes, step.outputs] = step
-        police(self.runtime.fallback, step.choice, " + ".join(step.nodes))
+        enforce_fallback_policy(self.runtime.fallback, step.choice, " + ".join(step.nodes))
 
     def pack(self, call: Call, chosen: Candidate, packing: Hashable, weights: Hashable) -> tuple[Any, float]:
         """What the kernel's `prepare` makes of the constants that `weights` names, and the time it took."""

@@ -42,7 +42,7 @@ class Program(Evaluator):
     """What a plan cannot hold is run node by node. Subgraphs are programs too."""
 
     def __init__(self, planner: Planner, graph: Graph, outer: Mapping[str, Array] | None = None) -> None:
-        super().__init__(planner.runtime.on_host.prepare, graph, outer)
+        super().__init__(planner.runtime.host_runner.prepare, graph, outer)
         self.planner = planner
         self.is_nested = outer is not None
         self._routes: dict[Hashable, tuple[Layout, dict[int, Stage]]] = {}
@@ -77,7 +77,7 @@ class Program(Evaluator):
         if is_tensor_node(node) and (watcher or node not in self._prepared):
             inputs = [given[name] if name else None for name in node.inputs]
             try:
-                choice = self.planner.runtime.on_host.explain(node.op, inputs)
+                choice = self.planner.runtime.host_runner.explain(node.op, inputs)
                 on_reference = choice.chosen.backend == REFERENCE
             except KernelbayError as error:
                 raise at_node(error, node.op.name, node.name) from error.__cause__

@@ -9,6 +9,7 @@ from kernelbay.devices.device import HOST, Device
 from kernelbay.errors import BackendUnavailable, KernelbayWarning, NoKernelError, PluginError, suggestion
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.function import Decomposition, FunctionKernel
+from kernelbay.kernels.ids import KernelId
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops import fused, fused_integers, standard
@@ -33,9 +34,26 @@ class Entry(NamedTuple):
     kernel: Kernel
 
     @property
+    def kernel_id(self) -> KernelId:
+        place = self.place
+        return KernelId(
+            backend=self.backend,
+            op=self.op,
+            device=place.device,
+            dtype=place.dtype,
+            layout=place.layout,
+            name=self.kernel.name,
+        )
+
+    @property
     def id(self) -> str:
-        """backend/operator/device/dtype/layout/name"""
-        return "/".join((self.backend, self.op, *self.place, self.kernel.name))
+        """The text of `kernel_id`."""
+        return str(self.kernel_id)
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether the kernel belongs to the reference, against which all others are checked."""
+        return self.backend == REFERENCE
 
 
 LongTail: TypeAlias = Callable[[str, str], tuple[OpDefinition, list[Kernel]] | None]
@@ -104,16 +122,14 @@ class Registry:
 
     def entry(self, kernel_id: str) -> Entry:
         """The kernel that an id names."""
-        parts = kernel_id.split("/")
-        if len(parts) != 6:
-            raise NoKernelError(
-                f"{kernel_id!r} is not a kernel id: backend/operator/device/dtype/layout/name"
-            )
+        parsed = KernelId.parse(kernel_id)
         try:
-            self.backend(parts[0])
+            self.backend(parsed.backend)
         except (NoKernelError, BackendUnavailable) as error:
             raise type(error)(f"kernel {kernel_id!r} is not available: {error}") from None
-        entries = self.entries(self.catalog.find(parts[1]), parts[3]) if parts[1] in self.catalog else []
+        entries = (
+            self.entries(self.catalog.find(parsed.op), parsed.dtype) if parsed.op in self.catalog else []
+        )
         known = {entry.id: entry for entry in entries}
         if kernel_id not in known:
             raise NoKernelError(f"no kernel {kernel_id!r} is installed{suggestion(kernel_id, known)}")

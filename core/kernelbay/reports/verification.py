@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelbay.dispatch.runner import Runner
 from kernelbay.graph.interpreter import Interpreter, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
@@ -14,9 +15,6 @@ from kernelbay.plugins.backend import REFERENCE
 from kernelbay.reports.explanation import Explanation, label
 from kernelbay.tables import render
 from kernelbay.tensors import FLOATS, Spec, dtype_name
-
-if TYPE_CHECKING:
-    from kernelbay._runtime import Runtime
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 """Of a tensor's largest finite value. They leave room for errors that add up from layer to layer."""
@@ -43,17 +41,17 @@ class Verification:
     @classmethod
     def of(
         cls,
-        runtime: "Runtime",
+        runner: Runner,
         graph: Graph,
         values: Mapping[str, Any],
         run_model: Callable[[], Mapping[str, Any]],
         tolerance: float | None,
     ) -> "Verification":
         """A tensor that the graph's reference cannot give is held to the reference of its own step."""
-        repeatable = _repeatable_names(runtime, graph)
+        repeatable = _repeatable_names(runner, graph)
         planned = [name for step in Explanation.of(run_model).steps for name in step.outputs]
         names = [name for name in (*planned, *(info.name for info in graph.outputs)) if name in repeatable]
-        expected = Interpreter(runtime, graph, REFERENCE).run(values, list(dict.fromkeys(names)))
+        expected = Interpreter(runner, graph, REFERENCE).run(values, list(dict.fromkeys(names)))
         comparisons = []
 
         def check(step: PlannedStep, inputs: Sequence[Any], run: Callable[[], Sequence[Any]]) -> None:
@@ -61,7 +59,7 @@ class Verification:
             if call.definition.family == "random":
                 wanted = []
             elif step.is_nested or any(value is None for value in wanted):
-                own = runtime.run(call.op, step.on_host(inputs), backend=REFERENCE)
+                own = runner.run(call.op, step.on_host(inputs), backend=REFERENCE)
                 wanted = list(own) if isinstance(own, tuple) else [own]
             for name, got, right in zip(step.outputs, step.on_host(run()), wanted):
                 comparisons.append(_compare(step.nodes, step.choice.chosen.id, name, got, right, tolerance))
@@ -119,13 +117,13 @@ class Verification:
     __repr__ = __str__
 
 
-def _repeatable_names(runtime: "Runtime", graph: Graph) -> set[str]:
+def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
     """The nodes' outputs that no random number goes into."""
 
     def draws(node: Node) -> bool:
         inner = [node, *(inner for body in node.subgraphs.values() for inner in all_nodes(body))]
         definitions = (
-            runtime.registry.catalog.resolve(n.op).definition for n in filter(is_tensor_node, inner)
+            runner.dispatcher.registry.catalog.resolve(n.op).definition for n in filter(is_tensor_node, inner)
         )
         # Dropout draws only when it is given a training mode.
         return any(found.family == "random" for found in definitions) and (

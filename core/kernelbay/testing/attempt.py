@@ -6,9 +6,10 @@ from threading import Barrier
 from typing import Any
 
 from kernelbay.checking.trial import Trial
+from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.dispatch.dispatcher import Dispatcher
-from kernelbay.dispatch.executable import Executable, blamed_on
+from kernelbay.dispatch.executable import Executable
 from kernelbay.dispatch.layouts import as_received
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.record import PerfRecord

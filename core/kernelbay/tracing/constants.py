@@ -10,7 +10,6 @@ from kernelbay.errors import ModelError
 from kernelbay.graph.weights import LARGE, Spill, release
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.views import VIEW_OPERATORS, views_of
-from kernelbay.plugins.backend import REFERENCE
 from kernelbay.tensors import CHANNELS_LAST, Array, DType, Spec
 from kernelbay.tracing.dataflow import Apply, Value
 from kernelbay.tracing.specs import FEW
@@ -93,7 +92,7 @@ class Constants:
 
     def _computed(self, call: Call) -> list[Array]:
         arrays = [spec and spec.value for spec in call.inputs]
-        results = self._run(call.op, arrays, backend=REFERENCE)
+        results = self._run(call.op, arrays)
         for array in arrays:
             if array is not None:
                 release(array)

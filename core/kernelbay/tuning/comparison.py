@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from kernelbay.checking.data import randomised
 from kernelbay.checking.trial import Trial, constants_of
 from kernelbay.devices.device import Device
-from kernelbay.dispatch.dispatcher import Dispatcher, refusal
+from kernelbay.dispatch.dispatcher import Dispatcher
+from kernelbay.dispatch.ranking import refusal
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.call import Call
 from kernelbay.tensors import Array

@@ -66,7 +66,7 @@ class Tuner:
 
     def is_untuned(self, call: Call, device: str) -> bool:
         """Whether the call has rival candidates, among them a kernel or delegate that no record knows."""
-        choice = self._dispatcher.choose_untuned(call, device)
+        choice = self._dispatcher.choose(call, device, use_times=False)
         variants = list(self._variants(choice))
         if all(variant.entry.backend == REFERENCE for variant in variants):
             return False
@@ -87,7 +87,7 @@ class Tuner:
         Once `budget` seconds have passed, no further candidate is begun, provided that one is right.
         """
         check_budget(budget)
-        choice = self._dispatcher.choose_untuned(call, device)
+        choice = self._dispatcher.choose(call, device, use_times=False)
         home = self._dispatcher.context(choice.chosen.entry.place.device).device
         inputs = [
             spec and (home.download(tensor) if spec.value is None else spec.value)

@@ -1,0 +1,94 @@
+"""Keeping a forked child from waiting for a thread that only its parent has.
+
+A child gets a copy of every lock, but only the thread that forked. A lock that another thread held at that
+moment would never be released there. Our own locks are therefore made anew in each process. Python's locks
+on modules that are being imported are not ours to replace, so a fork waits for our imports to end.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Generic, Self, TypeVar, overload
+
+T = TypeVar("T")
+
+_LONGEST_DELAY = 5.0
+"""In seconds. A plugin that never finishes its import must not stop the process from forking."""
+
+
+class ProcessLock:
+    """A re-entrant lock that starts out free in a forked child. Use it as `with lock.held():`."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.RLock] = {}
+
+    def held(self) -> AbstractContextManager[bool]:
+        return self._by_process.setdefault(os.getpid(), threading.RLock())
+
+
+class cached_property(Generic[T]):
+    """As `functools.cached_property`, which before Python 3.12 holds one lock for all instances of a class.
+
+    Threads that arrive together may each compute the value, but they all get the first one to be stored.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+
+    def __get__(self, instance: object, owner: type) -> Self | T:
+        if instance is None:
+            return self
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
+
+
+class _Importers:
+    """The threads that are inside `delaying_forks`."""
+
+    def __init__(self) -> None:
+        self.threads: list[int] = []
+        self.changed = threading.Condition()
+
+    def before_fork(self) -> None:
+        """The lock stays held across the fork, so that no other thread begins an import meanwhile."""
+        forking_thread = threading.get_ident()
+        self.changed.acquire()
+        self.changed.wait_for(lambda: set(self.threads) <= {forking_thread}, _LONGEST_DELAY)
+
+    def after_fork_in_parent(self) -> None:
+        self.changed.release()
+
+    def after_fork_in_child(self) -> None:
+        self.threads = [thread for thread in self.threads if thread == threading.get_ident()]
+        self.changed = threading.Condition()
+
+
+_importers = _Importers()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_importers.before_fork,
+        after_in_parent=_importers.after_fork_in_parent,
+        after_in_child=_importers.after_fork_in_child,
+    )
+
+
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """Wraps code that imports modules on first use. A fork in another thread waits for it to end."""
+    with _importers.changed:
+        _importers.threads.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        with _importers.changed:
+            _importers.threads.remove(threading.get_ident())
+            _importers.changed.notify_all()
