@@ -83,7 +83,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def delaying_forks() -> Iterator[None]:
-    """Wraps code that imports modules on first use. A fork in another thread waits for it to end."""
+    """Wraps a first import, or a transaction on the records. A fork in another thread waits for its end."""
     with _importers.changed:
         _importers.threads.append(threading.get_ident())
     try:

@@ -1,7 +1,12 @@
 import json
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import onnx
 import pytest
+
+from onnx_helpers import parse
 
 CALL = "Relu 3x4 --backends ref"
 
@@ -38,3 +43,49 @@ def test_an_import_that_cannot_be_stored_fails(shell, exported):
     assert "cannot use the perf records" in shell.failure(
         "records import records.json --cache-dir records.json/x"
     )
+
+
+def test_list_and_export_say_that_they_skip_a_bad_row(shell, exported):
+    with closing(sqlite3.connect("cache/records.sqlite")) as connection, connection:
+        connection.execute("INSERT INTO findings_v1 VALUES ('bad', 0, '{}')")
+    assert "skipped 1 unreadable row" in shell.result("records list").stderr
+    result = shell.result("records export")
+    assert "skipped 1 unreadable row" in result.stderr
+    assert result.stdout == exported.read_text()
+
+
+@contextmanager
+def no_room():
+    """No file can be written to, as on a full disk."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tune Neg 3x4 --budget 0.01",
+        "tune model.onnx --budget 0.05",
+        "records clear",
+        "records import newer.json",
+        "records export kept.json",
+        "explain model.onnx --save-pins kept.json",
+        "profile model.onnx --trace kept.json",
+        "run model.onnx --shape x=[2] -o kept.npz",
+    ],
+)
+def test_a_command_that_cannot_store_fails_and_loses_nothing(shell, exported, line):
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), "model.onnx")
+    Path("newer.json").write_text(exported.read_text().replace('"threads": 3', '"threads": 4'))
+    for name in ("kept.json", "kept.npz"):
+        Path(name).write_text("from before")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    with no_room():
+        cause = shell.failure(f"{line} --backends ref")
+    assert "cannot use the perf records" in cause or "cannot write kept" in cause
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before

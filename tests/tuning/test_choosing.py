@@ -41,7 +41,7 @@ def test_a_near_tie_goes_to_the_default(start):
     assert "near tie" in by_name(choice)["barely"].reason
 
 
-def test_a_lucky_heat_does_not_win_the_final(start):
+def test_a_lucky_screening_does_not_win_the_final(start):
     calls = []
 
     def lucky_at_first(a, b):
@@ -252,7 +252,8 @@ def test_a_verdict_holds_for_like_calls_while_the_backends_stay(start):
 
     first = start()
     for answer in ("expanded", "fused"):
-        first.dispatcher.records.store_verdict("form", first.request("Softmax", [X]).call, "cpu", answer)
+        first.dispatcher.records.add_verdict("form", first.request("Softmax", [X]).call, "cpu", answer)
+        first.dispatcher.records.save()
     assert verdict(first) == verdict(start(), x=X[:9]) == "fused"
     assert verdict(start(), x=X[:8]) is None
     assert verdict(start(), Op("Softmax", axis=0)) is None

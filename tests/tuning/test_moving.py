@@ -69,7 +69,7 @@ def test_a_pickled_model_runs_in_another_process(model):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 @pytest.mark.filterwarnings("error")
-def test_a_read_only_store_is_read_and_new_records_stay_in_memory(start):
+def test_a_read_only_store_is_read_and_left_as_it_is(start):
     rivals = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3e-4))}
     with tempfile.TemporaryDirectory() as name:  # pytest's own folders are closed to other users
         folder, user = Path(name), os.geteuid()
@@ -81,8 +81,11 @@ def test_a_read_only_store_is_read_and_new_records_stay_in_memory(start):
         folder.chmod(0o555)
         os.seteuid(user or 65534)  # root becomes nobody, as in a container
         try:
-            choices = [later.explain("Add", [X, X]), later.tune("Add", [X[:3], X[:3]])]
+            later.explain("Add", [X, X])
+            with pytest.raises(kernelbay.StoreError, match="readonly"):
+                later.tune("Add", [X[:3], X[:3]])
         finally:
             os.seteuid(user)
+        choices = [later.explain("Add", [x, x]) for x in (X, X[:3])]
         assert [(found.chosen.backend, found.source) for found in choices] == [("b", "stored record")] * 2
         assert store.read_bytes() == before

@@ -1,12 +1,13 @@
 import json
 import os
+import re
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -51,33 +52,16 @@ def test_an_unregistered_record_is_named_and_a_stale_one_is_ignored():
     assert decode({"type": "blocks", "fields": {"renamed": 1}}, RECORDS) is None
 
 
-def test_reading_creates_nothing_and_leaves_sqlite_unimported(tmp_path):
-    code = "import sys, kernelbay as k; k.Runtime([]).run('Add', [1, 2]); assert 'sqlite3' not in sys.modules"
+def test_a_run_without_records_creates_nothing_and_imports_neither_sqlite_nor_msgspec(tmp_path):
+    code = (
+        "import sys, kernelbay\n"
+        "kernelbay.Runtime([]).run('Add', [1, 2])\n"
+        "import kernelbay.cli, kernelbay.model\n"
+        "assert 'sqlite3' not in sys.modules and 'msgspec' not in sys.modules"
+    )
     environment = os.environ | {"KERNELBAY_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("damage", [lambda data: b"not a database" * 99, lambda data: data[:5000]])
-def test_a_corrupt_store_is_set_aside_with_one_warning(start, damage):
-    first = start(**RIVALS)
-    first.tune("Add", [X, X])
-    path = first.dispatcher.records.path
-    path.write_bytes(damaged := damage(path.read_bytes()))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        start(**RIVALS).tune("Add", [X, X])
-        assert winner(start(**RIVALS)) == "b"
-    assert ["set aside" in str(warning.message) for warning in caught] == [True]
-    assert [aside.read_bytes() for aside in path.parent.glob("*.corrupt-*")] == [damaged]
-
-
-@pytest.mark.filterwarnings("error")
-def test_an_unwritable_folder_means_memory_only(start, tmp_path):
-    (tmp_path / "file").touch()  # which stops root too
-    runtime = start(**RIVALS, cache_dir=tmp_path / "file" / "cache")
-    runtime.tune("Add", [X, X])
-    assert winner(runtime) == "b"
 
 
 @pytest.fixture
@@ -106,24 +90,27 @@ def test_an_export_imports_however_it_was_saved(start, tmp_path, exported, save)
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda entry: entry.pop("hardware"), "'hardware' is missing"),
-        (lambda entry: entry.update(threads="2"), "'threads' takes"),
-        (lambda entry: entry["measurements"][1].update(seconds=float("nan")), "'seconds' takes"),
-        (lambda entry: entry["measurements"][0].update(record={"type": 3}), "'record' takes"),
+        (lambda entry: entry.pop("hardware"), "missing required field `hardware`"),
+        (lambda entry: entry.update(threads="2"), "Expected `int`, got `str` - at `$.threads`"),
+        (lambda entry: entry["measurements"][1].update(seconds=float("nan")), "$.measurements[1].seconds"),
+        (lambda entry: entry["measurements"][0].update(record={"type": 3}), "$.measurements[0].record.type"),
+        (lambda entry: entry["measurements"][0].update(rules_ot="kernel"), "unknown field `rules_ot`"),
+        (lambda entry: entry["measurements"][0].update(rules_out="kernel"), "needs a `fault`"),
+        (lambda entry: entry["measurements"][0].update(subject="x", rules_out="kernel"), "not a kernel id"),
     ],
 )
 def test_a_malformed_export_names_the_entry(exported, spoil, cause):
     document = json.loads(exported)
     document["records"] += json.loads(exported)["records"]
     spoil(document["records"][1])
-    with pytest.raises(kernelbay.ArgumentError, match=rf"records\[1\] \(Add\(.*: {cause}"):
+    with pytest.raises(kernelbay.ArgumentError, match=rf"records\[1\] \(Add\(.*{re.escape(cause)}"):
         from_document(json.dumps(document).encode())
 
 
 def test_records_that_do_not_hold_here_are_kept_and_not_used(start, tmp_path, exported):
-    (result,) = from_document(exported.encode())
+    [result] = from_document(exported.encode())
     index = start(cache_dir=tmp_path / "other").dispatcher.records
-    index.store.merge([result._replace(hardware="another")])
+    index.store.merge([msgspec.structs.replace(result, hardware="another")])
     assert winner(start(**RIVALS, cache_dir=tmp_path / "other")) == "a"
     index.store.merge([result])
     upgraded = RIVALS | {"b": plugin(adder("quick", 3e-4), fingerprint="2")}

@@ -16,7 +16,7 @@ from kernelbay.errors import ArgumentError
 from kernelbay.tables import duration
 from kernelbay.tensors import Spec
 from kernelbay.tuning.comparison import Progress
-from kernelbay.tuning.timing import race
+from kernelbay.tuning.timing import time_one
 from kernelbay.tuning.tuner import check_budget
 
 _BENCHED = 2.0  # seconds
@@ -89,7 +89,7 @@ class ModelSubject:
         check_budget(budget)
         run = partial(self.model.run, self.feeds)
         first = HOST.time(run)
-        seconds, spread = race(HOST, {"run": run}, budget or _BENCHED)["run"]
+        seconds, spread = time_one(HOST, run, budget or _BENCHED)
         shapes = {name: getattr(feed, "shape", None) for name, feed in self.feeds.items()}
         threads = self.model.runtime.threads
         row = {"load": duration(self._load_seconds), "first run": duration(first), "run": duration(seconds)}

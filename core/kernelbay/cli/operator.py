@@ -19,7 +19,7 @@ from kernelbay.records.results import Measurement
 from kernelbay.tables import duration
 from kernelbay.tensors import Spec
 from kernelbay.tuning.comparison import Progress
-from kernelbay.tuning.timing import race
+from kernelbay.tuning.timing import time_one
 
 _PROFILED = 0.3  # seconds
 
@@ -72,8 +72,8 @@ class OperatorSubject:
         chosen, started = self.explain().chosen, perf_counter()
         executable = self._runtime.dispatcher.bind(self._call, chosen, self._asked["backend"])
         prepared = perf_counter() - started
-        runs = {chosen.id: partial(executable.compute, self._request.tensors)}
-        seconds = race(self._device, runs, _PROFILED)[chosen.id].seconds
+        run = partial(executable.compute, self._request.tensors)
+        seconds = time_one(self._device, run, _PROFILED).seconds
         names = {"kernel": chosen.id, "routine": getattr(executable.launch, "routine", "")}
         gflops = self._call.work / seconds / 1e9
         row = names | {"prepare": duration(prepared), "run": duration(seconds), "GFLOP/s": f"{gflops:.3g}"}

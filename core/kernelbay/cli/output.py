@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from math import isfinite
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import click
@@ -62,21 +61,6 @@ def _finite(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return [_finite(value) for value in data]
     return json.dumps(data) if isinstance(data, float) and not isfinite(data) else data
-
-
-def write_file(path: Path, content: bytes) -> None:
-    """A write that fails leaves what was there."""
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-        path.write_bytes(content)
-        return
-    partial = path.resolve().with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path.resolve())
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def counted(count: int, noun: str) -> str:

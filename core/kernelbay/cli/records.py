@@ -1,16 +1,20 @@
 """`records`: list, export, import and clear what tuning has stored."""
 
+import warnings
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import click
 
 from kernelbay._runtime import Runtime
 from kernelbay.cli.options import with_runtime
-from kernelbay.cli.output import Answer, counted, json_option, show, table, write_file
-from kernelbay.errors import ArgumentError
+from kernelbay.cli.output import Answer, counted, json_option, show, table
+from kernelbay.errors import ArgumentError, KernelbayWarning
+from kernelbay.files import write_file
 from kernelbay.records.codec import describe
-from kernelbay.records.exchange import from_document, to_document
+
+if TYPE_CHECKING:
+    from kernelbay.records.results import TuningResult
 
 
 @click.group()
@@ -24,18 +28,20 @@ def records() -> None:
 def list_(runtime: Runtime, as_json: bool) -> None:
     """Show each record's winner, and why it is not used here if it is not."""
     index = runtime.dispatcher.records
-    results = index.store.read()
-    rows = [
-        {
-            "call": result.call,
-            "winner": (best := result.measurements[0]).subject,
-            "settings": describe(best.record),
-            "time": best.time,
-            "not used": index.why_unused(result),
-        }
-        for result in results
-    ]
-    data = [result.as_json() | {"unused": index.why_unused(result)} for result in results]
+    rows, data = [], []
+    for result in _stored_results(runtime):
+        winner = result.measurements[0]
+        why_unused = index.why_unused(result)
+        rows.append(
+            {
+                "call": result.call,
+                "winner": winner.subject,
+                "settings": describe(winner.record),
+                "time": winner.time,
+                "not used": why_unused,
+            }
+        )
+        data.append(result.as_json() | {"unused": why_unused})
     show(Answer(table(f"{counted(len(rows), 'record')} in {index.path}", rows), data), as_json)
 
 
@@ -45,7 +51,9 @@ def list_(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 def export(runtime: Runtime, file: Path, as_json: bool) -> None:
     """Write every record as JSON, to FILE or to standard output."""
-    results = runtime.dispatcher.records.store.read()
+    from kernelbay.records.exchange import to_document
+
+    results = _stored_results(runtime)
     if str(file) == "-":
         click.echo(to_document(results))
         return
@@ -59,13 +67,16 @@ def export(runtime: Runtime, file: Path, as_json: bool) -> None:
 @with_runtime
 def import_(runtime: Runtime, file: IO[bytes], as_json: bool) -> None:
     """Merge an exported FILE into the store. Of two records for the same thing, the newer stays."""
+    from kernelbay.records.exchange import from_document
+
     try:
         results = from_document(file.read())
     except ArgumentError as error:
         raise ArgumentError(f"{file.name}: {error}") from None
-    taken = runtime.dispatcher.records.store.merge(results)
-    text = f"Imported {counted(taken, 'record')}; {len(results) - taken} already known"
-    show(Answer(text, {"imported": taken, "known": len(results) - taken}), as_json)
+    imported = runtime.dispatcher.records.store.merge(results)
+    known = len(results) - imported
+    text = f"Imported {counted(imported, 'record')}; {known} already known"
+    show(Answer(text, {"imported": imported, "known": known}), as_json)
 
 
 @records.command()
@@ -75,3 +86,12 @@ def clear(runtime: Runtime, as_json: bool) -> None:
     """Remove every record, and with them what is known of wrong kernels. Compiled code stays."""
     removed = runtime.dispatcher.records.store.clear()
     show(Answer(f"Removed {counted(removed, 'record')}", {"removed": removed}), as_json)
+
+
+def _stored_results(runtime: Runtime) -> "list[TuningResult]":
+    store = runtime.dispatcher.records.store
+    results, unreadable = store.contents()
+    if unreadable:
+        message = f"skipped {counted(len(unreadable), 'unreadable row')} in {store.path}: {unreadable[0]}"
+        warnings.warn(message, KernelbayWarning, stacklevel=2)
+    return results

@@ -10,8 +10,9 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from kernelbay.cli.output import table, write_file
+from kernelbay.cli.output import table
 from kernelbay.errors import ArgumentError, suggestion
+from kernelbay.files import write_file
 from kernelbay.limits import check_made_up
 from kernelbay.tensors import EVERY, Array, Shape, Spec, dtype_named
 

@@ -35,5 +35,6 @@ def warm(
     for label in ["Tuning", "Compiling"] if tune else ["Compiling"]:
         for chosen in with_progress(label, wanted):
             model.run(model.sample_feeds(chosen))
+    runtime.dispatcher.records.save()  # A run only warns about records that it cannot store.
     text = f"Ran {counted(len(wanted), 'shape')}; the cache is in {runtime.cache_dir}"
     show(Answer(text, {"cache_dir": runtime.cache_dir, "shapes": wanted}), as_json)

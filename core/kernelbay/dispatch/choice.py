@@ -1,15 +1,19 @@
 """The outcome of dispatch: every candidate, and why it lost."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernelbay.errors import NoKernelError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import describe
-from kernelbay.records.results import Measurement
+
+if TYPE_CHECKING:  # it imports msgspec, which a process without records should not wait for
+    from kernelbay.records.results import Measurement
 
 
 class Basis(NamedTuple):
@@ -77,7 +81,7 @@ class Candidate:
         """The outcome as plain values."""
         fields = ("id", "backend", "reason", "seconds", "spread", "error")
         trials = [
-            {name: value for name, value in found._asdict().items() if name not in ("subject", "versions")}
+            {name: value for name, value in found.as_json().items() if name not in ("subject", "versions")}
             for found in self.trials
         ]
         return {name: getattr(self, name) for name in fields} | {"trials": trials}

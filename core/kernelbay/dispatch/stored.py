@@ -1,27 +1,28 @@
 """How a stored tuning reorders the kernels that could serve a call."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from kernelbay.dispatch.choice import Candidate, Choice
-from kernelbay.errors import PluginError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.plugins.registry import Entry
-from kernelbay.records.codec import Constructors, decode, delegates_in, encode
-from kernelbay.records.results import Measurement
+from kernelbay.records.codec import Constructors, delegates_in, encode_if_possible, is_encoding_of
+
+if TYPE_CHECKING:  # it imports msgspec, which a process without records should not wait for
+    from kernelbay.records.results import Measurement
 
 
 def fault_of(record: PerfRecord, faults: Sequence[Measurement], constructors: Constructors) -> str | None:
-    """Which of a kernel's faults rules out these settings."""
-    try:
-        named = delegates_in(encode(record, constructors))
-    except PluginError:
-        return None
-    for found in faults:
-        if found.rules_out == "delegate" and named & delegates_in(found.record):
-            return found.fault
-        if found.rules_out == "settings" and found.record and decode(found.record, constructors) == record:
-            return found.fault
+    """The known fault that rules out these settings of a kernel, or None if there is none."""
+    delegates = delegates_in(encode_if_possible(record, constructors))
+    for known in faults:
+        if known.rules_out == "delegate" and delegates & delegates_in(known.record):
+            return known.fault
+        if known.rules_out == "settings" and is_encoding_of(known.record, record, constructors):
+            return known.fault
     return None
 
 
@@ -55,8 +56,8 @@ def reordered(
         if best.default and (best.subject == default.id or best.record is None):
             record = next(proposed, None)
         else:
-            stored = best.record and decode(best.record, constructors)
-            record = next((found for found in proposed if found == stored), None)
+            matches = (found for found in proposed if is_encoding_of(best.record, found, constructors))
+            record = next(matches, None)
         if record is not None:
             break
     else:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelbay.errors import ArgumentError
+from kernelbay.files import write_file
 from kernelbay.graph.ir import Graph
 from kernelbay.graph.order import all_nodes
 from kernelbay.planning.watching import PlannedStep
@@ -22,7 +23,7 @@ def pins_of(steps: Iterable[PlannedStep]) -> dict[str, str]:
 
 def write_pins(path: str | os.PathLike[str], pins: Mapping[str, str]) -> None:
     document = {"format": FORMAT, "version": VERSION, "kernels": dict(pins)}
-    Path(path).write_text(json.dumps(document, indent=1) + "\n", "utf-8")
+    write_file(path, f"{json.dumps(document, indent=1)}\n".encode())
 
 
 def checked_pins(given: Any, graph: Graph, registry: Registry) -> dict[str, str]:

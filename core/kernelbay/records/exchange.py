@@ -16,9 +16,9 @@ def to_document(results: Iterable[TuningResult]) -> str:
 
 
 def from_document(data: bytes) -> list[TuningResult]:
-    """Every result, or an `ArgumentError` that names the first entry at fault."""
+    """Read every result of an export, or raise an `ArgumentError` that names the first entry at fault."""
     try:
-        document = json.loads(data)  # given bytes, it copes with a BOM and with UTF-16
+        document = json.loads(data)  # Given bytes, it copes with a byte order mark and with UTF-16.
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"not JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:

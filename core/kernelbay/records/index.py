@@ -1,34 +1,51 @@
-"""The results that one runtime goes by: read once, and kept in memory."""
+"""The tuning results that one runtime goes by: read once, and kept in memory."""
+
+from __future__ import annotations
 
 import os
-import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from math import inf, nextafter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from kernelbay.errors import StoreError
+from kernelbay.errors import KernelbayWarning, StoreError
+from kernelbay.forks import ProcessLock, delaying_forks
+from kernelbay.kernels.ids import KernelId
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry, Registry
-from kernelbay.records.codec import delegates_in
-from kernelbay.records.results import KERNELS, Measurement, TuningResult
-from kernelbay.records.signature import signature
+from kernelbay.records.codec import EncodedRecord, delegates_in
+from kernelbay.records.signature import KERNELS, signature
 
 if TYPE_CHECKING:
+    from kernelbay.records.results import Measurement, TuningResult
     from kernelbay.records.store import Store
 
 FILE_NAME = "records.sqlite"
 
 
-class _Index(NamedTuple):
-    """Only what holds here. It is replaced whole, so readers need no lock."""
+class _Key(NamedTuple):
+    topic: str
+    call: str
+    device: str
 
-    rankings: dict[tuple[str, str, str], list[list[Measurement]]]
-    """By topic, signature and device; newest first."""
-    ops: set[str]
-    faults: dict[str, list[Measurement]]
-    """By kernel id, or by the device and dtype of a delegate."""
+
+class _Lookup(NamedTuple):
+    """The measurements that hold here. It is replaced whole, so readers need no lock."""
+
+    rankings: dict[_Key, list[list[Measurement]]]
+    """The ranking of each tuning, newest first."""
+    operators: set[str]
+    """The operators that have a ranking or a verdict."""
+    kernel_faults: dict[str, list[Measurement]]
+    """Faults of a kernel or of its settings, by its id."""
+    delegate_faults: dict[tuple[str, str], list[Measurement]]
+    """Faults of a delegate, by device and dtype."""
+
+    @classmethod
+    def empty(cls) -> _Lookup:
+        return cls(rankings={}, operators=set(), kernel_faults={}, delegate_faults={})
 
 
 class RecordIndex:
@@ -43,82 +60,141 @@ class RecordIndex:
     ) -> None:
         self.path = cache_dir / FILE_NAME
         self.versions = {
-            backend.name: "+".join(filter(None, [backend.version, backend.offer.fingerprint]))
+            backend.name: "+".join(part for part in (backend.version, backend.offer.fingerprint) if part)
             for backend in registry.backends
             if backend.status == "ready"
         }
+        """Each working backend's version, with its fingerprint."""
         self._registry = registry
         self._threads = threads
         self._changed = changed
-        self._lock = threading.Lock()
-        self._results: dict[str, TuningResult] = {}
-        self._index = _Index({}, set(), {})
+        self._lock = ProcessLock()
+        self._results: dict[_Key, list[TuningResult]] = {}
+        self._unsaved: list[TuningResult] = []
+        self._lookup = _Lookup.empty()
+        self._has_warned = False
         self.reload()
 
-    @property
-    def store(self) -> "Store":
-        from kernelbay.records.store import Store  # sqlite3 takes a while to import
+    # Reading and writing
 
+    @property
+    def store(self) -> Store:
+        with delaying_forks():  # A process without records never imports sqlite3 or msgspec.
+            from kernelbay.records.store import Store
         return Store(self.path)
 
     def reload(self) -> None:
-        """Take in what other processes have found since."""
-        if os.path.exists(self.path):
-            with suppress(StoreError):
-                self._absorb(self.store.read())
+        """Take in what other processes have stored. A store that cannot be read is done without."""
+        if not os.path.exists(self.path):
+            return
+        try:
+            results = self.store.read()
+        except StoreError as error:
+            self._warn_once(f"{error}; going on without them")
+        else:
+            self._absorb(results)
 
     def add(self, topic: str, call: Call, device: str, measurements: Iterable[Measurement]) -> None:
-        """Where the cache folder cannot be written, the result lasts as long as this runtime."""
-        hardware = self._registry.devices[device].describe()
-        ranking = tuple(measurements)
-        result = TuningResult(topic, signature(call), device, hardware, self._threads, time.time(), ranking)
-        with suppress(StoreError):
-            self.store.merge([result])
+        """Make a new result hold in this runtime. `save` then writes it to the store."""
+        from kernelbay.records.results import TuningResult
+
+        key = _Key(topic=topic, call=signature(call), device=device)
+        # What was measured just now must outrank a result from a machine whose clock is ahead.
+        newest = max((result.created for result in self._results.get(key, ())), default=0.0)
+        result = TuningResult(
+            topic=topic,
+            call=key.call,
+            device=device,
+            hardware=self._registry.devices[device].describe(),
+            threads=self._threads,
+            created=max(time.time(), nextafter(newest, inf)),
+            measurements=tuple(measurements),
+        )
+        # This runtime goes by exactly what a later process will read.
+        result = TuningResult.from_text(result.to_text())
+        with self._lock.held():
+            self._unsaved.append(result)
         self._absorb([result])
+
+    def add_verdict(
+        self, topic: str, call: Call, device: str, answer: str, seconds: float | None = None
+    ) -> None:
+        """Add the answer to a question about calls like this one, such as whether to fuse them."""
+        from kernelbay.records.results import Measurement
+
+        self.add(topic, call, device, [Measurement(subject=answer, versions=self.versions, seconds=seconds)])
+
+    def save(self) -> None:
+        """Write what was added to the store. After a `StoreError`, the next call tries it again."""
+        pending = list(self._unsaved)
+        if not pending:
+            return
+        self.store.merge(pending)
+        with self._lock.held():
+            self._unsaved = [result for result in self._unsaved if result not in pending]
+
+    def save_or_warn(self) -> None:
+        """Like `save`, for a run that tunes along the way and must go on computing."""
+        try:
+            self.save()
+        except StoreError as error:
+            self._warn_once(f"{error}; new records will last only as long as this runtime")
+
+    def _warn_once(self, message: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(message, KernelbayWarning, stacklevel=2)
+
+    # Looking up
 
     def knows(self, op: str) -> bool:
         """Whether any call of the operator with this qualified name has been tuned."""
-        return op in self._index.ops
+        return op in self._lookup.operators
 
     def rankings(self, call: Call, device: str, topic: str = KERNELS) -> Sequence[list[Measurement]]:
-        """Each tuning of calls like this one, newest first."""
-        index = self._index
-        if call.definition.qualified_name not in index.ops:
+        """The ranking from each tuning of calls like this one, newest first."""
+        lookup = self._lookup
+        if call.definition.qualified_name not in lookup.operators:  # This saves making the signature.
             return ()
-        return index.rankings.get((topic, signature(call), device), ())
+        return lookup.rankings.get(_Key(topic=topic, call=signature(call), device=device), ())
 
     def faults(self, entry: Entry) -> Sequence[Measurement]:
-        """What is known against the kernel, its settings and the delegates of its place, at any shape."""
-        faults = self._index.faults
-        if not faults:
+        """What is known against the kernel, its settings and the delegates it could use, at any shape."""
+        lookup = self._lookup
+        if not lookup.kernel_faults and not lookup.delegate_faults:
             return ()
-        return [*faults.get(entry.id, ()), *faults.get("/".join(entry.place[:2]), ())]
+        return [
+            *lookup.kernel_faults.get(entry.id, ()),
+            *lookup.delegate_faults.get((entry.place.device, entry.place.dtype), ()),
+        ]
 
-    def verdict(self, name: str, call: Call, device: str) -> str | None:
-        """The answer stored under `name` for calls like this one, while the same backends are at work."""
-        answers = (ranking[0] for ranking in self.rankings(call, device, name))
-        return next((answer.subject for answer in answers if answer.versions == self.versions), None)
+    def verdict(self, topic: str, call: Call, device: str) -> str | None:
+        """The answer under `topic` for calls like this one, if it was found with today's set of backends."""
+        for ranking in self.rankings(call, device, topic):
+            if ranking[0].versions == self.versions:
+                return ranking[0].subject
+        return None
 
-    def store_verdict(
-        self, name: str, call: Call, device: str, answer: str, seconds: float | None = None
-    ) -> None:
-        self.add(name, call, device, [Measurement(answer, self.versions, seconds=seconds)])
-
-    def versions_behind(self, entry: Entry, record: dict[str, Any] | None) -> dict[str, str]:
-        """Those of the kernel's backend, and of each that supplies a delegate in the encoded record."""
+    def versions_behind(self, entry: Entry, record: EncodedRecord | None) -> dict[str, str]:
+        """The version of the kernel's backend, and of each backend whose delegate the record names."""
         named = delegates_in(record)
-        suppliers = [backend for backend, found in self._registry.delegates if found.implementation in named]
-        return {backend: self.versions.get(backend, "") for backend in sorted({entry.backend, *suppliers})}
+        backends = {entry.backend}
+        for backend, delegate in self._registry.delegates:
+            if delegate.implementation in named:
+                backends.add(backend)
+        return {backend: self.versions.get(backend, "") for backend in sorted(backends)}
 
     def why_unused(self, result: TuningResult) -> str | None:
         """Why the result's winner is not used here, or None if it is."""
-        if not self._is_this_hardware(result):
+        if not self._is_for_this_hardware(result):
             return "other hardware"
         if result.threads != self._threads:
             return f"for {result.threads} threads"
         return self._why_stale(result.measurements[0])
 
-    def _is_this_hardware(self, result: TuningResult) -> bool:
+    # Keeping the lookup tables
+
+    def _is_for_this_hardware(self, result: TuningResult) -> bool:
         device = self._registry.devices.get(result.device)
         return device is not None and device.describe() == result.hardware
 
@@ -131,35 +207,43 @@ class RecordIndex:
         return None
 
     def _absorb(self, results: Iterable[TuningResult]) -> None:
-        with self._lock:
-            taken = []
-            for result in filter(self._is_this_hardware, results):
-                identity = result.identity
-                if identity not in self._results or self._results[identity].created < result.created:
-                    self._results[identity] = result
-                    taken.append(result)
-            if not taken:
+        relevant = [result for result in results if self._is_for_this_hardware(result)]
+        new = []
+        with self._lock.held():
+            for result in relevant:
+                key = _Key(topic=result.topic, call=result.call, device=result.device)
+                known = self._results.setdefault(key, [])
+                if result not in known:
+                    known.append(result)
+                    new.append(result)
+            if not new:
                 return
-            self._index = self._indexed()
-        self._changed(_operators_affected(taken))
+            self._lookup = self._build_lookup()
+        self._changed(_operators_affected(new))
 
-    def _indexed(self) -> _Index:
-        index = _Index({}, set(), {})
-        for result in sorted(self._results.values(), key=lambda found: -found.created):
-            current = [found for found in result.measurements if not self._why_stale(found)]
-            if current and result.threads == self._threads:
-                index.rankings.setdefault((result.topic, result.call, result.device), []).append(current)
-                index.ops.add(result.operator)
-            for found in current:
-                if found.rules_out:
-                    place = "/".join(found.subject.split("/")[2:4])
-                    key = place if found.rules_out == "delegate" else found.subject
-                    index.faults.setdefault(key, []).append(found)
-        return index
+    def _build_lookup(self) -> _Lookup:
+        lookup = _Lookup.empty()
+        for key, results in self._results.items():
+            for result in sorted(results, key=lambda result: -result.created):
+                current = [found for found in result.measurements if self._why_stale(found) is None]
+                if current and result.threads == self._threads:
+                    lookup.rankings.setdefault(key, []).append(current)
+                    lookup.operators.add(result.operator)
+                # A fault holds at any count of threads.
+                for measurement in current:
+                    if measurement.rules_out == "delegate":
+                        kernel = KernelId.parse(measurement.subject)
+                        lookup.delegate_faults.setdefault((kernel.device, kernel.dtype), []).append(
+                            measurement
+                        )
+                    elif measurement.rules_out is not None:
+                        lookup.kernel_faults.setdefault(measurement.subject, []).append(measurement)
+        return lookup
 
 
 def _operators_affected(results: Sequence[TuningResult]) -> set[str] | None:
     """A faulty delegate is withheld from every operator, and not only from the one that exposed it."""
-    if any(found.rules_out == "delegate" for result in results for found in result.measurements):
-        return None
+    for result in results:
+        if any(measurement.rules_out == "delegate" for measurement in result.measurements):
+            return None
     return {result.operator for result in results}

@@ -1,45 +1,71 @@
-"""What one tuning found, as plain data that needs no plugin to be read, kept or moved."""
+"""The schema of what one tuning found: plain data that needs no plugin to be read, kept or moved.
+
+The same classes check a result before it is written and after it is read, so whatever is written reads back.
+"""
 
 import json
-from math import isfinite
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Hashable
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
 
 from kernelbay.errors import ArgumentError
+from kernelbay.kernels.ids import KernelId
+from kernelbay.records.codec import EncodedRecord
+from kernelbay.records.signature import KERNELS
 
-KERNELS = "kernel"
-"""The topic of a result that ranks kernels. Any other names a verdict."""
 NEAR_TIE = 0.05
 """A challenger must be this much faster than the default, and by more than their spreads."""
 
+Quantity: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+"""A finite number from 0 up."""
+FaultScope: TypeAlias = Literal["kernel", "delegate", "settings"]
 
-class Measurement(NamedTuple):
-    """One kernel with one configuration."""
+
+class Measurement(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The check and the timing of one kernel with one choice of settings."""
 
     subject: str
-    """The kernel's id, or a verdict's answer."""
-    versions: dict[str, str]
-    """Of each backend that took part. The measurement holds while they all do."""
-    record: dict[str, Any] | None = None
+    """The kernel's id. In a verdict, the answer."""
+    versions: Annotated[dict[str, str], msgspec.Meta(min_length=1)]
+    """The version of each backend that took part. The measurement holds until one of them changes."""
+    record: EncodedRecord | None = None
+    """The settings; None if they cannot be stored."""
     default: bool = False
-    """These settings are the first that the kernel proposed."""
-    seconds: float | None = None
-    """The median; None if it was not timed."""
-    spread: float | None = None
-    """Half the distance between the quartiles, in seconds."""
-    error: float | None = None
+    """Whether these settings are the first that the kernel proposed."""
+    seconds: Quantity | None = None
+    """The median time; None if the kernel was not timed."""
+    spread: Quantity | None = None
+    """Half the distance between the quartiles of the times, in seconds."""
+    error: Quantity | None = None
+    """The largest relative difference from the reference; None if there is no such number."""
     fault: str | None = None
-    rules_out: str | None = None
-    """What the fault excludes from now on: the "kernel", the "delegate" or only these "settings"."""
+    """What the kernel did wrong."""
+    rules_out: FaultScope | None = None
+    """What the fault excludes from now on: the whole kernel, its delegate, or only these settings."""
+
+    def __post_init__(self) -> None:
+        if self.rules_out is not None:
+            KernelId.parse(self.subject)  # msgspec reports its `ValueError` as it does its own.
+            if not self.fault:
+                raise ValueError("`rules_out` needs a `fault`")
+
+    def as_json(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
 
     @property
     def time(self) -> str:
-        """With its spread, for a table."""
+        """The time with its spread, for a table."""
         from kernelbay.tables import duration
 
-        return f"{duration(self.seconds)} ± {(self.spread or 0) / self.seconds:.1%}" if self.seconds else ""
+        if not self.seconds:
+            return ""
+        relative_spread = (self.spread or 0) / self.seconds
+        return f"{duration(self.seconds)} ± {relative_spread:.1%}"
 
     def outcome(self, winner: "Measurement | None") -> str:
-        """Why it lost."""
+        """Why this lost to `winner`, for a table."""
         if self.fault:
             return f"wrong: {self.fault}"
         if self.seconds is None:
@@ -53,16 +79,20 @@ class Measurement(NamedTuple):
         return "a near tie, which goes to the default" if winner.default else "a near tie"
 
 
-class TuningResult(NamedTuple):
+class TuningResult(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What one tuning found for one kind of call on one machine. The manual calls it a perf record."""
+
     topic: str
+    """`KERNELS` for a ranking of kernels. Any other topic is a question to which this is the verdict."""
     call: str
-    """The signature of the calls that it is for."""
+    """The signature of the calls that the result is for."""
     device: str
     hardware: str
-    threads: int
-    created: float
-    measurements: tuple[Measurement, ...]
-    """In order of preference."""
+    threads: Annotated[int, msgspec.Meta(ge=1)]
+    created: Quantity
+    """Seconds since the Unix epoch."""
+    measurements: Annotated[tuple[Measurement, ...], msgspec.Meta(min_length=1)]
+    """The winner first, and then the others in order of preference."""
 
     @property
     def operator(self) -> str:
@@ -70,65 +100,41 @@ class TuningResult(NamedTuple):
         return self.call.partition("(")[0]
 
     @property
-    def identity(self) -> str:
-        """Equal where one result repeats another, and so replaces it."""
-        variants = [
-            json.dumps([found.subject, found.record, found.fault is None] * (self.topic == KERNELS))
-            + json.dumps(found.versions, sort_keys=True)
-            for found in self.measurements
-        ]
-        return json.dumps([*self[:5], sorted(variants)])
+    def identity(self) -> Hashable:
+        """A key that two results share when one is a repeat of the other, so that only the newer is kept."""
+        compared: set[Hashable] = set()
+        for measurement in self.measurements:
+            versions = frozenset(measurement.versions.items())
+            if self.topic == KERNELS:
+                settings = json.dumps(measurement.record, sort_keys=True)
+                compared.add((versions, (measurement.subject, settings, measurement.fault is None)))
+            else:  # A new verdict replaces the old one, whichever answer it gives.
+                compared.add((versions, ()))
+        return self.topic, self.call, self.device, self.hardware, self.threads, frozenset(compared)
 
     def as_json(self) -> dict[str, Any]:
-        return self._asdict() | {"measurements": [found._asdict() for found in self.measurements]}
+        measurements = [measurement.as_json() for measurement in self.measurements]
+        return msgspec.structs.asdict(self) | {"measurements": measurements}
 
     @classmethod
-    def from_json(cls, given: Any) -> "TuningResult":
-        """Raises an `ArgumentError` that names the field at fault."""
-        fields = _checked(given, _RESULT, cls._fields)
-        measurements = tuple(map(_measurement, fields.pop("measurements")))
-        if not measurements:
-            raise ArgumentError("'measurements' is empty")
-        return cls(**fields, measurements=measurements)
+    def from_json(cls, given: object) -> "TuningResult":
+        """Check parsed JSON against the schema. Raises an `ArgumentError` that names the field at fault."""
+        try:
+            return msgspec.convert(given, cls)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise ArgumentError(str(error)) from None
 
+    # The text is handled by `json`, because msgspec refuses the lone surrogates that a kernel's error
+    # message has when it quotes a file name that is not UTF-8.
 
-_NUMBER, _NONE = (float, int), type(None)
-_RESULT = {
-    **dict.fromkeys(("topic", "call", "device", "hardware"), (str,)),
-    **{"threads": (int,), "created": _NUMBER, "measurements": (list,)},
-}
-_MEASUREMENT = {
-    **{"subject": (str,), "versions": (dict,), "record": (dict, _NONE), "default": (bool,)},
-    **dict.fromkeys(("seconds", "spread", "error"), (*_NUMBER, _NONE)),
-    **dict.fromkeys(("fault", "rules_out"), (str, _NONE)),
-}
+    def to_text(self) -> str:
+        return json.dumps(self.as_json())
 
-
-def _measurement(given: Any) -> Measurement:
-    found = Measurement(**_checked(given, _MEASUREMENT, ("subject", "versions")))
-    if not found.versions or not all(type(version) is str for version in found.versions.values()):
-        raise ArgumentError(f"'versions' takes a string for each backend, got {found.versions!r}")
-    if found.rules_out not in (None, "kernel", "delegate", "settings"):
-        raise ArgumentError(f"'rules_out' takes kernel, delegate or settings, got {found.rules_out!r}")
-    if found.record is not None and {key: type(value) for key, value in found.record.items()} != _RECORD:
-        raise ArgumentError(f"'record' takes a 'type' and its 'fields', got {found.record!r}")
-    return found
-
-
-_RECORD = {"type": str, "fields": dict}
-
-
-def _checked(given: Any, kinds: dict[str, Any], required: tuple[str, ...]) -> dict[str, Any]:
-    if not isinstance(given, dict):
-        raise ArgumentError(f"expected an object, got {given!r}")
-    for name in required:
-        if name not in given:
-            raise ArgumentError(f"{name!r} is missing")
-    for name, value in given.items():
-        if name not in kinds:
-            raise ArgumentError(f"{name!r} is not a field")
-        if type(value) not in kinds[name]:
-            raise ArgumentError(f"{name!r} takes a {kinds[name][0].__name__}, got {value!r}")
-        if type(value) in _NUMBER and not (0 <= value < 2**63 and isfinite(value)):
-            raise ArgumentError(f"{name!r} takes a finite number from 0 up, got {value!r}")
-    return dict(given)
+    @classmethod
+    def from_text(cls, text: str | bytes) -> "TuningResult":
+        """Raises an `ArgumentError` unless `text` is JSON that fits the schema."""
+        try:
+            parsed = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ArgumentError(f"not JSON: {error}") from None
+        return cls.from_json(parsed)

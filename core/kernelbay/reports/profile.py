@@ -5,12 +5,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from kernelbay.errors import ArgumentError
+from kernelbay.files import write_file
 from kernelbay.planning.watching import PlannedStep, watched_by
 from kernelbay.reports.explanation import label, shapes
 from kernelbay.tables import duration, render
@@ -102,7 +102,7 @@ class Profile:
             }
             for step, start, seconds in self._last_run
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), "utf-8")
+        write_file(path, json.dumps({"traceEvents": events}).encode())
 
     def as_json(self) -> dict[str, Any]:
         return {

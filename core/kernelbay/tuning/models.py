@@ -1,9 +1,7 @@
 """Tuning a model: each kind of step once, on the tensors that it really gets."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -17,12 +15,17 @@ from kernelbay.records.index import RecordIndex
 from kernelbay.records.results import NEAR_TIE
 from kernelbay.records.signature import signature
 from kernelbay.reports.explanation import Explanation
-from kernelbay.tuning.comparison import Progress
+from kernelbay.tensors import Tensor
+from kernelbay.tuning.comparison import Progress, no_progress
 from kernelbay.tuning.tuner import Tuner, check_budget
 
 
 class ModelTuning:
-    """With `afresh`, calls that have a record are tuned again."""
+    """Watches one run of a model, and tunes each step just before it runs.
+
+    With `afresh`, the tuning was asked for: calls that have a record are tuned again, and a store that
+    cannot be written is an error. Without it, the tuning is part of an ordinary run, which must go on.
+    """
 
     def __init__(
         self,
@@ -34,62 +37,93 @@ class ModelTuning:
         afresh: bool,
     ) -> None:
         check_budget(budget)
-        self._tuner, self._records, self._afresh = tuner, records, afresh
+        self._tuner = tuner
+        self._records = records
+        self._afresh = afresh
         self._deadline = None if budget is None else perf_counter() + budget
-        self._progress = progress or (lambda done, total: None)
+        self._progress = progress or no_progress
         self._pending: set[str] = set()
+        """The signatures of the steps that the run has not reached yet."""
         self._total = 0
-        self._seconds: dict[str, float | None] = {}
+        self._best_seconds: dict[str, float | None] = {}
+        """The winner's time for each signature that has been tuned."""
 
     def run(self, run_model: Callable[[], object]) -> None:
         calls = [step.choice.call for step in Explanation.of(run_model).steps]
+        # A call without `outputs` is one whose shapes depend on its data.
         self._pending = {signature(call) for call in calls if call.outputs}
         self._total = len(self._pending)
         self._progress(0, self._total)
         with watched_by(self._visit):
             run_model()
 
-    def _visit(self, step: PlannedStep, inputs: Sequence[Any], run: Callable[[], object]) -> None:
+    def _save(self) -> None:
+        if self._afresh:
+            self._records.save()
+        else:
+            self._records.save_or_warn()
+
+    def _visit(self, step: PlannedStep, inputs: Sequence[Tensor | None], run: Callable[[], object]) -> None:
         call = step.choice.call
-        if signature(call) in self._pending:
-            self._pending.remove(signature(call))
+        key = signature(call)
+        if key in self._pending:
+            self._pending.remove(key)
             if self._afresh or self._tuner.is_untuned(call, step.device.name):
-                fused = self._time(call, inputs, step.device)
-                if fused is not None and step.members:
-                    self._compare_forms(step, fused)
+                seconds = self._tune(call, inputs, step.device)
+                if seconds is not None and step.members:
+                    self._compare_with_members(step, fused_seconds=seconds)
+                self._save()  # An interrupted tuning keeps its finished steps.
             self._progress(self._total - len(self._pending), self._total)
         run()
 
-    def _time(self, call: Call, inputs: Sequence[Any], device: Device) -> float | None:
+    def _tune(self, call: Call, inputs: Sequence[Tensor | None], device: Device) -> float | None:
         """The winner's time, or None if the budget is spent or the reference refuses the inputs."""
-        key, left = signature(call), self._deadline and self._deadline - perf_counter()
-        if key not in self._seconds and (left is None or left > 0):
-            self._seconds[key] = None
-            share = left and left / (len(self._pending) + 1)
-            with suppress(KernelbayError):
-                self._seconds[key] = self._tuner.tune(call, inputs, device.name, share).chosen.seconds
-        return self._seconds.get(key)
+        key = signature(call)
+        if key in self._best_seconds:
+            return self._best_seconds[key]
+        budget = None
+        if self._deadline is not None:
+            budget = (self._deadline - perf_counter()) / (len(self._pending) + 1)
+            if budget <= 0:
+                return None
+        try:
+            seconds = self._tuner.tune_in_memory(call, inputs, device.name, budget).chosen.seconds
+        except KernelbayError:
+            seconds = None
+        self._best_seconds[key] = seconds
+        return seconds
 
-    def _compare_forms(self, step: PlannedStep, fused: float) -> None:
-        apart, members, device = 0.0, step.members, step.device
-        for member in (member for member in members if member.name not in VIEW_OPERATORS):
-            seconds = self._time(
-                member,
-                [spec and _stand_in(member, n, device) for n, spec in enumerate(member.inputs)],
-                device,
-            )
+    def _compare_with_members(self, step: PlannedStep, fused_seconds: float) -> None:
+        """Tune the calls that a rule fused into `step`, and record whether they are faster apart."""
+        members = [member for member in step.members if member.name not in VIEW_OPERATORS]
+        apart_seconds = 0.0
+        for member in members:
+            seconds = self._tune(member, _placeholder_inputs(member, step.device), step.device)
             if seconds is None:
                 return
-            apart += seconds
-        # A single member is the same work in another spelling, whose fusion others may build on.
-        wins = apart < fused * (1 - NEAR_TIE) and sum(m.name not in VIEW_OPERATORS for m in members) > 1
-        self._records.store_verdict(
-            FUSION, step.choice.call, device.name, APART if wins else FUSED, min(apart, fused)
+            apart_seconds += seconds
+        # A single member is the same work in another spelling, on which later rules may build.
+        is_faster_apart = len(members) > 1 and apart_seconds < fused_seconds * (1 - NEAR_TIE)
+        self._records.add_verdict(
+            FUSION,
+            step.choice.call,
+            step.device.name,
+            answer=APART if is_faster_apart else FUSED,
+            seconds=min(apart_seconds, fused_seconds),
         )
 
 
-def _stand_in(call: Call, position: int, device: Device) -> Any:
-    """The tuner makes up its own data, and 1 will do as a scale or a zero point."""
-    spec = call.input(position)
-    array = np.ones(spec.shape, spec.dtype) if spec.value is None else spec.value
-    return array if call.definition.input_at(position).role == "static" else device.upload(array)
+def _placeholder_inputs(call: Call, device: Device) -> list[Tensor | None]:
+    """Inputs for a call that never runs by itself.
+
+    The tuner replaces the data with random values, and 1 will do as a scale or a zero point.
+    """
+    inputs: list[Tensor | None] = []
+    for position, spec in enumerate(call.inputs):
+        if spec is None:
+            inputs.append(None)
+            continue
+        array = np.ones(spec.shape, spec.dtype) if spec.value is None else spec.value
+        is_static = call.definition.input_at(position).role == "static"
+        inputs.append(array if is_static else device.upload(array))
+    return inputs

@@ -1,37 +1,29 @@
 """The tuner: from a call to a stored ranking of its candidates."""
 
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from math import isfinite
 
+from kernelbay.devices.device import Device
 from kernelbay.dispatch.choice import Choice
 from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.stored import best_ranking
-from kernelbay.errors import ArgumentError, KernelbayError, PluginError
+from kernelbay.errors import ArgumentError, KernelbayError
+from kernelbay.forks import ProcessLock
 from kernelbay.ops.call import Call
-from kernelbay.plugins.backend import REFERENCE
-from kernelbay.records.codec import delegates_in, encode
-from kernelbay.records.results import KERNELS, Measurement
-from kernelbay.tensors import Tensor
-from kernelbay.tuning.comparison import Comparison, Progress
+from kernelbay.plugins.registry import Entry
+from kernelbay.records.codec import delegates_in, encode_if_possible
+from kernelbay.records.results import FaultScope, Measurement
+from kernelbay.records.signature import KERNELS
+from kernelbay.tensors import Array, Tensor
+from kernelbay.tuning.comparison import Comparison, Progress, no_progress
 from kernelbay.tuning.variant import Variant
 
-_one_at_a_time = threading.RLock()  # two tunings in one process would time each other
-
-
-def _forget_lock() -> None:
-    global _one_at_a_time
-    _one_at_a_time = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock)
+_one_at_a_time = ProcessLock()  # Two tunings in one process would slow each other down.
 
 
 class Tuner:
-    """`tensors` has an entry for each position of the call, and is only read."""
+    """Tunes single calls. In each method `tensors` has an entry for each input, and is only read."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
@@ -45,34 +37,50 @@ class Tuner:
         budget: float | None = None,
         progress: Progress | None = None,
     ) -> Choice:
-        """Check and time the candidates, store their ranking, and return the choice that now holds."""
-        with _one_at_a_time:
+        """Check and time the candidates, store their ranking, and return the choice that now holds.
+
+        Raises a `StoreError` if the ranking cannot be stored. It then still holds in this runtime.
+        """
+        choice = self.tune_in_memory(call, tensors, device, budget, progress)
+        self._records.save()
+        return choice
+
+    def tune_in_memory(
+        self,
+        call: Call,
+        tensors: Sequence[Tensor | None],
+        device: str,
+        budget: float | None = None,
+        progress: Progress | None = None,
+    ) -> Choice:
+        """Like `tune`, but the caller has to save the record index."""
+        with _one_at_a_time.held():
             self._records.reload()
             self._records.add(KERNELS, call, device, self.measure(call, tensors, device, budget, progress))
         return self._dispatcher.choose(call, device)
 
-    def ensure(
-        self, call: Call, tensors: Sequence[Tensor | None], device: str, budget: float | None = None
-    ) -> None:
-        """Tune unless there is a record, or nothing to choose between."""
+    def ensure(self, call: Call, tensors: Sequence[Tensor | None], device: str) -> None:
+        """Tune a call that is about to run, unless it has a record or there is nothing to choose between."""
         if not self.is_untuned(call, device):
             return
-        with _one_at_a_time:
-            self._records.reload()  # another thread or process may have done it meanwhile
-            if self.is_untuned(call, device):
-                # If the reference refuses the inputs, so will the run that follows, in its own words.
-                with suppress(KernelbayError):
-                    self._records.add(KERNELS, call, device, self.measure(call, tensors, device, budget))
+        with _one_at_a_time.held():
+            self._records.reload()  # Another thread or process may have tuned it meanwhile.
+            if not self.is_untuned(call, device):
+                return
+            # If the reference refuses the inputs, so will the run that follows, in its own words.
+            with suppress(KernelbayError):
+                self._records.add(KERNELS, call, device, self.measure(call, tensors, device))
+            self._records.save_or_warn()
 
     def is_untuned(self, call: Call, device: str) -> bool:
         """Whether the call has rival candidates, among them a kernel or delegate that no record knows."""
         choice = self._dispatcher.choose(call, device, use_times=False)
-        variants = list(self._variants(choice))
-        if all(variant.entry.backend == REFERENCE for variant in variants):
+        variants = self._variants(choice)
+        if all(variant.entry.is_reference for variant in variants):
             return False
         ranking = best_ranking(choice, self._records.rankings(call, device)) or []
-        known = {(found.subject, *sorted(delegates_in(found.record))) for found in ranking}
-        return any((found.entry.id, *sorted(delegates_in(found.stored))) not in known for found in variants)
+        known = [(measurement.subject, delegates_in(measurement.record)) for measurement in ranking]
+        return any((variant.entry.id, delegates_in(variant.encoded)) not in known for variant in variants)
 
     def measure(
         self,
@@ -82,50 +90,50 @@ class Tuner:
         budget: float | None = None,
         progress: Progress | None = None,
     ) -> list[Measurement]:
-        """Every candidate in order of preference, with nothing stored.
+        """Check and time every variant, and return them in order of preference. Nothing is stored.
 
-        Once `budget` seconds have passed, no further candidate is begun, provided that one is right.
+        Once `budget` seconds have passed, no further variant is begun, provided that one is right.
         """
         check_budget(budget)
         choice = self._dispatcher.choose(call, device, use_times=False)
         home = self._dispatcher.context(choice.chosen.entry.place.device).device
-        inputs = [
-            spec and (home.download(tensor) if spec.value is None else spec.value)
-            for spec, tensor in zip(call.inputs, tensors)
-        ]
-        comparison = Comparison(self._dispatcher, call, inputs, home, list(self._variants(choice)))
-        with _one_at_a_time:
-            ranking = comparison.hold(budget, progress or (lambda done, total: None))
+        inputs = _on_host(call, tensors, home)
+        comparison = Comparison(self._dispatcher, call, inputs, home, self._variants(choice))
+        with _one_at_a_time.held():
+            ranking = comparison.rank(budget, progress or no_progress)
         return [self._measurement(variant, ranking) for variant in ranking]
 
-    def _variants(self, choice: Choice) -> Iterator[Variant]:
-        constructors = self._dispatcher.registry.record_types
+    def _variants(self, choice: Choice) -> list[Variant]:
+        variants = []
         for candidate in choice.candidates:
-            proposed = self._dispatcher.configs(choice.call, candidate.entry) if candidate.able else ()
-            seen = []
-            with suppress(KernelbayError):  # what it proposed before it raised still competes
-                for record in proposed:
-                    if record in seen:
-                        continue
-                    seen.append(record)
-                    try:
-                        yield Variant(candidate.entry, record, encode(record, constructors), len(seen) == 1)
-                    except PluginError:
-                        # Settings that cannot be stored cannot be chosen, but a default needs no name.
-                        yield from [Variant(candidate.entry, record, None, True)] * (len(seen) == 1)
+            if candidate.able:
+                with suppress(KernelbayError):  # What a kernel proposed before it raised still competes.
+                    for variant in self._variants_of(candidate.entry, choice.call):
+                        variants.append(variant)
+        return variants
+
+    def _variants_of(self, entry: Entry, call: Call) -> Iterator[Variant]:
+        seen = []
+        for position, record in enumerate(self._dispatcher.configs(call, entry)):
+            is_default = position == 0
+            encoded = encode_if_possible(record, self._dispatcher.registry.record_types)
+            # Settings that cannot be stored could never be chosen, but a default needs no name.
+            if is_default or (encoded is not None and encoded not in seen):
+                seen.append(encoded)
+                yield Variant(entry=entry, record=record, encoded=encoded, is_default=is_default)
 
     def _measurement(self, variant: Variant, variants: list[Variant]) -> Measurement:
-        seconds, spread = variant.timing if variant.timing and variant.passed else (None, None)
+        timing = variant.timing if variant.passed else None
         return Measurement(
-            variant.entry.id,
-            self._records.versions_behind(variant.entry, variant.stored),
-            variant.stored,
-            variant.default,
-            seconds,
-            spread,
-            variant.error,
-            variant.fault,
-            _ruled_out(variant, variants),
+            subject=variant.entry.id,
+            versions=self._records.versions_behind(variant.entry, variant.encoded),
+            record=variant.encoded,
+            default=variant.is_default,
+            seconds=None if timing is None else _quantity(timing.seconds),
+            spread=None if timing is None else _quantity(timing.spread),
+            error=_quantity(variant.error),
+            fault=variant.fault,
+            rules_out=_fault_scope(variant, variants),
         )
 
 
@@ -134,13 +142,34 @@ def check_budget(budget: float | None) -> None:
         raise ArgumentError(f"`budget` takes a positive number of seconds, got {budget!r}")
 
 
-def _ruled_out(variant: Variant, variants: list[Variant]) -> str | None:
-    """The widest thing that failed every time. The reference stays, as the last resort."""
-    if not variant.fault or variant.entry.backend == REFERENCE:
+def _on_host(call: Call, tensors: Sequence[Tensor | None], device: Device) -> list[Array | None]:
+    arrays: list[Array | None] = []
+    for spec, tensor in zip(call.inputs, tensors):
+        if spec is None:
+            arrays.append(None)
+        elif spec.value is not None:
+            arrays.append(spec.value)
+        else:
+            arrays.append(device.download(tensor))
+    return arrays
+
+
+def _quantity(value: float | None) -> float | None:
+    """A number as a record takes it. A wrong kernel, or a plugin's clock, can give one that it does not."""
+    if value is None or not isfinite(value) or value < 0:
         return None
-    siblings = [other for other in variants if other.entry is variant.entry]
-    if all(other.fault for other in siblings):
+    return float(value)
+
+
+def _fault_scope(variant: Variant, variants: list[Variant]) -> FaultScope | None:
+    """The widest thing that failed every time it was tried. The reference stays, as the last resort."""
+    if variant.fault is None or variant.entry.is_reference:
+        return None
+    same_kernel = [other for other in variants if other.entry is variant.entry]
+    if all(other.fault for other in same_kernel):
         return "kernel"
-    named = delegates_in(variant.stored)
-    alike = [other for other in siblings if delegates_in(other.stored) == named]
-    return "delegate" if named and all(other.fault for other in alike) else "settings"
+    delegates = delegates_in(variant.encoded)
+    same_delegates = [other for other in same_kernel if delegates_in(other.encoded) == delegates]
+    if delegates and all(other.fault for other in same_delegates):
+        return "delegate"
+    return "settings"

@@ -1,16 +1,15 @@
-"""One kernel with one configuration, on its way through a tuning."""
+"""A variant: one kernel with one choice of settings, and what a tuning has found out about it so far."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from kernelbay.checking.trial import Trial
 from kernelbay.dispatch.choice import Candidate
-from kernelbay.dispatch.dispatcher import Dispatcher
+from kernelbay.dispatch.dispatcher import Dispatcher, Packs
 from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.plugins.registry import Entry
+from kernelbay.records.codec import EncodedRecord
 from kernelbay.tuning.timing import Timing
 
 
@@ -18,10 +17,10 @@ from kernelbay.tuning.timing import Timing
 class Variant:
     entry: Entry
     record: PerfRecord
-    stored: dict[str, Any] | None
-    """The record, encoded."""
-    default: bool
-    """These settings are the first that the kernel proposed."""
+    encoded: EncodedRecord | None
+    """The record as it is stored; None if it cannot be."""
+    is_default: bool
+    """Whether these settings are the first that the kernel proposed."""
     error: float | None = None
     fault: str | None = None
     timing: Timing | None = None
@@ -29,27 +28,42 @@ class Variant:
 
     @property
     def passed(self) -> bool:
+        """Whether the variant has been checked, and has done nothing wrong since."""
         return self._bound is not None and self.fault is None
 
-    def enter(self, dispatcher: Dispatcher, trial: Trial, packs: dict[Hashable, Any]) -> None:
-        """Bind the kernel to the trial's scratch tensors, and check it."""
+    @property
+    def measured(self) -> Timing:
+        """The timing of a variant that is known to have one."""
+        assert self.timing is not None, "every variant that passed its check is screened"
+        return self.timing
+
+    def bind(self, dispatcher: Dispatcher, trial: Trial, packs: Packs) -> None:
+        """Prepare the kernel for the trial's scratch tensors. Variants share their `packs`."""
+        candidate = Candidate(self.entry, record=self.record)
         try:
-            candidate = Candidate(self.entry, None, self.record)
-            self._bound = trial, dispatcher.bind(trial.call, candidate, None, packs)
+            self._bound = trial, dispatcher.bind(trial.call, candidate, packs=packs)
         except KernelbayError as error:
-            self.fault = trial.cause(error, self.entry)
-        self.check()
+            self._fail(trial.cause(error, self.entry))
 
     def check(self) -> None:
-        if self._bound and not self.fault:
-            trial, executable = self._bound
-            self.error, self.fault = trial.check(executable)
+        """Run the kernel once, and compare its result with the reference's."""
+        if self._bound is None or self.fault is not None:
+            return
+        trial, executable = self._bound
+        outcome = trial.check(executable)
+        self.error = outcome.error
+        if outcome.fault is not None:
+            self._fail(outcome.fault)
 
     def run(self) -> None:
-        """What is timed: a call as `Runtime.run` makes it."""
-        if self._bound and not self.fault:
-            trial, executable = self._bound
-            try:
-                executable.compute(trial.tensors)
-            except KernelbayError as error:
-                self.fault = trial.cause(error, self.entry)
+        """Make the call as `Runtime.run` does. This is what is timed."""
+        if self._bound is None or self.fault is not None:
+            return
+        trial, executable = self._bound
+        try:
+            executable.compute(trial.tensors)
+        except KernelbayError as error:
+            self._fail(trial.cause(error, self.entry))
+
+    def _fail(self, fault: str) -> None:
+        self.fault = fault or "raised an error without a message"
