@@ -62,9 +62,11 @@ class Model:
     def run(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """The outputs by name: all of them in the graph's order, or those asked for."""
         values, names = checked_feeds(self.graph, feeds), checked_outputs(self.graph, outputs)
+        self.graph.require_files_unchanged()
         if self.runtime.tunes:
             self._tune_once(values, names)
         results = self._program.run(values, names)
+        self.graph.require_files_unchanged()
         return dict(zip(results, owned(results.values(), values.values())))
 
     def sample_feeds(
@@ -125,6 +127,7 @@ class Model:
         write_pins(path, pins_of(self.explain(feeds).steps))
 
     def _values(self, feeds: Feeds | None) -> dict[str, Any]:
+        self.graph.require_files_unchanged()
         return checked_feeds(self.graph, self.sample_feeds() if feeds is None else feeds)
 
     def _runner(self, feeds: Feeds | None) -> Callable[[], dict[str, Any]]:

@@ -164,3 +164,73 @@ def test_sparse_and_packed_constants(ref, tmp_path):
     results = ref.load(tmp_path / "m.onnx").run({})
     assert results["s"].tolist() == [[0, 0], [7, 0]]
     assert results["p"].astype(int).tolist() == [1, -1, 3]
+
+
+@pytest.mark.parametrize("count", [7, 3 * 2**16 + 1])
+@pytest.mark.parametrize("place", ["proto", "bytes", "file", "external", "int32_data"])
+@pytest.mark.parametrize(
+    ("name", "bits"),
+    [
+        ("FLOAT6E2M3", 6),
+        ("FLOAT6E3M2", 6),
+        ("FLOAT4E2M1", 4),
+        ("INT4", 4),
+        ("UINT4", 4),
+        ("INT2", 2),
+        ("UINT2", 2),
+    ],
+)
+def test_every_packed_type_at_any_size_and_in_any_place(ref, tmp_path, name, bits, place, count):
+    codes = np.random.default_rng(0).integers(0, 2**bits, count, np.uint8)
+    stream = np.unpackbits(codes[:, None], axis=1, count=bits, bitorder="little")
+    packed = np.packbits(stream.ravel(), bitorder="little")
+    model = parse("g () => (p) {}")
+    tensor = model.graph.initializer.add(name="p", dims=[count], data_type=getattr(TensorProto, name))
+    if place == "int32_data":
+        tensor.int32_data.extend((codes if bits == 6 else packed).tolist())
+    else:
+        tensor.raw_data = packed.tobytes()
+    source = {"proto": model, "bytes": model.SerializeToString()}.get(place, tmp_path / "m.onnx")
+    if place not in ("proto", "bytes"):
+        onnx.save(model, source, save_as_external_data=place == "external", size_threshold=0)
+    result = ref.load(source).run({})["p"]
+    assert result.dtype == helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    np.testing.assert_array_equal(result.view(np.uint8) & (2**bits - 1), codes)
+
+
+def hub_cache(cache, *, shared):
+    """A snapshot as huggingface_hub lays it out. The files in `shared` link on into the shared store."""
+    repository = cache / "models--some--model"
+    (snapshot := repository / "snapshots/main/onnx").mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for name, digits in (("model.onnx", "a1"), ("model.onnx_data", "b2")):
+        (snapshot / name).symlink_to(f"../../../blobs/{digits}")
+        if name in shared:
+            (cache / "blobs" / digits).mkdir(parents=True)
+            (repository / "blobs" / digits).symlink_to(f"../../blobs/{digits}/{digits * 32}")
+    (snapshot / "model.onnx_data").write_bytes(W.tobytes())
+    return save_with_external(snapshot / "model.onnx", "model.onnx_data")
+
+
+@pytest.mark.parametrize("shared", [["model.onnx"], ["model.onnx_data"], ["model.onnx", "model.onnx_data"]])
+def test_the_store_that_hugging_face_repositories_share(ref, tmp_path, shared):
+    path = hub_cache(tmp_path / "hub", shared=shared)
+    (tmp_path / "mine").mkdir()
+    for name in ("model.onnx", "model.onnx_data"):
+        (tmp_path / "mine" / name).symlink_to(path.with_name(name))
+    for source in (path, tmp_path / "mine/model.onnx"):
+        assert ref.load(source).run({"x": [0, 0]})["y"].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("link", ["models--some--model/blobs/b2", f"blobs/b2/{'b2' * 32}"])
+@pytest.mark.parametrize(
+    "target",
+    ["secret", "hub/token", "hub/blobs/notes", "hub/models--other/blobs/b2", f"other/blobs/b2/{'b2' * 32}"],
+)
+def test_a_link_that_leaves_the_shared_store(ref, tmp_path, link, target):
+    path = hub_cache(tmp_path / "hub", shared=["model.onnx", "model.onnx_data"])
+    (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / target).write_bytes(W.tobytes())
+    (tmp_path / "hub" / link).unlink()
+    (tmp_path / "hub" / link).symlink_to(tmp_path / target)
+    assert "leaves the model's folder" in refusal(ref, path)

@@ -6,7 +6,8 @@ from typing import Any, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
-from kernelbay.graph.control_flow import CONTROL_FLOW
+from kernelbay.graph.control_flow import CONTROL_FLOW, Bodies
+from kernelbay.graph.dry_run import DryRun
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import needed_nodes
 from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
@@ -68,7 +69,11 @@ class Evaluator:
         name = qualified(node.op.domain, node.op.name)
         try:
             if name in CONTROL_FLOW:
-                return CONTROL_FLOW[name](node, inputs, partial(self._run_body, node, values))
+                bodies = Bodies(
+                    run=partial(self._run_body, node, values),
+                    dry_run=partial(self._dry_run_body, node, values),
+                )
+                return CONTROL_FLOW[name](node, inputs, bodies)
             if name in CONTAINER_OPS:
                 return [run_container_op(name, inputs, node.op.attributes)]
             return self._run_operator(node, inputs)
@@ -94,9 +99,19 @@ class Evaluator:
                 label: self._for_subgraph(graph, _visible(outer, graph))
                 for label, graph in node.subgraphs.items()
             }
-        body = self._bodies[node][key]
-        given = _visible({name: self._read(name, values) for name in node.captures}, body.graph)
-        results = body.run(given | {info.name: value for info, value in zip(body.graph.inputs, inputs)})
+        return self._call_body(self._bodies[node][key], node, values, inputs)
+
+    def _dry_run_body(
+        self, node: Node, values: Mapping[str, Any], key: str, inputs: Sequence[Any]
+    ) -> list[Any]:
+        return self._call_body(Evaluator(DryRun(self._prepare), node.subgraphs[key]), node, values, inputs)
+
+    def _call_body(
+        self, body: "Evaluator", node: Node, values: Mapping[str, Any], inputs: Sequence[Any]
+    ) -> list[Any]:
+        captured = _visible({name: self._read(name, values) for name in node.captures}, body.graph)
+        given = {info.name: value for info, value in zip(body.graph.inputs, inputs)}
+        results = body.run(captured | given)
         return [results[info.name] for info in body.graph.outputs]
 
     def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> "Evaluator":

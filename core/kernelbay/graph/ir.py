@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from kernelbay.forks import cached_property
+from kernelbay.graph.file_copies import SourceFile
+from kernelbay.graph.weights import WeightStore
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array, DType
 
@@ -46,11 +48,24 @@ class Graph:
     nodes: tuple[Node, ...]
     constants: Mapping[str, Array]
     """Initialisers and the values of Constant nodes, read-only. For an input, its default."""
+    source_files: tuple[SourceFile, ...] = ()
+    """The files that constants may be mapped from. There are none where weights can be kept on disk."""
+
+    def require_files_unchanged(self) -> None:
+        """Raise if weights are mapped from a file that has since been overwritten. Call it around a run."""
+        for file in self.source_files:
+            file.require_unchanged()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickled graph carries its weights, and so depends on no file."""
+        self.require_files_unchanged()
+        return vars(self) | {"source_files": ()}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        for array in self.constants.values():  # or an output that is a constant would not be copied
-            array.flags.writeable = False
+        # The store also makes them read-only again, or an output that is a constant would not be copied.
+        weights = WeightStore()
+        vars(self)["constants"] = {name: weights.keep(array) for name, array in self.constants.items()}
 
     @cached_property
     def outer_names(self) -> tuple[str, ...]:

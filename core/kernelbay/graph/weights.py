@@ -1,104 +1,151 @@
-"""Large constants live in a private file, so they cost memory only while something reads them.
+"""Where a model's large constants live, so that they cost memory only while something reads them.
 
-The file has no name, which keeps the weights safe from whatever later happens to the model's own files.
+Most weights are read once, by the kernel that packs them. They cannot simply be dropped then, because a new
+shape or a tuning may choose a kernel that packs them in another way. So they are written to an unnamed file
+on disk and mapped from there, and `release` gives their pages back to the system. The file has no name, which
+keeps the weights safe from whatever later happens to the model's own files.
+
+Where no folder on disk can be written, `file_copies.py` takes over.
 """
 
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
-from functools import cached_property
-from typing import IO
-from weakref import finalize
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from weakref import WeakSet, finalize
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from kernelbay.graph.file_copies import FileCopy
 from kernelbay.tensors import Array, DType, Shape
 
 LARGE = 64 * 1024
+"""A constant of fewer bytes stays in ordinary memory."""
+
 _ALIGNMENT = 64
-_SPILL_BYTES = 2**28  # of address space; each file costs a descriptor
+_SMALLEST_FILE = 16 * 2**20
+_DISK_TEMPORARY_FOLDER = "/var/tmp"  # by convention on a disk, also where /tmp is in memory
+_MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
 
 
-class _Mapping(mmap.mmap):
-    """Marks the memory that `release` may drop."""
+class _MappedFile(mmap.mmap):
+    """Marks the memory whose pages `release` may drop."""
 
 
-class WeightFile(ExitStack):
-    """Collects the large constants of one model. They have their values after `seal`."""
+class _WeightFile:
+    """One unnamed file of a fixed size, filled from the front. It lasts as long as any array in it."""
+
+    def __init__(self, folder: str, size: int) -> None:
+        self._file = tempfile.TemporaryFile(prefix="kernelbay-weights-", dir=folder, buffering=0)  # noqa: SIM115
+        finalize(self, self._file.close)
+        self._file.truncate(size)
+        self.mapping = _MappedFile(self._file.fileno(), size, access=mmap.ACCESS_READ)
+        self._used = 0
+        self._process = os.getpid()
+
+    def has_room(self, size: int) -> bool:
+        # A forked child shares the file with its parent, which goes on filling it.
+        return self._process == os.getpid() and self._used + size <= len(self.mapping)
+
+    def append(self, shape: Shape, dtype: DType, chunks: Iterable[bytes | memoryview]) -> Array:
+        start = self._used
+        self._file.seek(start)
+        try:
+            # Writing to the file and not to the mapping makes a full disk an error, and not a signal.
+            for chunk in chunks:
+                unwritten = memoryview(chunk)
+                while unwritten:
+                    unwritten = unwritten[self._file.write(unwritten) :]
+        except OSError:
+            with suppress(OSError):  # Windows cannot shorten a file that is mapped
+                self._file.truncate(start)
+            raise
+        end = self._file.tell()
+        self._used = (end + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        return np.ndarray(shape, dtype, buffer=self.mapping, offset=start)
+
+
+class WeightStore:
+    """Moves large constants to disk, one at a time. The arrays that it gives out outlive it."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._pending: list[tuple[dict[str, Array], str, int]] = []
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        return self.enter_context(tempfile.TemporaryFile(prefix="kernelbay-weights-"))
-
-    def add(
-        self, constants: dict[str, Array], name: str, shape: Shape, dtype: DType, chunks: Iterable[bytes]
-    ) -> None:
-        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
-        self._pending.append((constants, name, self._file.tell()))
-        self._file.writelines(chunks)
-        constants[name] = np.broadcast_to(np.zeros((), dtype), shape)
-
-    def seal(self) -> None:
-        if not self._pending:
-            return
-        self._file.flush()
-        mapping = _Mapping(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        memory = np.frombuffer(mapping, np.uint8)
-        for constants, name, offset in self._pending:
-            blank = constants[name]
-            constants[name] = memory[offset : offset + blank.nbytes].view(blank.dtype).reshape(blank.shape)
-
-
-class Spill:
-    """Takes the large constants that folding makes, one at a time, into mapped files of their own."""
-
-    def __init__(self) -> None:
-        self._free: Array = np.empty(0, np.uint8)
-        self._process = 0
+        self._folders: list[str] | None = None
+        self._file: _WeightFile | None = None
+        self._mappings: WeakSet[_MappedFile] = WeakSet()
 
     def keep(self, array: Array) -> Array:
-        """A read-only array with the same contents."""
-        if array.nbytes >= LARGE:
-            # A forked child shares the file with its parent, which goes on filling it.
-            if array.nbytes > self._free.size or self._process != os.getpid():
-                self._open(max(array.nbytes, _SPILL_BYTES))
-            size, shape = array.nbytes, array.shape
-            kept = self._free[:size].view(array.dtype).reshape(shape)
-            # Written as a file, so that a full disk is an error and not a signal.
-            self._file.seek(len(self._mapping) - self._free.size)
-            self._free = self._free[size + -size % _ALIGNMENT :]
-            np.ascontiguousarray(array).tofile(self._file)
-            return kept
+        """A read-only array with the same contents: on disk if it is large, and otherwise `array` itself."""
+        if array.nbytes >= LARGE and not array.dtype.hasobject:
+            stored = self.write(array.shape, array.dtype, lambda: [array.ravel().view(np.uint8).data])
+            if stored is not None:
+                return stored
         array.flags.writeable = False
         return array
 
-    def _open(self, size: int) -> None:
-        self._file = tempfile.TemporaryFile(prefix="kernelbay-weights-", buffering=0)  # noqa: SIM115
-        self._file.truncate(size)
-        self._mapping = _Mapping(self._file.fileno(), size, access=mmap.ACCESS_READ)
-        finalize(self._mapping, self._file.close)
-        self._free, self._process = np.frombuffer(self._mapping, np.uint8), os.getpid()
+    def write(
+        self, shape: Shape, dtype: DType, read_chunks: Callable[[], Iterable[bytes | memoryview]]
+    ) -> Array | None:
+        """A read-only array of the bytes from `read_chunks`, or None if no folder on disk takes them."""
+        if self._folders is None:
+            self._folders = _folders_on_disk()
+        size = prod(shape) * dtype.itemsize
+        while self._folders:
+            try:
+                if self._file is None or not self._file.has_room(size):
+                    self._file = self._new_file(self._folders[0], size)
+                return self._file.append(shape, dtype, read_chunks())
+            except OSError:  # the folder is missing, read-only or full
+                self._file = None
+                del self._folders[0]
+        return None
+
+    def _new_file(self, folder: str, least_size: int) -> _WeightFile:
+        # Each file costs a descriptor, so they grow with what is in use. Their unwritten ends take no space.
+        in_use = sum(len(mapping) for mapping in self._mappings)
+        file = _WeightFile(folder, max(least_size, _SMALLEST_FILE, in_use // 2))
+        self._mappings.add(file.mapping)
+        return file
 
 
 def release(array: Array) -> None:
-    """Drop the pages of a model's large constant, or of a view of one. It stays readable.
+    """Give back the memory of a model's large constant, or of a view of one. It stays readable.
 
     Any other array is left alone.
     """
     owner: object = array
-    while not isinstance(owner, _Mapping):
+    while owner is not None and not isinstance(owner, mmap.mmap):
         owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-        if owner is None:
-            return
-    if array.size and hasattr(mmap, "MADV_DONTNEED"):  # Windows trims such pages by itself
-        origin = byte_bounds(np.frombuffer(owner, np.uint8))[0]
+    if isinstance(owner, FileCopy):
+        owner.release()
+    # Windows has no such advice, and trims the pages of a mapped file by itself.
+    elif isinstance(owner, _MappedFile) and array.size and hasattr(mmap, "MADV_DONTNEED"):
+        origin = np.frombuffer(owner, np.uint8).ctypes.data
         start, end = (address - origin for address in byte_bounds(array))
         start -= start % mmap.PAGESIZE
         owner.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+
+def _folders_on_disk() -> list[str]:
+    """The folders to try, best first. A file in one that lies in memory would save none."""
+    folders = [_DISK_TEMPORARY_FOLDER]
+    with suppress(FileNotFoundError):  # Python found no temporary folder that it can write
+        folders.insert(0, tempfile.gettempdir())
+    return [
+        folder for folder in dict.fromkeys(folders) if os.path.isdir(folder) and not _is_in_memory(folder)
+    ]
+
+
+def _is_in_memory(folder: str) -> bool:
+    try:
+        mounts = Path("/proc/self/mountinfo").read_text(errors="replace").splitlines()
+        device = os.stat(folder).st_dev
+    except OSError:  # only Linux has the list
+        return False
+    # A line's third field is the device, and the type of the file system follows a lone dash.
+    number = f"{os.major(device)}:{os.minor(device)}"
+    types = [line.partition(" - ")[2].partition(" ")[0] for line in mounts if line.split()[2] == number]
+    return any(name in _MEMORY_FILE_SYSTEMS for name in types)

@@ -9,7 +9,7 @@ from kernelbay.errors import ModelError
 from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import in_running_order
-from kernelbay.loading.extent import Extent
+from kernelbay.loading.size_check import check_limits
 from kernelbay.loading.values import ValueReader, value_info
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
@@ -55,7 +55,7 @@ class Importer:
     def graph(self, proto: GraphProto, scope: Scope) -> Graph:
         constants: dict[str, Array] = {}
         for tensor in proto.initializer:
-            self._reader.put(constants, scope.name(tensor.name), tensor)
+            constants[scope.name(tensor.name)] = self._reader.constant(tensor)
         for sparse in proto.sparse_initializer:
             constants[scope.name(sparse.values.name)] = self._reader.dense(sparse)
         inputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.input)
@@ -75,7 +75,7 @@ class Importer:
     def _nodes(self, protos: Sequence[NodeProto], scope: Scope, constants: dict[str, Array]) -> list[Node]:
         # A graph that is passed to a function can multiply in ways that the survey beforehand does not see.
         self._count += len(protos)
-        Extent(self._count, self._depth).check()
+        check_limits(nodes=self._count, depth=self._depth)
         self._depth += 1
         nodes = []
         for proto in protos:
@@ -112,7 +112,7 @@ class Importer:
         name = scope.name(proto.output[0])
         if name in constants:
             raise ModelError(f"{name!r} is assigned twice, the second time by a Constant")
-        self._reader.put_constant_node(constants, name, key, value)
+        constants[name] = self._reader.constant_of_node(key, value)
 
     def _inlined(
         self, function: FunctionProto, call: NodeProto, name: str, scope: Scope, constants: dict[str, Array]

@@ -1,5 +1,6 @@
 """A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,17 +10,18 @@ from onnx.defs import onnx_opset_version
 
 from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
 from kernelbay.graph.feeds import required_inputs
+from kernelbay.graph.file_copies import FileCopy
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
-from kernelbay.graph.weights import WeightFile
-from kernelbay.loading.extent import TOO_DEEP, Surveyor
+from kernelbay.graph.weights import WeightStore
 from kernelbay.loading.files import Source, opened_model
 from kernelbay.loading.importer import Importer, Scope, opsets_of
 from kernelbay.loading.initializers import with_initializers
 from kernelbay.loading.lowering import Lowering, lowered
 from kernelbay.loading.microsoft import LOWERINGS
+from kernelbay.loading.size_check import TOO_DEEP, SizeCheck
 from kernelbay.loading.values import ValueReader
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
@@ -75,19 +77,35 @@ def _imported(model: ModelProto, source: Source) -> Graph:
         raise ModelError(
             f"the model needs opset {opsets['']}, and the installed onnx knows up to {onnx_opset_version()}"
         )
-    try:
-        with WeightFile() as weights:
-            importer = Importer(ValueReader(source, weights), model.functions)
-            Surveyor(importer.callee).extent(model.graph.node)
-            graph = importer.graph(model.graph, Scope(opsets))
-            weights.seal()
-    except OSError as error:
-        raise ModelError(f"cannot keep the weights in the temporary folder (TMPDIR): {error}") from error
+    reader = ValueReader(source, WeightStore())
+    importer = Importer(reader, model.functions)
+    SizeCheck(importer.callee).measure(model.graph.node)
+    graph = importer.graph(model.graph, Scope(opsets))
+    if reader.source_files:
+        graph = replace(_with_shared_weights_private(graph), source_files=tuple(reader.source_files.values()))
     if graph.outer_names:
         raise ModelError(f"nothing in the graph defines {', '.join(map(repr, graph.outer_names))}")
     if model.ir_version < 4:  # which had to list every initialiser as an input
         return replace(graph, inputs=required_inputs(graph))
     return graph
+
+
+def _with_shared_weights_private(graph: Graph) -> Graph:
+    """The graph with a private copy of each weight that several kinds of operator read.
+
+    One of them may pack it while another reads it on every run, as with an embedding table that is also a
+    decoder's last layer. A run should not read from a file that someone can cut short under it.
+    """
+    readers: defaultdict[str | None, set[str]] = defaultdict(set)
+    for node in all_nodes(graph):
+        for name in node.inputs:
+            readers[name].add(node.op.name)
+    constants = dict(graph.constants)
+    for name, array in graph.constants.items():
+        if len(readers[name]) > 1 and isinstance(array.base, FileCopy):
+            constants[name] = array.copy()
+            constants[name].flags.writeable = False
+    return replace(graph, constants=constants)
 
 
 def _lowered(graph: Graph, catalog: Catalog) -> Graph:

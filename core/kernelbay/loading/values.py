@@ -7,78 +7,99 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from kernelbay.errors import ModelError
+from kernelbay.graph.file_copies import SourceFile, can_map
 from kernelbay.graph.ir import ValueInfo
-from kernelbay.graph.weights import LARGE, WeightFile
+from kernelbay.graph.weights import LARGE, WeightStore
 from kernelbay.limits import check_size
-from kernelbay.loading.files import Source, chunks_of, is_elsewhere
+from kernelbay.loading.files import FileRange, Source, is_in_file, opened_data
 from kernelbay.ops.onnx_types import as_dtype
 from kernelbay.tensors import Array, DType, Shape, Spec, dtype_name
 
-# Types that files pack several to a byte, and NumPy does not.
-_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+_PACKED_BITS = {
+    "float6_e2m3fn": 6,
+    "float6_e3m2fn": 6,
+    "float4_e2m1fn": 4,
+    "int4": 4,
+    "uint4": 4,
+    "int2": 2,
+    "uint2": 2,
+}
+"""The types that files pack tightly, and to which NumPy gives a whole byte."""
 _MAX_AXES = 64
+_MOST_OPEN_FILES = 256  # some exporters write a file for each tensor, and a process may be held to 1,024
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
 class ValueReader:
-    """Reads the tensors of one model. Without `weights`, all of them stay in memory."""
+    """Reads the tensors and attributes of one model. Without `weights`, all of them stay in memory."""
 
-    def __init__(self, source: Source | None = None, weights: WeightFile | None = None) -> None:
+    def __init__(self, source: Source | None = None, weights: WeightStore | None = None) -> None:
+        self.source_files: dict[str, SourceFile] = {}
+        """By name, the files that constants depend on because `weights` had no room for them."""
         self._source = source or Source()
         self._weights = weights
 
-    def put(self, constants: dict[str, Array], name: str, tensor: TensorProto) -> None:
-        """Make `tensor` the constant `name`."""
-        shape, dtype = _layout(tensor)
-        size = prod(shape) * dtype.itemsize
-        if self._weights is None or size < LARGE or dtype.hasobject:
-            constants[name] = self.array(tensor)
-        elif dtype_name(dtype) in _BITS or not (is_elsewhere(tensor) or tensor.HasField("raw_data")):
-            self._weights.add(constants, name, shape, dtype, [self.array(tensor).tobytes()])
-        elif is_elsewhere(tensor):
-            self._weights.add(constants, name, shape, dtype, chunks_of(tensor, self._source, size))
-        elif len(raw := tensor.raw_data) == size:
-            self._weights.add(constants, name, shape, dtype, [raw])
-        else:
-            raise ModelError(f"tensor {tensor.name!r} has {len(raw)} bytes, and its shape needs {size}")
+    def constant(self, tensor: TensorProto) -> Array:
+        """The value of an initialiser. A large one goes from its file to the weight store, chunk by chunk."""
+        spec = _declared_spec(tensor)
+        if self._weights is None:
+            return self.array(tensor)
+        is_stored_as_is = not spec.dtype.hasobject and dtype_name(spec.dtype) not in _PACKED_BITS
+        if spec.nbytes < LARGE or not is_in_file(tensor) or not is_stored_as_is:
+            return self._weights.keep(self.array(tensor))
+        with opened_data(tensor, self._source, spec.nbytes) as data:
+            stored = self._weights.write(spec.shape, spec.dtype, data.chunks)
+            return self._copy_in_memory(data, spec) if stored is None else stored
 
-    def put_constant_node(
-        self, constants: dict[str, Array], name: str, key: str, value: AttributeProto
-    ) -> None:
-        """Make the attribute `key` of a Constant node the constant `name`."""
+    def _copy_in_memory(self, data: FileRange, spec: Spec) -> Array:
+        name = getattr(data.file, "name", "")
+        if name not in self.source_files and len(self.source_files) < _MOST_OPEN_FILES and can_map(data.file):
+            self.source_files[name] = SourceFile(data.file)
+        if name in self.source_files:
+            return self.source_files[name].copy(data.offset, spec.shape, spec.dtype, data.chunks())
+        return np.frombuffer(b"".join(data.chunks()), spec.dtype).reshape(spec.shape)
+
+    def constant_of_node(self, key: str, value: AttributeProto) -> Array:
+        """The value of a Constant node, whose one attribute is named `key`."""
         if value.type == AttributeProto.TENSOR:
-            self.put(constants, name, value.t)
-        else:
-            dtype = _CONSTANT_DTYPES.get(key.removesuffix("s"))
-            constants[name] = _read_only(np.array(self.attribute(value), dtype))
+            return self.constant(value.t)
+        dtype = _CONSTANT_DTYPES.get(key.removesuffix("s"))
+        return _read_only(np.array(self.attribute(value), dtype))
 
     def array(self, tensor: TensorProto) -> Array:
-        shape, dtype = _layout(tensor)
-        if is_elsewhere(tensor):
-            size = -(-prod(shape) * _BITS.get(dtype_name(dtype), 8 * dtype.itemsize) // 8)
-            raw = b"".join(chunks_of(tensor, self._source, size))
-            tensor = TensorProto(name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=raw)
+        """A tensor's value, in ordinary memory."""
+        spec = _declared_spec(tensor)
+        if is_in_file(tensor):
+            bits = _PACKED_BITS.get(dtype_name(spec.dtype), 8 * spec.dtype.itemsize)
+            with opened_data(tensor, self._source, (prod(spec.shape) * bits + 7) // 8) as data:
+                raw = b"".join(data.chunks())
+            tensor = TensorProto(name=tensor.name, dims=spec.shape, data_type=tensor.data_type, raw_data=raw)
         try:
-            return _read_only(np.require(numpy_helper.to_array(tensor), dtype, ["A", "C"]).reshape(shape))
+            array = np.require(numpy_helper.to_array(tensor), spec.dtype, ["ALIGNED", "C_CONTIGUOUS"])
+            return _read_only(array.reshape(spec.shape))
         except (ValueError, TypeError) as error:
             raise ModelError(f"tensor {tensor.name!r} does not hold what it declares: {error}") from None
 
     def dense(self, sparse: SparseTensorProto) -> Array:
+        """A sparse tensor's value, with zeros or empty strings filled in."""
+        name = sparse.values.name
         values, indices = self.array(sparse.values), self.array(sparse.indices)
-        shape, dtype = _checked_layout(sparse.values.name, tuple(sparse.dims), values.dtype)
+        shape, dtype = tuple(sparse.dims), values.dtype
+        _check_shape(name, shape, dtype)
         try:
             dense = np.full(shape, "", dtype) if dtype.hasobject else np.zeros(shape, dtype)
-            dense.flat[
-                np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim > 1 else indices
-            ] = values
+            # The indices are either rows of coordinates, or positions in the flattened tensor.
+            positions = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim > 1 else indices
+            dense.flat[positions] = values
         except (ValueError, IndexError, TypeError) as error:
-            raise ModelError(f"sparse tensor {sparse.values.name!r} is malformed: {error}") from None
+            raise ModelError(f"sparse tensor {name!r} is malformed: {error}") from None
         return _read_only(dense)
 
     def attribute(self, attribute: AttributeProto) -> Any:
+        """An attribute's value, with no protobuf left in it."""
         return self._plain(helper.get_attribute_value(attribute))
 
-    def _plain(self, value: Any) -> Any:
+    def _plain(self, value: object) -> object:
         if isinstance(value, list):
             return tuple(map(self._plain, value))
         if isinstance(value, bytes):
@@ -89,10 +110,13 @@ class ValueReader:
             return value.SerializeToString()
         if isinstance(value, SparseTensorProto):
             return self.dense(value)
-        return value_info("", value) if isinstance(value, TypeProto) else value
+        if isinstance(value, TypeProto):
+            return value_info("", value)
+        return value
 
 
 def value_info(name: str, declared: TypeProto) -> ValueInfo:
+    """What a model declares of an input or output."""
     match declared.WhichOneof("value"):
         case "sequence_type":
             element = value_info(name, declared.sequence_type.elem_type)
@@ -104,24 +128,28 @@ def value_info(name: str, declared: TypeProto) -> ValueInfo:
             element = value_info(name, declared.map_type.value_type)
             return ValueInfo(name, _dtype(declared.map_type.key_type, name), kind="map", element=element)
     tensor = declared.tensor_type
-    sizes = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    )
     dtype = _dtype(tensor.elem_type, name) if tensor.elem_type else None
-    return ValueInfo(name, dtype, sizes if tensor.HasField("shape") else None)
+    if not tensor.HasField("shape"):
+        return ValueInfo(name, dtype)
+    sizes: list[int | str | None] = []
+    for dim in tensor.shape.dim:
+        is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0  # some exporters write -1 for "dynamic"
+        sizes.append(dim.dim_value if is_fixed else dim.dim_param or None)
+    return ValueInfo(name, dtype, tuple(sizes))
 
 
 def type_string(info: ValueInfo) -> str:
     """The type as ONNX's schemas write it, such as "seq(tensor(float))"."""
-    number = 0 if info.dtype is None else helper.np_dtype_to_tensor_dtype(info.dtype)
+    number = TensorProto.UNDEFINED if info.dtype is None else helper.np_dtype_to_tensor_dtype(info.dtype)
     scalar = TensorProto.DataType.Name(number).lower()
     if info.element is None:
         return f"tensor({scalar})"
     element = type_string(info.element)
-    return {"sequence": f"seq({element})", "map": f"map({scalar},{element})"}.get(
-        info.kind, f"optional({element})"
-    )
+    if info.kind == "sequence":
+        return f"seq({element})"
+    if info.kind == "map":
+        return f"map({scalar},{element})"
+    return f"optional({element})"
 
 
 def _dtype(number: int, name: str) -> DType:
@@ -131,17 +159,18 @@ def _dtype(number: int, name: str) -> DType:
         raise ModelError(f"{name!r} has the unknown element type {number}") from None
 
 
-def _layout(tensor: TensorProto) -> tuple[Shape, DType]:
-    return _checked_layout(tensor.name, tuple(tensor.dims), _dtype(tensor.data_type, tensor.name))
+def _declared_spec(tensor: TensorProto) -> Spec:
+    shape, dtype = tuple(tensor.dims), _dtype(tensor.data_type, tensor.name)
+    _check_shape(tensor.name, shape, dtype)
+    return Spec(shape, dtype)
 
 
-def _checked_layout(name: str, shape: Shape, dtype: DType) -> tuple[Shape, DType]:
+def _check_shape(name: str, shape: Shape, dtype: DType) -> None:
     if len(shape) > _MAX_AXES:
         raise ModelError(f"tensor {name!r} has {len(shape)} axes, past NumPy's limit of {_MAX_AXES}")
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {name!r} has a negative size: {list(shape)}")
     check_size(Spec(shape, dtype), f"tensor {name!r}")
-    return shape, dtype
 
 
 def _read_only(array: Array) -> Array:

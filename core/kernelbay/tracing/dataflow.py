@@ -85,16 +85,29 @@ class Apply:
 
 
 class Dataflow:
+    """The applies of one trace. A value knows its producer and its users only while this lives."""
+
     def __init__(self) -> None:
         self.inputs: dict[str, Value] = {}
         self.outputs: dict[str, Value] = {}
         self.applies: dict[Apply, None] = {}
+        """An ordered set."""
+        self._ever_added: list[Apply] = []
+
+    def __del__(self) -> None:
+        # Values and applies refer to one another, and hold constants. Cutting the links that lead from
+        # values frees all of them with the last plan that uses them, and not at some later collection.
+        for apply in self._ever_added:
+            for value in filter(None, [*apply.inputs, *apply.outputs]):
+                value.producer = None
+                value.users.clear()
 
     def in_order(self) -> list[Apply]:
         return sorted(self.applies, key=lambda apply: apply.position)
 
     def add(self, apply: Apply) -> None:
         self.applies[apply] = None
+        self._ever_added.append(apply)
         for value in apply.outputs:
             value.producer = apply
         for value in filter(None, apply.inputs):

@@ -5,6 +5,7 @@ Comparing it gives the hint's answer and records a guard, so ordinary shape func
 What was traced holds for every call that passes the guards.
 """
 
+import weakref
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from math import prod
@@ -139,6 +140,8 @@ class Symbols:
         """None for a variable; otherwise the dividend and divisor of a floor division."""
         self.guards: dict[tuple[int, bool], tuple[Size, bool]] = {}
         """By a size's `id` and whether the question was `== 0`, as against `< 0`: the size and the answer."""
+        self._weak_self: Symbols = weakref.proxy(self)
+        """For its sizes, which would otherwise form a cycle with it that only the garbage collector frees."""
         self._hints: list[int] = []
         self._polynomials: dict[frozenset[Any], Size] = {}
         self._quotients: dict[tuple[Any, Any], Size] = {}
@@ -151,7 +154,7 @@ class Symbols:
         terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
         if not any(terms):
             return value
-        return self._polynomials.setdefault(frozenset(terms.items()), Size(self, terms, value))
+        return self._polynomials.setdefault(frozenset(terms.items()), Size(self._weak_self, terms, value))
 
     def quotient(self, dividend: Any, divisor: Any) -> Any:
         """Floor division. The terms that divide exactly stay a polynomial, and the rest become an atom."""
