@@ -51,7 +51,8 @@ class MatMulNBits(NumbaKernel):
         levels, scales = np.asarray(call.input(1).value), np.asarray(call.input(2).value).reshape(n, -1)
         zero_points = _zero_points(call.inputs[3], bits, scales.shape)
         nr = record.vectors * self.target(context).isa.lanes(call.dtype)
-        return pack_levels(levels.reshape(n, -1, block * bits // 8), scales, zero_points, bits, nr)
+        levels = levels.reshape(n, -1, block * bits // 8)
+        return pack_levels(levels, scales, zero_points, bits=bits, depth=call.attributes["K"], nr=nr)
 
     def reshape(self, call: Call, prepared: Panels, record: PerfRecord, context: Context) -> NativeLaunch:
         launch, target = NativeLaunch(), self.target(context)

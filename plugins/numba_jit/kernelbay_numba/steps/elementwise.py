@@ -8,7 +8,7 @@ from kernelbay import Spec
 from kernelbay.native import NativeLaunch
 from kernelbay.ops import DType, dtype_name
 from kernelbay_numba.expression import FUNCTIONS, HALVES, Expression, Instruction, Operand
-from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.steps.copy import add_copy, contiguous, temporary
 from kernelbay_numba.steps.walk import View, axes_of, like_last, walk_step
 from kernelbay_numba.target import Target
 
@@ -41,7 +41,12 @@ class Formula:
             return
         views = like_last([*self._views, output])
         axes = axes_of(views)
-        while awkward := [n for n, stride in enumerate(axes[0][1:]) if stride not in (0, 1)]:
+        if axes[0][-1] != 1:  # the routine stores whole vectors, so results with gaps are copied into place
+            dense = temporary(launch, Spec(output.spec.shape, output.spec.dtype))
+            self.add_step(launch, target, dense)
+            add_copy(launch, target, dense, output)
+            return
+        while awkward := [n for n, stride in enumerate(axes[0][1:-1]) if stride not in (0, 1)]:
             for n in awkward:
                 views[n] = contiguous(launch, target, views[n])
             axes = axes_of(views)

@@ -67,11 +67,15 @@ def pack_floats(b: Array, nr: int) -> Panels:
     return Panels(as_panels(b, nr), b.dtype.name, 8 * b.itemsize)
 
 
-def pack_levels(levels: Array, scales: Array, zero_points: Array, bits: int, nr: int) -> Panels:
+def pack_levels(
+    levels: Array, scales: Array, zero_points: Array, *, bits: int, depth: int, nr: int
+) -> Panels:
     """From MatMulNBits' bytes [n, blocks, bytes of a block], with scales and zero points [n, blocks]."""
     n, given = len(levels), levels.shape[-1] * 8 // bits
     block = min(given, _LARGEST_BLOCK)
     factors = np.stack([scales, zero_points], axis=-1).astype(np.float32).repeat(given // block, axis=1)
     words = np.ascontiguousarray(levels).view(np.int32).reshape(n, factors.shape[1], -1)
     blocks = np.concatenate([factors.view(np.int32), words], axis=-1)
+    # The product finds each panel from `depth` alone, so parts of a split block that are all padding must go.
+    blocks = blocks[:, : ceil_div(depth, block)]
     return Panels(as_panels(blocks.reshape(n, -1).T, nr), "int32", bits, block)
