@@ -11,6 +11,7 @@ from kernelbay import Op, Runtime, Spec
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.ops.fused import CHAINABLE
 from kernelbay.testing.samples import Samples
+from kernelbay_cuda.launch import Step
 
 language = pytest.importorskip("kernelbay_cuda.routines.language", reason="numba-cuda is not installed")
 ARCHITECTURES = {"sm_80": (8, 0), "sm_90": (9, 0)}
@@ -28,7 +29,7 @@ def runtime():
 def steps_of(runtime, call, entry, record):
     context = runtime.dispatcher.context("cuda")
     launch = runtime.dispatcher.launch(call, Candidate(entry, None, record), context, None)
-    return [step for step in launch.steps if step.threads]
+    return [step for step in launch.steps if isinstance(step, Step)]
 
 
 @cache
@@ -39,7 +40,7 @@ def ptx_of(routine, signature, threads, target):
 
 
 def compiled(step, target):
-    ptx = ptx_of(step.routine, language.signature_of(step.arguments), step.threads, target)
+    ptx = ptx_of(step.routine, language.signature_of(step.arguments), step.grid.threads, target)
     assert ".f64" not in ptx or step.routine.__name__ == "reduce" or re.search("__cudart_i2opi", ptx)
     return ptx
 

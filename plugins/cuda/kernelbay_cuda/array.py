@@ -6,23 +6,23 @@ from typing import Any
 
 from kernelbay.ops import DType, Shape
 from kernelbay_cuda import dlpack
-from kernelbay_cuda.memory import Block
+from kernelbay_cuda.memory import Allocation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GpuArray:
-    """Memory on the GPU, which other libraries take through DLPack or `__cuda_array_interface__`.
+    """A tensor on the GPU, which other libraries take through DLPack or `__cuda_array_interface__`.
 
     Kernelbay's work on it has ended before a caller sees it, so they have no stream to wait for.
     """
 
     owner: object
-    """Keeps the memory alive."""
+    """The object that keeps the memory alive."""
     address: int
     shape: Shape
     dtype: DType
     strides: Shape
-    """In bytes."""
+    """The strides, in bytes."""
     read_only: bool = False
 
     @property
@@ -35,33 +35,52 @@ class GpuArray:
         if not self.size:
             return self.address, self.address
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
-        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        below = sum(reach for reach in reaches if reach < 0)
+        above = sum(reach for reach in reaches if reach > 0)
         return self.address + below, self.address + above + self.dtype.itemsize
 
     def __getitem__(self, rows: slice) -> "GpuArray":
-        """A slice of the first axis."""
-        chosen, stride = range(self.shape[0])[rows], self.strides[0]
-        shape, strides = (len(chosen), *self.shape[1:]), (stride * chosen.step, *self.strides[1:])
-        return replace(self, address=self.address + chosen.start * stride, shape=shape, strides=strides)
+        """Return a slice of the first axis, which shares this tensor's memory."""
+        chosen = range(self.shape[0])[rows]
+        stride = self.strides[0]
+        return replace(
+            self,
+            address=self.address + chosen.start * stride,
+            shape=(len(chosen), *self.shape[1:]),
+            strides=(stride * chosen.step, *self.strides[1:]),
+        )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return self._lend() | {"data": (self.address if self.size else 0, self.read_only), "stream": None}
+        address = self.address if self.size else 0  # The interface asks for 0 where there are no elements.
+        return self._lend(address) | {"stream": None}
 
     def __dlpack__(
-        self, *, stream: Any = None, dl_device: Any = None, copy: Any = None, **options: Any
-    ) -> Any:
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> dlpack.Capsule:
         if copy or dl_device not in (None, dlpack.FIRST_GPU):
             raise BufferError("a tensor on the GPU is lent as it is, and never copied")
-        return dlpack.capsule_of(self._lend() | {"data": (self.address, self.read_only)}, self, options)
+        return dlpack.capsule_of(self._lend(self.address), owner=self, max_version=max_version)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.FIRST_GPU
 
-    def _lend(self) -> dict[str, Any]:
-        if isinstance(self.owner, Block):
-            self.owner.lent = True
-        return {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str, "version": 3}
+    def _lend(self, address: int) -> dict[str, Any]:
+        """Note that another library has the memory, and describe it as NumPy's array interface does."""
+        if isinstance(self.owner, Allocation):
+            self.owner.region.lent = True
+        return {
+            "data": (address, self.read_only),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "version": 3,
+        }
 
     def __repr__(self) -> str:
         return f"GpuArray({self.dtype}{list(self.shape)})"

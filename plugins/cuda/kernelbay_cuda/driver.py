@@ -1,4 +1,4 @@
-"""Whether there is a GPU, asked of the driver itself: asking numba would cost every CPU run its import."""
+"""Finds out whether there is a GPU. It asks the driver, so that no run on the CPU has to import numba."""
 
 import ctypes
 import os
@@ -11,18 +11,21 @@ SIMULATOR = "numba's CUDA simulator"
 
 
 def simulating() -> bool:
+    """Return whether numba's simulator stands in for the GPU."""
     return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
 def gpu_name() -> str:
-    """The name of the first GPU. Raises `BackendUnavailable` with the reason if there is none."""
+    """Return the name of the first GPU, or raise `BackendUnavailable` with the reason that there is none."""
     if simulating():
         return SIMULATOR
     try:
         driver = ctypes.CDLL(_LIBRARY)
     except OSError as error:
         raise BackendUnavailable(f"no NVIDIA driver ({error})") from None
-    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    device = ctypes.c_int()
+    name = ctypes.create_string_buffer(256)
+    # Each call returns 0 on success, so this stops at the first that fails.
     status = (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(device), 0)

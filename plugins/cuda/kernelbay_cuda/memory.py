@@ -1,54 +1,71 @@
-"""Pooled GPU memory. The driver's own allocation and release both wait for the whole GPU."""
+"""A pool of GPU memory. The driver's own allocation and release both wait for the whole GPU."""
 
 from collections import defaultdict, deque
+from dataclasses import dataclass
 
 from kernelbay import KernelbayError
 from kernelbay_cuda.machines import Machine
+from kernelbay_cuda.rounding import round_up
 
-_SMALLEST = 512
-_MOST_SPARE = 2**30
+_SMALLEST_BYTES = 512
+_MOST_SPARE_BYTES = 2**30
 
 
 class OutOfMemoryError(KernelbayError, MemoryError):
     """The GPU has no room for a tensor."""
 
 
-class Block:
-    """Memory that goes back to its pool when nothing refers to it."""
+@dataclass
+class Region:
+    """A piece of memory that the pool got from the driver."""
 
-    def __init__(self, pool: "Pool", address: int, size: int) -> None:
-        self._returned, self.address, self._size = pool.returned, address, size
-        self.lent = False
-        """Another library has seen it, and may still have work on it queued on a stream of its own."""
+    address: int
+    size: int
+    lent: bool = False
+    """Whether another library has seen it, and so may have work on it queued on a stream of its own."""
+
+
+class Allocation:
+    """An allocation holds a region, and gives it back to the pool when nothing refers to it any more."""
+
+    def __init__(self, pool: "Pool", region: Region) -> None:
+        self._returned = pool.returned
+        self.region = region
 
     def __del__(self) -> None:
-        self._returned.append((self._size, self.address, self.lent))
+        self._returned.append(self.region)
 
 
 class Pool:
+    """The pool hands out memory, and keeps what comes back for the next tensor of about the same size."""
+
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self.returned: deque[tuple[int, int, bool]] = deque()
-        """Filled without a lock or a driver call, since the garbage collector may run at any moment."""
-        self._spare: defaultdict[int, list[tuple[int, bool]]] = defaultdict(list)
+        self.returned: deque[Region] = deque()
+        """This is filled without a lock or a driver call, since the garbage collector may run at any time."""
+        self._spare_by_size: defaultdict[int, list[Region]] = defaultdict(list)
 
-    def take(self, wanted: int) -> Block:
-        size = _rounded(wanted)
+    def take(self, wanted: int) -> Allocation:
+        """Return an allocation of at least `wanted` bytes."""
+        size = _size_class(wanted)
         with self._machine.in_use():
             while self.returned:
-                freed, address, lent = self.returned.popleft()
-                self._spare[freed].append((address, lent))
-            if not self._spare[size]:
-                return Block(self, self._allocate(size), size)
-            address, lent = self._spare[size].pop()
-            if lent:
+                spare = self.returned.popleft()
+                self._spare_by_size[spare.size].append(spare)
+            if not self._spare_by_size[size]:
+                return Allocation(self, Region(address=self._allocate(size), size=size))
+            spare = self._spare_by_size[size].pop()
+            if spare.lent:
                 self._machine.finish_every_stream()
-            return Block(self, address, size)
+                spare.lent = False
+            return Allocation(self, spare)
 
     def _allocate(self, size: int) -> int:
-        if sum(each * len(blocks) for each, blocks in self._spare.items()) > _MOST_SPARE:
+        spare_bytes = sum(each * len(spares) for each, spares in self._spare_by_size.items())
+        if spare_bytes > _MOST_SPARE_BYTES:
             self._release_spare()
-        if not (address := self._machine.allocate(size)):
+        address = self._machine.allocate(size)
+        if not address:
             self._release_spare()
             address = self._machine.allocate(size)
         if not address:
@@ -57,12 +74,13 @@ class Pool:
 
     def _release_spare(self) -> None:
         self._machine.finish_every_stream()
-        for blocks in self._spare.values():
-            while blocks:
-                self._machine.free(blocks.pop()[0])
+        for spares in self._spare_by_size.values():
+            while spares:
+                self._machine.free(spares.pop().address)
 
 
-def _rounded(size: int) -> int:
-    """Eight sizes to each doubling, so that blocks fit many tensors and waste at most an eighth."""
-    step = max(_SMALLEST, 1 << size.bit_length() >> 4)
-    return max(-(-size // step), 1) * step
+def _size_class(size: int) -> int:
+    """Round up to one of eight sizes to each doubling, which fits many tensors and wastes at most 1/8."""
+    next_power_of_two = 2 ** size.bit_length()
+    spacing = max(_SMALLEST_BYTES, next_power_of_two // 16)
+    return round_up(max(size, 1), spacing)

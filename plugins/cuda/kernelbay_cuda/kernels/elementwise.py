@@ -1,64 +1,84 @@
-"""Elementwise operators. Each is a program, as `Elementwise` holds one, for the same routine."""
+"""The kernel for elementwise operators. It writes each as a program, and one routine runs any program."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from kernelbay import Call, Spec
+from kernelbay import Call, PerfRecord, Spec
 from kernelbay.ops import dtype_name
 from kernelbay_cuda.device import CudaDevice
-from kernelbay_cuda.kernels.base import FLOATS, CudaKernel
-from kernelbay_cuda.kernels.copies import chain_step, view
-from kernelbay_cuda.launch import OUTPUT, Launch
+from kernelbay_cuda.kernels.base import FLOATS, CudaKernel, along_channels
+from kernelbay_cuda.launch import OUTPUT, Instruction, Launch, Program
+from kernelbay_cuda.steps import elementwise_step, view
 
 _NUMBERS = (*FLOATS, "int64", "int32")
 _EVERY = (*_NUMBERS, "int8", "uint8", "bool")
-_OPERATORS = {
+_OPERATORS_BY_DTYPES = {
     FLOATS: "Div Pow Sqrt Reciprocal Exp Log Erf Tanh Sin Cos IsNaN Sigmoid Gelu Swish Relu PRelu LeakyRelu"
     " HardSigmoid HardSwish Softplus Floor Ceil Sum BatchNormalization kernelbay.Elementwise",
     _NUMBERS: "Add Sub Mul Neg Abs Min Max Clip Less LessOrEqual Greater GreaterOrEqual",
     _EVERY: "Equal Where Cast",
     ("bool",): "Not And Or",
 }
+_BINARY_FORMULA = {"Sum": "Add", "Min": "Min", "Max": "Max"}
+"""The formula that each operator of any number of inputs applies to two at a time."""
+_MOST_INPUTS = 16
+"""Each input adds a view to the routine's arguments, which CUDA limits to 4 KiB."""
 
-Instruction = tuple[str, tuple[int, ...], tuple[tuple[str, float], ...]]
 
-
-def _instruction(name: str, arguments: Any, attributes: Mapping[str, Any]) -> Instruction:
-    numbers = tuple((key, value) for key, value in attributes.items() if isinstance(value, int | float))
-    return "GeluTanh" if attributes.get("approximate") == "tanh" else name, tuple(arguments), numbers
+def _instruction(op: str, operands: Iterable[int], attributes: Mapping[str, object]) -> Instruction:
+    formula = "GeluTanh" if attributes.get("approximate") == "tanh" else op
+    numbers = tuple((name, value) for name, value in attributes.items() if isinstance(value, int | float))
+    return Instruction(formula=formula, operands=tuple(operands), attributes=numbers)
 
 
 def _conversion(source: str, target: str) -> str:
+    """Return the formula for a cast. The routine's store does the last narrowing, to `target` itself."""
     if target in FLOATS:
         return "ToFloat"
     if target == "bool":
         return "ToBool"
-    return "Identity" if source not in FLOATS else "ToInt64" if target == "int64" else "ToInt32"
+    if source not in FLOATS:
+        return "Identity"
+    return "ToInt64" if target == "int64" else "ToInt32"
 
 
-def _program(call: Call) -> list[Instruction]:
-    """Its values are numbered from the inputs that are present."""
-    count = sum(spec is not None for spec in call.inputs)
+def _left_fold(formulas: Sequence[str]) -> Program:
+    """Return the program that takes the first input, and combines it with each later one in turn."""
+    inputs = len(formulas) + 1
+    program = []
+    so_far = 0
+    for number, formula in enumerate(formulas):
+        program.append(Instruction(formula=formula, operands=(so_far, number + 1)))
+        so_far = inputs + number
+    return tuple(program)
+
+
+def _program(call: Call) -> Program:
+    """Return the program for a call. Its first values are the inputs that are present."""
     if call.name == "Elementwise":
-        return [_instruction(name, values, dict(pairs)) for name, values, pairs in call.attributes["program"]]
+        return tuple(
+            _instruction(op, operands, dict(attributes))
+            for op, operands, attributes in call.attributes["program"]
+        )
     if call.name == "Cast":
-        return [(_conversion(call.dtype, dtype_name(call.outputs[0].dtype)), (0,), ())]
+        formula = _conversion(call.dtype, dtype_name(call.outputs[0].dtype))
+        return (Instruction(formula=formula, operands=(0,)),)
     if call.name == "Clip":
-        folds = [name for name, bound in zip(("Max", "Min"), call.inputs[1:]) if bound]
-    elif call.name in ("Sum", "Min", "Max"):
-        folds = [call.name.replace("Sum", "Add")] * (count - 1)
-    else:
-        return [_instruction(call.name, range(count), call.attributes)]
-    return [(name, (turn and count + turn - 1, turn + 1), ()) for turn, name in enumerate(folds)]
+        bounds = zip(("Max", "Min"), call.inputs[1:])
+        return _left_fold([formula for formula, bound in bounds if bound is not None])
+    inputs = len([spec for spec in call.inputs if spec is not None])
+    if call.name in _BINARY_FORMULA:
+        return _left_fold([_BINARY_FORMULA[call.name]] * (inputs - 1))
+    return (_instruction(call.name, range(inputs), call.attributes),)
 
 
-def _aligned(call: Call, position: int) -> Spec:
-    """The input, with axes that broadcast against the output's."""
-    spec, rank = call.input(position), call.outputs[0].ndim
-    if position and call.name == "BatchNormalization":
-        ones = (1,) * (rank - 2)
-        return Spec(spec.shape + ones, spec.dtype, spec.strides + ones)
-    return Spec((), spec.dtype) if position and call.name == "Clip" else spec
+def _broadcastable_input(call: Call, position: int) -> Spec:
+    """Return an input with axes that broadcast against the output's in NumPy's way."""
+    spec = call.input(position)
+    if position > 0 and call.name == "BatchNormalization":
+        return along_channels(spec, call.outputs[0].ndim)
+    if position > 0 and call.name == "Clip":
+        return Spec((), spec.dtype)
+    return spec
 
 
 class Elementwise(CudaKernel):
@@ -67,20 +87,33 @@ class Elementwise(CudaKernel):
     name = "chain"
     in_place = True
 
+    def __init__(self, qualified_op: str, dtypes: Sequence[str]) -> None:
+        super().__init__(qualified_op)
+        self.dtypes = dtypes
+
     def declines(self, call: Call) -> str | None:
         if call.attributes.get("training_mode"):
             return "is for inference"
-        if len(call.inputs) > 16:  # a kernel's arguments may take 4 KiB
-            return "takes at most 16 inputs"
-        others = {dtype_name(spec.dtype) for spec in call.inputs + call.outputs if spec} - set(_EVERY)
-        return f"does not handle {min(others)}" if others else None
+        if len(call.inputs) > _MOST_INPUTS:
+            return f"takes at most {_MOST_INPUTS} inputs"
+        unhandled = {dtype_name(spec.dtype) for spec in call.inputs + call.outputs if spec} - set(_EVERY)
+        return f"does not handle {min(unhandled)}" if unhandled else None
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
-        y, present = call.outputs[0], [position for position, spec in enumerate(call.inputs) if spec]
-        inputs = [view(position, _aligned(call, position), y.shape) for position in present]
-        dtypes = [dtype_name(spec.dtype) for spec in call.inputs + call.outputs if spec]
-        return Launch([chain_step(device, tuple(_program(call)), inputs, view(OUTPUT, y), dtypes)])
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
+        y = call.outputs[0]
+        present = [position for position, spec in enumerate(call.inputs) if spec is not None]
+        step = elementwise_step(
+            device.limits,
+            _program(call),
+            inputs=[view(position, _broadcastable_input(call, position), y.shape) for position in present],
+            input_dtypes=[dtype_name(call.input(position).dtype) for position in present],
+            output=view(OUTPUT, y),
+            output_dtype=dtype_name(y.dtype),
+        )
+        return Launch([step])
 
 
 def kernels() -> Iterator[CudaKernel]:
-    return (Elementwise(op, dtypes=dtypes) for dtypes, names in _OPERATORS.items() for op in names.split())
+    for dtypes, operators in _OPERATORS_BY_DTYPES.items():
+        for op in operators.split():
+            yield Elementwise(op, dtypes)

@@ -1,4 +1,4 @@
-"""Operators that only move elements."""
+"""The kernels for operators that only move elements."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -6,28 +6,40 @@ from math import prod
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.ops import VIEW_OPERATORS, normal_axis, views_of
 from kernelbay_cuda.device import CudaDevice
-from kernelbay_cuda.kernels.base import FLOATS, CudaKernel, device_of
-from kernelbay_cuda.kernels.copies import BITS, copy_step, looping, view
-from kernelbay_cuda.launch import OUTPUT, STATUS, Launch, Pointer, View
+from kernelbay_cuda.kernels.base import FLOATS, CudaKernel
+from kernelbay_cuda.kernels.running import device_of
+from kernelbay_cuda.launch import OUTPUT, STATUS, Launch, Pointer, Step, View, output_slot
+from kernelbay_cuda.steps import UNSIGNED_OF_SIZE, copy_step, view
 
-_MOVED = (*FLOATS, "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
+_MOVED_DTYPES = (*FLOATS, "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
 
 
-class Window(CudaKernel):
-    """Copies a window on the input, through shared memory where it transposes."""
+class CopyParts(CudaKernel):
+    """Copies each output from a part of the input, through shared memory where it transposes."""
 
     name = "copy"
-    dtypes = _MOVED
+    dtypes = _MOVED_DTYPES
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> Launch:
-        x, steps = call.input(0), []
-        # Where no strides will do, the operator only regroups axes, and so keeps the elements' order.
-        windows: Sequence[tuple[int, Spec]] = (views_of(call) if x.size else None) or [(0, x)]
-        for number, (offset, spec) in enumerate(windows, -len(windows)):
-            if spec.size:
-                y = call.outputs[number]
-                target = y if y.shape == spec.shape else Spec(spec.shape, spec.dtype)
-                steps.append(copy_step(device_of(context), spec, target, (0, number), (offset, 0)))
+        """Return the launch. Split has work to do even when its first output is empty."""
+        x = call.input(0)
+        if not x.size:
+            return Launch(steps=[])
+        # Where no strides describe the output, the operator only regroups axes, and keeps their order.
+        parts: Sequence[tuple[int, Spec]] = views_of(call) or [(0, x)]
+        steps = []
+        for position, (offset, part) in enumerate(parts):
+            if not part.size:
+                continue
+            y = call.outputs[position]
+            step = copy_step(
+                device_of(context).limits,
+                source=part,
+                source_offset=offset,
+                target=y if y.shape == part.shape else Spec(part.shape, part.dtype),
+                target_slot=output_slot(position, len(parts)),
+            )
+            steps.append(step)
         return Launch(steps)
 
 
@@ -35,16 +47,19 @@ class Concat(CudaKernel):
     """Copies each input to its place."""
 
     name = "copy"
-    dtypes = _MOVED
+    dtypes = _MOVED_DTYPES
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
-        y, axis, start, steps = call.outputs[0], call.attributes["axis"], 0, []
-        for position, x in enumerate(filter(None, call.inputs)):
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
+        y = call.outputs[0]
+        axis = call.attributes["axis"]
+        steps = []
+        offset = 0
+        for position in range(len(call.inputs)):
+            x = call.input(position)
             if x.size:
-                steps.append(
-                    copy_step(device, x, Spec(x.shape, x.dtype, y.strides), (position, OUTPUT), (0, start))
-                )
-            start += x.shape[axis] * y.strides[axis]
+                target = Spec(x.shape, x.dtype, y.strides)
+                steps.append(copy_step(device.limits, x, target, source_slot=position, target_offset=offset))
+            offset += x.shape[axis] * y.strides[axis]
         return Launch(steps)
 
 
@@ -52,25 +67,45 @@ class Gather(CudaKernel):
     """A thread to each element, with the indices checked on the GPU."""
 
     name = "checked"
-    dtypes = _MOVED
+    dtypes = _MOVED_DTYPES
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> Launch:
+        """Return the launch. The indices are checked even when the output is empty, as on the CPU."""
         from kernelbay_cuda.routines.movement import check_indices, gather
 
-        device, x, total = device_of(context), call.input(0), call.outputs[0].size
-        axis, bits = normal_axis(call.attributes["axis"], x.ndim), BITS[x.dtype.itemsize]
-        indices, count, size = view(1, call.input(1)), call.input(1).size, x.shape[axis]
-        rows = View.of(Pointer(0, bits), x.shape, x.strides, range(axis), [axis])
-        sizes = total, count, size, prod(x.shape[axis + 1 :])
-        steps = [
-            looping(device, check_indices, count, indices, Pointer(STATUS, "int64"), count, size),
-            looping(device, gather, total, rows, indices, Pointer(OUTPUT, bits), *sizes),
-        ]
-        return Launch(
-            steps, lambda index: OutOfRangeError(f"index {index} is outside axis {axis}, of size {size}")
+        limits = device_of(context).limits
+        x, indices, y = call.input(0), call.input(1), call.outputs[0]
+        axis = normal_axis(call.attributes["axis"], x.ndim)
+        axis_size = x.shape[axis]
+        dtype = UNSIGNED_OF_SIZE[x.dtype.itemsize]
+        checking = Step(
+            check_indices,
+            limits.looping_grid(indices.size),
+            indices=view(1, indices),
+            status=Pointer(STATUS, "int64"),
+            index_count=indices.size,
+            axis_size=axis_size,
         )
+        gathering = Step(
+            gather,
+            limits.looping_grid(y.size),
+            x=View.of(Pointer(0, dtype), x.shape, x.strides, batch=range(axis), rows=[axis]),
+            indices=view(1, indices),
+            y=Pointer(OUTPUT, dtype),
+            count=y.size,
+            index_count=indices.size,
+            axis_size=axis_size,
+            columns=prod(x.shape[axis + 1 :]),
+        )
+
+        def out_of_range(index: int) -> Exception:
+            return OutOfRangeError(f"index {index} is outside axis {axis}, of size {axis_size}")
+
+        return Launch([checking, gathering], error=out_of_range)
 
 
 def kernels() -> Iterator[CudaKernel]:
-    yield from map(Window, VIEW_OPERATORS)
-    yield from (Concat("Concat"), Gather("Gather"))
+    for op in VIEW_OPERATORS:
+        yield CopyParts(op)
+    yield Concat("Concat")
+    yield Gather("Gather")

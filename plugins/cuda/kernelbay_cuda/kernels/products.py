@@ -1,14 +1,14 @@
-"""MatMul, Gemm and FusedMatMul."""
+"""The kernel for MatMul, Gemm and FusedMatMul."""
 
 from collections.abc import Iterable, Iterator
 
-from kernelbay import Call, Context, Spec
-from kernelbay.ops import broadcast_strides
+from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay_cuda.device import CudaDevice
-from kernelbay_cuda.kernels.base import CudaKernel, device_of
-from kernelbay_cuda.kernels.copies import pointer
+from kernelbay_cuda.kernels.base import CudaKernel, optional_input
+from kernelbay_cuda.kernels.running import device_of
 from kernelbay_cuda.kernels.tiles import Product, Tiles
 from kernelbay_cuda.launch import OUTPUT, Launch, View
+from kernelbay_cuda.steps import view
 
 OPERATORS = ("MatMul", "Gemm", "kernelbay.FusedMatMul")
 
@@ -17,37 +17,49 @@ def _transposed(spec: Spec) -> Spec:
     return Spec(spec.shape[::-1], spec.dtype, spec.strides[::-1])
 
 
+def _batch_and_row_axes(a: Spec, b: Spec, c: Spec) -> tuple[range, range]:
+    """Return the axes of c that count its matrices, and those that count a matrix's rows.
+
+    c has the batch's axes, then one for a's rows unless a is a vector, and one for b's columns likewise.
+    """
+    before_columns = c.ndim if b.ndim == 1 else c.ndim - 1
+    if b.ndim <= 2:
+        first_row_axis = 0  # Every matrix of a meets the same b, so together they are one tall matrix.
+    elif a.ndim == 1:
+        first_row_axis = before_columns
+    else:
+        first_row_axis = before_columns - 1
+    return range(first_row_axis), range(first_row_axis, before_columns)
+
+
 def product_of(call: Call) -> Product:
-    attributes, c = call.attributes, call.outputs[0]
+    """Describe a call of one of `OPERATORS` as a product."""
+    attributes = call.attributes
     a = _transposed(call.input(0)) if attributes.get("transA") else call.input(0)
     b = _transposed(call.input(1)) if attributes.get("transB") else call.input(1)
-    axes = range(c.ndim)
-    # c's axes are the batch, then a's rows and b's columns unless those are vectors.
-    columns = axes[-1:] if b.ndim > 1 else axes[:0]
-    leading = axes[: c.ndim - len(columns)]
-    rows = leading if b.ndim <= 2 else leading[-1:] if a.ndim > 1 else axes[:0]  # one b: one tall product
-    batch = leading[: len(leading) - len(rows)]
+    c = call.outputs[0]
+    batch, rows = _batch_and_row_axes(a, b, c)
 
-    def like_c(tensor: int, spec: Spec | None) -> View | None:
-        return spec and View.of(pointer(tensor, spec), c.shape, broadcast_strides(spec, c.shape), batch, rows)
+    batch_shape = c.shape[: len(batch)]
+    a_shape = (*c.shape[: rows.stop], a.shape[-1])
+    b_shape = batch_shape + b.shape[-2:]
+    # A product takes b transposed, so the view's rows are b's last axis. A vector has only the summed one.
+    b_rows = [len(b_shape) - 1] if b.ndim > 1 else []
 
-    k, outer = a.shape[-1], c.shape[: len(batch)]
-    a_shape = (*outer, *(c.shape[axis] for axis in rows), k) if a.ndim > 1 else (*outer, k)
-    a_view = View.of(pointer(0, a), a_shape, broadcast_strides(a, a_shape), batch, rows)
-    b_shape = (*outer, *b.shape[-2:])
-    lines = range(len(outer) + 1, len(b_shape))
-    b_view = View.of(pointer(1, b), b_shape, broadcast_strides(b, b_shape), batch, lines)
-    bias, residual = (*call.inputs, None, None)[2:4]
+    def like_c(position: int) -> View | None:
+        spec = optional_input(call, position)
+        return None if spec is None else view(position, spec, c.shape, batch=batch, rows=rows)
+
     beta = attributes.get("beta", 1.0)
     return Product(
-        a_view,
-        b_view,
-        View.of(pointer(OUTPUT, c), c.shape, c.strides, batch, rows),
-        attributes.get("alpha", 1.0),
-        beta,
-        like_c(2, bias if beta else None),
-        like_c(3, residual),
-        attributes.get("activation"),
+        a=view(0, a, a_shape, batch=batch, rows=rows),
+        b=view(1, b, b_shape, batch=batch, rows=b_rows),
+        c=view(OUTPUT, c, batch=batch, rows=rows),
+        alpha=attributes.get("alpha", 1.0),
+        beta=beta,
+        bias=like_c(2) if beta != 0 else None,  # With a beta of 0, a NaN in the bias must not show.
+        residual=like_c(3),
+        activation=attributes.get("activation"),
     )
 
 
@@ -55,14 +67,18 @@ class Tiled(CudaKernel):
     """The product, tiled in shared memory and registers, with its epilogue."""
 
     name = "tiled"
-    product = staticmethod(product_of)
+
+    def product(self, call: Call) -> Product:
+        return product_of(call)
 
     def configs(self, call: Call, context: Context) -> Iterable[Tiles]:
         return self.product(call).choices(device_of(context))
 
-    def plan(self, call: Call, record: Tiles, device: CudaDevice) -> Launch:
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
+        assert isinstance(record, Tiles)
         return Launch([self.product(call).step(record)])
 
 
 def kernels() -> Iterator[CudaKernel]:
-    return map(Tiled, OPERATORS)
+    for op in OPERATORS:
+        yield Tiled(op)

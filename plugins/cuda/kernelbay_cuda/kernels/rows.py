@@ -1,40 +1,45 @@
-"""Softmax, normalisation and reductions, which all fold rows."""
+"""The kernels for softmax, normalisation and reductions, which all reduce the rows of a matrix.
+
+The matrix is the first input, with the reduced axes as its columns. The threads that share a row are its
+lanes.
+"""
 
 from collections.abc import Iterator, Sequence
-from math import prod
-from typing import Any
 
-from kernelbay import Call
+from kernelbay import Call, PerfRecord, Spec
 from kernelbay.ops import normal_axis, reduced_axes
 from kernelbay_cuda.device import CudaDevice
 from kernelbay_cuda.kernels.base import CudaKernel
-from kernelbay_cuda.kernels.copies import pointer, view
-from kernelbay_cuda.launch import OUTPUT, Launch, Step, View
+from kernelbay_cuda.launch import OUTPUT, Argument, Grid, Launch, Routine, Step, View
+from kernelbay_cuda.rounding import ceil_div
+from kernelbay_cuda.steps import pointer, view
 
-_PER_LANE = 8  # with fewer elements, folding the lanes costs more than they save
-_STRIDED_LANES = 8  # which leaves a warp four adjacent rows to read together
+_ELEMENTS_PER_LANE = 8
+"""With fewer elements to a lane, combining the lanes costs more than they save."""
+_MOST_STRIDED_LANES = 8
+"""Where the rows lie side by side in memory, this leaves a warp four of them to read together."""
 
 
 class _Rows:
-    """The first input as a matrix whose columns are the axes `folded`."""
+    """The first input of a call, as a matrix whose columns are the axes `reduced`."""
 
-    def __init__(self, call: Call, folded: Sequence[int]) -> None:
-        self._shape = call.input(0).shape
-        self._kept = [axis for axis in range(len(self._shape)) if axis not in folded]
-        self._call = call
+    def __init__(self, call: Call, reduced: Sequence[int]) -> None:
+        self._x = call.input(0)
+        self._kept = [axis for axis in range(self._x.ndim) if axis not in reduced]
 
-    def view(self, tensor: int) -> View:
-        spec = self._call.outputs[0] if tensor == OUTPUT else self._call.input(tensor)
-        return view(tensor, spec, self._shape, rows=self._kept)
+    def view(self, slot: int, spec: Spec) -> View:
+        """Return a view of a tensor, broadcast to the same matrix."""
+        return view(slot, spec, self._x.shape, rows=self._kept)
 
-    def launch(self, device: CudaDevice, routine: Any, *arguments: Any) -> Launch:
-        x = self.view(0)
-        rows, length = prod(x.rows.sizes), prod(x.columns.sizes)
-        lanes = min(1 << (length // _PER_LANE).bit_length(), device.threads)
-        if x.rows.strides[-1] == 1 and rows >= device.threads:
-            lanes = min(lanes, _STRIDED_LANES)
-        blocks = -(-rows * lanes // device.threads)
-        return Launch([Step(routine, blocks, device.threads, (x, *arguments, rows, length, lanes))])
+    def launch(self, routine: Routine, threads: int, **arguments: Argument) -> Launch:
+        """Return a launch of a routine that takes x, rows, length and lanes besides `arguments`."""
+        x = self.view(0, self._x)
+        rows, length = x.rows.length, x.columns.length
+        lanes = min(2 ** (length // _ELEMENTS_PER_LANE).bit_length(), threads)
+        if x.rows.strides[-1] == 1 and rows >= threads:
+            lanes = min(lanes, _MOST_STRIDED_LANES)
+        grid = Grid(blocks=ceil_div(rows * lanes, threads), threads=threads)
+        return Launch([Step(routine, grid, x=x, rows=rows, length=length, lanes=lanes, **arguments)])
 
 
 class Softmax(CudaKernel):
@@ -42,11 +47,13 @@ class Softmax(CudaKernel):
 
     name = "rows"
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
         from kernelbay_cuda.routines.rows import softmax
 
-        rows = _Rows(call, [normal_axis(call.attributes["axis"], call.input(0).ndim)])
-        return rows.launch(device, softmax(call.name == "LogSoftmax", device.threads), rows.view(OUTPUT))
+        threads = device.limits.threads
+        rows = _Rows(call, reduced=[normal_axis(call.attributes["axis"], call.input(0).ndim)])
+        routine = softmax(logarithm=call.name == "LogSoftmax", threads=threads)
+        return rows.launch(routine, threads, y=rows.view(OUTPUT, call.outputs[0]))
 
 
 class Normalization(CudaKernel):
@@ -57,38 +64,59 @@ class Normalization(CudaKernel):
     def declines(self, call: Call) -> str | None:
         return "does not give the statistics" if len(call.outputs) > 1 else None
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
         from kernelbay_cuda.routines.rows import normalization
 
+        threads = device.limits.threads
         centred = call.name == "LayerNormalization"
-        biased = centred and call.inputs[2] is not None
-        rows = _Rows(call, range(call.input(0).ndim)[call.attributes["axis"] :])
-        terms = rows.view(1), rows.view(2 if biased else 1)
-        routine, y = normalization(centred, biased, device.threads), pointer(OUTPUT, call.outputs[0])
-        return rows.launch(device, routine, *terms, y, float(call.attributes["epsilon"]))
+        has_bias = centred and call.inputs[2] is not None
+        rank = call.input(0).ndim
+        rows = _Rows(call, reduced=range(rank)[call.attributes["axis"] :])
+        scale = rows.view(1, call.input(1))
+        return rows.launch(
+            normalization(centred=centred, has_bias=has_bias, threads=threads),
+            threads,
+            scale=scale,
+            bias=rows.view(2, call.input(2)) if has_bias else scale,  # A stand-in is never read.
+            y=pointer(OUTPUT, call.outputs[0]),
+            epsilon=float(call.attributes["epsilon"]),
+        )
 
 
 class Reduction(CudaKernel):
     """A group of threads to each result."""
 
     name = "rows"
-    kind: str
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
+    def __init__(self, qualified_op: str, kind: str) -> None:
+        super().__init__(qualified_op)
+        self.kind = kind
+
+    def reduced_axes(self, call: Call) -> Sequence[int]:
+        axes = None if call.inputs[1] is None else call.input(1).tolist()
+        return reduced_axes(call.input(0).ndim, axes, call.attributes["noop_with_empty_axes"])
+
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
         from kernelbay_cuda.routines.rows import reduction
 
-        rank = call.input(0).ndim
-        folded: Sequence[int] = range(2, rank)
-        if call.name.startswith("Reduce"):
-            axes = call.inputs[1] and call.input(1).tolist()
-            folded = reduced_axes(rank, axes, call.attributes["noop_with_empty_axes"])
-        y = pointer(OUTPUT, call.outputs[0])
-        return _Rows(call, folded).launch(device, reduction(self.kind, device.threads), y)
+        threads = device.limits.threads
+        rows = _Rows(call, self.reduced_axes(call))
+        return rows.launch(reduction(self.kind, threads), threads, y=pointer(OUTPUT, call.outputs[0]))
+
+
+class GlobalPooling(Reduction):
+    """A group of threads to each channel of each image."""
+
+    def reduced_axes(self, call: Call) -> Sequence[int]:
+        return range(2, call.input(0).ndim)
 
 
 def kernels() -> Iterator[CudaKernel]:
-    yield from map(Softmax, ("Softmax", "LogSoftmax"))
-    yield from map(Normalization, ("LayerNormalization", "RMSNormalization"))
+    yield Softmax("Softmax")
+    yield Softmax("LogSoftmax")
+    yield Normalization("LayerNormalization")
+    yield Normalization("RMSNormalization")
     for kind in ("Sum", "Mean", "SumSquare", "L1", "L2", "Max", "Min"):
-        yield Reduction(f"Reduce{kind}", kind=kind)
-    yield from (Reduction("GlobalAveragePool", kind="Mean"), Reduction("GlobalMaxPool", kind="Max"))
+        yield Reduction(f"Reduce{kind}", kind)
+    yield GlobalPooling("GlobalAveragePool", "Mean")
+    yield GlobalPooling("GlobalMaxPool", "Max")

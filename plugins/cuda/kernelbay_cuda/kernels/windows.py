@@ -1,66 +1,76 @@
-"""Convolution and pooling, in any number of spatial axes."""
+"""The kernels for convolution and pooling, in any number of spatial axes."""
 
 from collections.abc import Iterator
 from math import prod
 
-from kernelbay import Call, Spec
+from kernelbay import Call, PerfRecord, Spec
 from kernelbay.ops import Shape, broadcast_strides, sliding_window
 from kernelbay_cuda.device import CudaDevice
-from kernelbay_cuda.kernels.base import CudaKernel
-from kernelbay_cuda.kernels.copies import looping, pointer
+from kernelbay_cuda.kernels.base import CudaKernel, along_channels, optional_input
 from kernelbay_cuda.kernels.products import Tiled
 from kernelbay_cuda.kernels.tiles import Product
-from kernelbay_cuda.launch import OUTPUT, Image, Launch, View
+from kernelbay_cuda.launch import OUTPUT, Image, Launch, Step, View
+from kernelbay_cuda.steps import pointer
 
 
-def _image(call: Call, kernel: Shape) -> Image:
+def _image(call: Call, window_shape: Shape) -> Image:
+    """Return the call's first input, with the window that its attributes describe."""
     x = call.input(0)
-    window = sliding_window(x.shape[2:], kernel, call.attributes)
-    geometry = window.output, window.strides, window.dilations, window.pads_begin, window.pads_end
-    return Image(pointer(0, x), x.strides[0], x.strides[1], x.strides[2:], x.shape[2:], *geometry)
-
-
-def _grouped(shape: Shape, strides: Shape, axis: int, groups: int) -> tuple[Shape, Shape]:
-    """With a channel axis split into the groups, and the channels of each."""
-    each, before, after = shape[axis] // groups, slice(axis), slice(axis + 1, None)
-    return (
-        (*shape[before], groups, each, *shape[after]),
-        (*strides[before], each * strides[axis], strides[axis], *strides[after]),
+    window = sliding_window(x.shape[2:], window_shape, call.attributes)
+    return Image(
+        data=pointer(0, x),
+        batch_stride=x.strides[0],
+        channel_stride=x.strides[1],
+        strides=x.strides[2:],
+        sizes=x.shape[2:],
+        output_sizes=window.output,
+        window_strides=window.strides,
+        dilations=window.dilations,
+        pads_begin=window.pads_begin,
+        pads_end=window.pads_end,
     )
 
 
-def _product_of(call: Call) -> Product:
-    """For each group: its filters, times the windows at every pixel of the batch."""
-    w, y, groups = call.input(1), call.outputs[0], call.attributes["group"]
-    bias, residual = (*call.inputs, None)[2:4]
-    ones = (1,) * (y.ndim - 2)
-    bias = bias and Spec(bias.shape + ones, bias.dtype, bias.strides + ones)
+def _grouped_view(slot: int, spec: Spec, shape: Shape, *, channel_axis: int, groups: int) -> View:
+    """Broadcast a tensor to `shape`, and view it as a matrix for each group, with a row for each channel."""
+    sizes, strides = list(shape), list(broadcast_strides(spec, shape))
+    channels_per_group = sizes[channel_axis] // groups
+    # The channel axis becomes two: the groups, and then the channels of one group.
+    sizes[channel_axis] = channels_per_group
+    sizes.insert(channel_axis, groups)
+    strides.insert(channel_axis, channels_per_group * strides[channel_axis])
+    data = pointer(slot, spec)
+    return View.of(data, tuple(sizes), tuple(strides), batch=[channel_axis], rows=[channel_axis + 1])
 
-    def like_y(tensor: int, spec: Spec) -> View:
-        shape, strides = _grouped(y.shape, broadcast_strides(spec, y.shape), 1, groups)
-        return View.of(pointer(tensor, spec), shape, strides, [1], [2])
+
+def _convolution_as_product(call: Call) -> Product:
+    """Describe a convolution as one product for each group: its filters, times the window at each pixel."""
+    w, y = call.input(1), call.outputs[0]
+    bias, residual = optional_input(call, 2), optional_input(call, 3)
+    groups = call.attributes["group"]
+
+    def like_y(slot: int, spec: Spec) -> View:
+        return _grouped_view(slot, spec, y.shape, channel_axis=1, groups=groups)
 
     return Product(
-        View.of(pointer(1, w), *_grouped(w.shape, w.strides, 0, groups), [0], [1]),
-        _image(call, w.shape[2:]),
-        like_y(OUTPUT, y),
-        bias=bias and like_y(2, bias),
-        residual=residual and like_y(3, residual),
+        a=_grouped_view(1, w, w.shape, channel_axis=0, groups=groups),
+        b=_image(call, w.shape[2:]),
+        c=like_y(OUTPUT, y),
+        bias=None if bias is None else like_y(2, along_channels(bias, y.ndim)),
+        residual=None if residual is None else like_y(3, residual),
         activation=call.attributes.get("activation"),
-        window=w.shape[2:],
-        parameters=call.attributes.get("parameters") or (),
+        activation_parameters=call.attributes.get("parameters") or (),
+        window_shape=w.shape[2:],
     )
-
-
-def _output_sizes(y: Spec) -> tuple[int, int, int]:
-    return y.size, y.shape[1], prod(y.shape[2:])
 
 
 class ImplicitProduct(Tiled):
     """The tiled product, reading the windows straight from the image."""
 
     name = "implicit_gemm"
-    product = staticmethod(_product_of)
+
+    def product(self, call: Call) -> Product:
+        return _convolution_as_product(call)
 
 
 class Depthwise(CudaKernel):
@@ -72,13 +82,24 @@ class Depthwise(CudaKernel):
     def declines(self, call: Call) -> str | None:
         return None if call.input(1).shape[1] == 1 else "is for groups of one input channel"
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
         from kernelbay_cuda.routines.windows import depthwise
 
-        product, y = _product_of(call), call.outputs[0]
-        routine = depthwise(product.window, product.terms, product.activation)
-        operands = product.a, product.b, product.c.data, product.epilogue
-        return Launch([looping(device, routine, y.size, *operands, *_output_sizes(y), product.sizes[0])])
+        w, y = call.input(1), call.outputs[0]
+        product = _convolution_as_product(call)
+        step = Step(
+            depthwise(w.shape[2:], product.epilogue_kind),
+            device.limits.looping_grid(y.size),
+            w=product.a,
+            x=product.b,
+            y=product.c.data,
+            epilogue=product.epilogue_arguments,
+            count=y.size,
+            channels=y.shape[1],
+            area=prod(y.shape[2:]),
+            filters_per_group=product.m,
+        )
+        return Launch([step])
 
 
 class Pooling(CudaKernel):
@@ -89,16 +110,27 @@ class Pooling(CudaKernel):
     def declines(self, call: Call) -> str | None:
         return "does not give the indices" if len(call.outputs) > 1 else None
 
-    def plan(self, call: Call, record: None, device: CudaDevice) -> Launch:
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
         from kernelbay_cuda.routines.windows import pooling
 
-        kernel, y = tuple(call.attributes["kernel_shape"]), call.outputs[0]
-        routine = pooling(kernel, call.name == "AveragePool", bool(call.attributes.get("count_include_pad")))
-        operands = _image(call, kernel), pointer(OUTPUT, y)
-        return Launch([looping(device, routine, y.size, *operands, *_output_sizes(y))])
+        y = call.outputs[0]
+        window_shape = tuple(call.attributes["kernel_shape"])
+        count_pads = bool(call.attributes.get("count_include_pad"))
+        step = Step(
+            pooling(window_shape, average=call.name == "AveragePool", count_pads=count_pads),
+            device.limits.looping_grid(y.size),
+            x=_image(call, window_shape),
+            y=pointer(OUTPUT, y),
+            count=y.size,
+            channels=y.shape[1],
+            area=prod(y.shape[2:]),
+        )
+        return Launch([step])
 
 
 def kernels() -> Iterator[CudaKernel]:
     for op in ("Conv", "kernelbay.FusedConv"):
-        yield from (ImplicitProduct(op), Depthwise(op))
-    yield from map(Pooling, ("MaxPool", "AveragePool"))
+        yield ImplicitProduct(op)
+        yield Depthwise(op)
+    yield Pooling("MaxPool")
+    yield Pooling("AveragePool")

@@ -3,7 +3,7 @@
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -12,24 +12,28 @@ from cuda.bindings import driver
 
 from kernelbay import KernelError
 from kernelbay.ops import Tensor
-from kernelbay_cuda.launch import Step, resolved
+from kernelbay_cuda.launch import LibraryCall, Routine, Step, with_addresses
 from kernelbay_cuda.machines import Work
 from kernelbay_cuda.routines.language import cuda, signature_of
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
-    """The driver's functions return their status, and then their value if they have one."""
-    if result[0]:
-        raise KernelError(f"the GPU's driver reports {result[0].name}")
+    """Return the value of a call of the driver, or raise. Each call gives its status, and then any value."""
+    status = result[0]
+    if status:
+        raise KernelError(f"the GPU's driver reports {status.name}")
     return result[-1]
 
 
 @cache
-def _compiled(routine: Callable[..., None], signature: Any, threads: int) -> Any:
+def _compiled(routine: Routine, signature: object, threads: int) -> Any:
+    """Return numba's compiled form of a routine, which `[blocks, threads, stream](...)` queues."""
     return cuda.jit(signature, launch_bounds=threads)(routine)
 
 
 class Hardware:
+    """The `Machine` for the first visible GPU."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         with self.in_use():
@@ -38,12 +42,14 @@ class Hardware:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        with self._lock, cuda.gpus[0]:  # another library may have made another GPU the current one
+        with self._lock, cuda.gpus[0]:  # Another library may have made another GPU the current one.
             yield
 
     def allocate(self, size: int) -> int:
         result = driver.cuMemAlloc(size)
-        return 0 if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else int(_checked(result))
+        if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            return 0
+        return int(_checked(result))
 
     def free(self, address: int) -> None:
         _checked(driver.cuMemFree(address))
@@ -52,19 +58,21 @@ class Hardware:
         ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(_checked(driver.cuPointerGetAttribute(ordinal, address)))
 
-    def copy(self, target: int, source: int, size: int) -> None:
+    def copy(self, *, target: int, source: int, size: int) -> None:
         _checked(driver.cuMemcpyAsync(target, source, size, self._stream))
 
-    def bound(self, step: Step, tensors: Sequence[Tensor]) -> Work:
-        arguments = resolved(step.arguments, lambda pointer: pointer.address(tensors))
-        if not step.threads:
-            return partial(step.routine, int(self._stream), *arguments)
-        kernel = _compiled(step.routine, signature_of(step.arguments), step.threads)
-        with warnings.catch_warnings(action="ignore"):  # numba warns of small grids, which small tensors need
-            return partial(kernel[step.blocks, step.threads, self._numba_stream], *arguments)
+    def bind(self, step: Step | LibraryCall, tensors: Sequence[Tensor]) -> Work:
+        if isinstance(step, LibraryCall):
+            return step.bind(int(self._stream), tensors)
+        compiled = _compiled(step.routine, signature_of(step.arguments), step.grid.threads)
+        # numba warns of small grids, which small tensors need.
+        with warnings.catch_warnings(action="ignore"):
+            queue = compiled[step.grid.blocks, step.grid.threads, self._numba_stream]
+        return partial(queue, *with_addresses(step.arguments, tensors))
 
-    def recorded(self, works: Sequence[Work]) -> Work:
-        """A CUDA graph. The relaxed mode lets other threads and the garbage collector go on calling CUDA."""
+    def capture(self, works: Sequence[Work]) -> Work:
+        """Capture the work as a CUDA graph."""
+        # The relaxed mode lets other threads and the garbage collector go on calling CUDA meanwhile.
         relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         _checked(driver.cuStreamBeginCapture(self._stream, relaxed))
         try:
@@ -73,9 +81,9 @@ class Hardware:
         finally:
             ended = driver.cuStreamEndCapture(self._stream)
         graph = _checked(ended)
-        made = driver.cuGraphInstantiate(graph, 0)
+        instantiated = driver.cuGraphInstantiate(graph, 0)
         driver.cuGraphDestroy(graph)
-        executable = _checked(made)
+        executable = _checked(instantiated)
 
         def replay() -> None:
             _checked(driver.cuGraphLaunch(executable, self._stream))
@@ -96,4 +104,5 @@ class Hardware:
             work()
             end.record(self._numba_stream)
             end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3
+            milliseconds = float(start.elapsed_time(end))
+            return milliseconds / 1000

@@ -1,103 +1,134 @@
-"""Attention in one pass over the keys: the scores never reach global memory.
+"""Attention in one pass over the keys, so that the scores never reach global memory.
 
-A block of side × side threads takes `side` queries and `side` · EACH columns of the result. For each
-`side` keys it makes a tile of scores, and rescales its sums whenever a row's greatest score rises.
+A block of side × side threads takes `side` queries, and `side` · COLUMNS_PER_THREAD columns of the result.
+For each `side` keys it makes a tile of scores, one score to a thread. It keeps the greatest score of each
+query so far, and rescales that query's sums whenever the greatest score rises.
 """
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
-from kernelbay_cuda.launch import View
+from kernelbay_cuda.launch import Routine, View
 from kernelbay_cuda.routines.language import (
     INFINITY,
     ZERO,
+    Elements,
+    Number,
+    ceil_div,
     cuda,
     divide,
     float32,
     inline,
     load,
-    offset,
     row_start,
     scalar,
+    store,
 )
 
-EACH = 4
+COLUMNS_PER_THREAD = 4
+
+
+@inline
+def _unless_nan(x: Number) -> Number:
+    return x if x == x else ZERO
 
 
 @cache
-def attention(side: int, masked: bool, zero_nan: bool) -> Callable[..., None]:
-    wide = side * EACH
-    slab, square = (side, wide + 1), (side, side + 1)  # padded, so that a column lies in different banks
+def attention(side: int, *, masked: bool, zero_nan: bool) -> Routine:
+    """Make the routine. With `zero_nan`, a query whose weights are not numbers gives zeros."""
+    slab_width = side * COLUMNS_PER_THREAD
+    # The extra column puts the elements of each column in different banks of shared memory.
+    slab_shape = (side, slab_width + 1)
+    tile_shape = (side, side + 1)
 
     @inline
     def stage(
-        target: Any, source: View, batch: int, row: int, rows: int, left: int, columns: int, x: int
+        slab_row: Elements, source: View, batch: int, row: int, rows: int, left: int, columns: int, x: int
     ) -> None:
-        """This thread's part of one row of a slab, with zeros beyond the edges."""
+        """Copy thread x's part of a row of `source` into shared memory, with zeros beyond the edges."""
         start = row_start(source, batch, row)
-        for turn in range(EACH):
+        for turn in range(COLUMNS_PER_THREAD):
             column = left + turn * side + x
-            target[turn * side + x] = load(source, start, column) if row < rows and column < columns else ZERO
+            inside = row < rows and column < columns
+            slab_row[turn * side + x] = load(source, start, column) if inside else ZERO
 
     def attend(
-        q: View, k: View, v: View, mask: View, out: View, scale: float, sizes: tuple[int, int, int, int]
+        q: View,
+        k: View,
+        v: View,
+        mask: View,
+        out: View,
+        scale: float,
+        queries: int,
+        keys: int,
+        head_size: int,
+        value_size: int,
     ) -> None:
-        q_slab = cuda.shared.array(slab, float32)
-        k_slab = cuda.shared.array(slab, float32)
-        v_slab = cuda.shared.array(slab, float32)
-        scores = cuda.shared.array(square, float32)
-        weights = cuda.shared.array(square, float32)
-        sums = cuda.local.array(EACH, float32)
-        queries, keys, depth, width = sizes
-        y, x = divide(cuda.threadIdx.x, side)
-        rest, across = divide(cuda.blockIdx.x, (width + wide - 1) // wide)
-        batch, down = divide(rest, (queries + side - 1) // side)
-        query, left = down * side + y, across * wide
+        q_slab = cuda.shared.array(slab_shape, float32)
+        k_slab = cuda.shared.array(slab_shape, float32)
+        v_slab = cuda.shared.array(slab_shape, float32)
+        scores = cuda.shared.array(tile_shape, float32)
+        weights = cuda.shared.array(tile_shape, float32)
+        sums = cuda.local.array(COLUMNS_PER_THREAD, float32)
 
-        top, total = -INFINITY, ZERO
-        for turn in range(EACH):
+        y, x = divide(cuda.threadIdx.x, side)
+        rest, tile_column = divide(cuda.blockIdx.x, ceil_div(value_size, slab_width))
+        batch, tile_row = divide(rest, ceil_div(queries, side))
+        query = tile_row * side + y
+        left = tile_column * slab_width
+
+        greatest = -INFINITY
+        total_weight = ZERO
+        for turn in range(COLUMNS_PER_THREAD):
             sums[turn] = ZERO
-        for first in range(0, keys, side):
+
+        for first_key in range(0, keys, side):
+            # Thread (y, x) scores query y against key x.
             score = ZERO
-            for start in range(0, depth, wide):
-                stage(q_slab[y], q, batch, query, queries, start, depth, x)
-                stage(k_slab[y], k, batch, first + y, keys, start, depth, x)
+            for first_term in range(0, head_size, slab_width):
+                stage(q_slab[y], q, batch, query, queries, first_term, head_size, x)
+                stage(k_slab[y], k, batch, first_key + y, keys, first_term, head_size, x)
                 cuda.syncthreads()
-                for inner in range(wide):
-                    score += q_slab[y, inner] * k_slab[x, inner]
+                for term in range(slab_width):
+                    score += q_slab[y, term] * k_slab[x, term]
                 cuda.syncthreads()
             score *= scale
-            if first + x >= keys:
+            if first_key + x >= keys:
                 score = -INFINITY
             elif masked and query < queries:
-                score += load(mask, row_start(mask, batch, query), first + x)
+                score += load(mask, row_start(mask, batch, query), first_key + x)
             scores[y, x] = score
             cuda.syncthreads()
 
-            before = top
+            # The scores become weights, relative to the query's greatest score so far.
+            previous_greatest = greatest
             for key in range(side):
-                top = scores[y, key] if scores[y, key] > top else top
-            shift = top if top > -INFINITY else ZERO  # a row that is all masked so far has no weight yet
+                if scores[y, key] > greatest:
+                    greatest = scores[y, key]
+            # While all of a query's keys are masked, subtracting its greatest score would give NaN.
+            shift = greatest if greatest > -INFINITY else ZERO
             weights[y, x] = scalar.exp(score - shift)
-            stage(v_slab[y], v, batch, first + y, keys, left, width, x)
+            stage(v_slab[y], v, batch, first_key + y, keys, left, value_size, x)
             cuda.syncthreads()
 
-            fade = scalar.exp(before - shift)
-            total *= fade
-            for turn in range(EACH):
-                sums[turn] *= fade if fade == fade else ZERO
+            # The weighted values join the sums. A NaN is kept in the total weight alone, where `zero_nan`
+            # can still undo it.
+            rescale = scalar.exp(previous_greatest - shift)
+            total_weight *= rescale
+            for turn in range(COLUMNS_PER_THREAD):
+                sums[turn] *= _unless_nan(rescale)
             for key in range(side):
                 weight = weights[y, key]
-                total += weight
-                for turn in range(EACH):  # a NaN stays in the total alone, where `zero_nan` can undo it
-                    sums[turn] += (weight if weight == weight else ZERO) * v_slab[key, turn * side + x]
+                total_weight += weight
+                for turn in range(COLUMNS_PER_THREAD):
+                    sums[turn] += _unless_nan(weight) * v_slab[key, turn * side + x]
 
-        vanishes = not total > ZERO and (zero_nan or keys == 0)
-        for turn in range(EACH):
+        has_weight = total_weight > ZERO
+        gives_zeros = not has_weight and (zero_nan or keys == 0)
+        for turn in range(COLUMNS_PER_THREAD):
             column = left + turn * side + x
-            if query < queries and column < width:
-                value = sums[turn] * ZERO if vanishes else sums[turn] / total
-                out.data[row_start(out, batch, query) + offset(out.columns, column)] = value
+            if query < queries and column < value_size:
+                # Multiplying by zero keeps a NaN that came from v, as weights of zero would.
+                value = sums[turn] * ZERO if gives_zeros else sums[turn] / total_weight
+                store(out, row_start(out, batch, query), column, value)
 
     return attend

@@ -1,4 +1,4 @@
-"""A chain of elementwise operators, in one pass over memory."""
+"""A program of elementwise operators, in one pass over memory."""
 
 import inspect
 from collections.abc import Callable
@@ -7,54 +7,80 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay_cuda.launch import View
+from kernelbay_cuda.launch import Program, Routine, View
 from kernelbay_cuda.routines.formulas import FORMULAS
-from kernelbay_cuda.routines.language import cuda, float32, inline, offset
+from kernelbay_cuda.routines.language import Number, cuda, float32, inline, offset, store
 
-EACH = 4
-"""A thread loads this many elements before it stores any: one at a time leaves the memory bus idle."""
-Program = tuple[tuple[str, tuple[int, ...], tuple[tuple[str, float], ...]], ...]
+ELEMENTS_PER_THREAD = 4
+"""A thread loads this many elements before it stores any: one at a time would leave the memory bus idle."""
 
-_READS = {"float16": "float32({})", "bool": "{} != 0"}
+_REGISTER_DTYPE = {"float16": "float32", "bool": "uint8"}
+"""The dtype in which a result waits to be stored, where that is not its own."""
 
 
-def _evaluator(program: Program, dtypes: tuple[str, ...]) -> Any:
-    """`evaluate(inputs, index)`. It is made from text, since numba cannot loop over different types."""
-    names: dict[str, Any] = {"__name__": __name__, "float32": float32, "offset": offset}
-    values = [
-        _READS.get(dtype, "{}").format(f"inputs[{n}].data[offset(inputs[{n}].columns, index)]")
-        for n, dtype in enumerate(dtypes)
-    ]
-    for name, arguments, attributes in program:
-        names[name] = formula = FORMULAS[name]
-        operands = [f"v{argument:d}" for argument in arguments]
+def _reading(position: int, dtype: str) -> str:
+    """Return the source of an expression for the element `index` of an input."""
+    element = f"inputs[{position}].data[offset(inputs[{position}].columns, index)]"
+    if dtype == "float16":
+        return f"float32({element})"
+    if dtype == "bool":
+        return f"{element} != 0"
+    return element
+
+
+def _evaluator(program: Program, input_dtypes: tuple[str, ...]) -> Callable[[tuple[View, ...], int], Number]:
+    """Make the function that computes one element. It is generated, since numba cannot loop over types.
+
+    For LeakyRelu of one input, it is:
+
+        def evaluate(inputs, index):
+            v0 = inputs[0].data[offset(inputs[0].columns, index)]
+            v1 = LeakyRelu(v0, alpha_of_v1)
+            return v1
+    """
+    namespace: dict[str, Any] = {"__name__": __name__, "float32": float32, "offset": offset}
+    expressions = [_reading(position, dtype) for position, dtype in enumerate(input_dtypes)]
+    for instruction in program:
+        formula = FORMULAS[instruction.formula]
+        namespace[instruction.formula] = formula
+        arguments = [f"v{operand:d}" for operand in instruction.operands]
+        # The formula's remaining parameters are attributes, which are compiled in as constants.
+        attributes = dict(instruction.attributes)
         parameters = list(inspect.signature(formula).parameters.values())
-        for parameter in parameters[len(arguments) :]:
-            operands.append(f"constant{len(names)}")
-            names[operands[-1]] = float32(dict(attributes).get(parameter.name, parameter.default))
-        values.append(f"{name}({', '.join(operands)})")
-    lines = [f"v{n} = {value}" for n, value in enumerate(values)]
-    exec("\n    ".join(["def evaluate(inputs, index):", *lines, f"return v{len(values) - 1}"]), names)
-    return inline(names["evaluate"])
+        for parameter in parameters[len(instruction.operands) :]:
+            constant = f"{parameter.name}_of_v{len(expressions)}"
+            namespace[constant] = float32(attributes.get(parameter.name, parameter.default))
+            arguments.append(constant)
+        expressions.append(f"{instruction.formula}({', '.join(arguments)})")
+
+    lines = ["def evaluate(inputs, index):"]
+    for number, expression in enumerate(expressions):
+        lines.append(f"    v{number} = {expression}")
+    lines.append(f"    return v{len(expressions) - 1}")
+    exec("\n".join(lines), namespace)
+    evaluate: Callable[[tuple[View, ...], int], Number] = namespace["evaluate"]
+    return inline(evaluate)
 
 
 @cache
-def chain(program: Program, dtypes: tuple[str, ...], result: str) -> Callable[..., None]:
-    """With an empty program, it is a copy."""
-    evaluate = _evaluator(program, dtypes)
-    held = np.dtype({"float16": "float32", "bool": "uint8"}.get(result, result)).type
+def chain(program: Program, input_dtypes: tuple[str, ...], output_dtype: str) -> Routine:
+    """Make the routine that runs `program` on each of `count` elements."""
+    evaluate = _evaluator(program, input_dtypes)
+    register_type = np.dtype(_REGISTER_DTYPE.get(output_dtype, output_dtype)).type
 
     def elementwise(inputs: tuple[View, ...], y: View, count: int) -> None:
-        results = cuda.local.array(EACH, held)
+        results = cuda.local.array(ELEMENTS_PER_THREAD, register_type)
         threads = cuda.blockDim.x
-        first = cuda.blockIdx.x * threads * EACH + cuda.threadIdx.x
+        first = cuda.blockIdx.x * threads * ELEMENTS_PER_THREAD + cuda.threadIdx.x
         while first < count:
-            for turn in range(EACH):  # beyond the end it repeats a load, which needs no branch
+            for turn in range(ELEMENTS_PER_THREAD):
                 index = first + turn * threads
-                results[turn] = held(evaluate(inputs, index if index < count else first))
-            for turn in range(EACH):
-                if first + turn * threads < count:
-                    y.data[offset(y.columns, first + turn * threads)] = results[turn]
-            first += cuda.gridDim.x * threads * EACH
+                # Beyond the end, a thread reads its first element again, which needs no branch.
+                results[turn] = register_type(evaluate(inputs, index if index < count else first))
+            for turn in range(ELEMENTS_PER_THREAD):
+                index = first + turn * threads
+                if index < count:
+                    store(y, 0, index, results[turn])
+            first += cuda.gridDim.x * threads * ELEMENTS_PER_THREAD
 
     return elementwise

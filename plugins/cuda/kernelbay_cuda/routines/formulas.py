@@ -1,4 +1,7 @@
-"""What each elementwise operator computes. Attributes follow the inputs, with the operator's defaults."""
+"""What each elementwise operator computes.
+
+A formula takes the operator's inputs, and then its attributes by their own names and with their defaults.
+"""
 
 from collections.abc import Callable
 from math import pi, sqrt
@@ -18,8 +21,11 @@ from kernelbay_cuda.routines.language import (
     scalar,
 )
 
-_MINUS_ROOT_HALF, _GELU_SLOPE, _GELU_CUBIC = map(float32, (-sqrt(0.5), 2 * sqrt(2 / pi), 0.044715))
-_THREE, _SIX = float32(3), float32(6)
+_MINUS_ROOT_HALF = float32(-sqrt(0.5))
+_GELU_SLOPE = float32(2 * sqrt(2 / pi))
+_GELU_CUBIC = float32(0.044715)
+_THREE = float32(3)
+_SIX = float32(6)
 
 
 @inline
@@ -28,20 +34,30 @@ def _sigmoid(x: Number) -> Number:
 
 
 @inline
-def _unit(x: Number) -> Number:
+def _clip_to_unit(x: Number) -> Number:
     return lesser(greater(x, ZERO), ONE)
 
 
 def _to_integer(bits: int) -> Callable[[Number], Number]:
-    """As on the CPU, a float outside the range saturates and NaN gives 0."""
+    """Make the cast of a float to an integer. As on the CPU, it saturates, and NaN gives 0."""
     limit = float32(2.0 ** (bits - 1))
-    zero, lowest, highest = map(np.int64, (0, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1))
-    return inline(
-        lambda x: np.int64(x) if abs(x) < limit else highest if x > 0 else lowest if x < 0 else zero
-    )
+    lowest = np.int64(-(2 ** (bits - 1)))
+    highest = np.int64(2 ** (bits - 1) - 1)
+
+    @inline
+    def to_integer(x: Number) -> Number:
+        if abs(x) < limit:
+            return np.int64(x)
+        if x > 0:
+            return highest
+        if x < 0:
+            return lowest
+        return np.int64(0)
+
+    return to_integer
 
 
-_TABLE: dict[str, Callable[..., Number]] = {
+_EXPRESSIONS: dict[str, Callable[..., Number]] = {
     "Identity": lambda x: x,
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
@@ -63,8 +79,8 @@ _TABLE: dict[str, Callable[..., Number]] = {
     "Relu": lambda x: greater(x, ZERO),
     "PRelu": lambda x, slope: slope * x if x < ZERO else x,
     "LeakyRelu": lambda x, alpha=0.01: alpha * x if x < ZERO else x,
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: _unit(alpha * x + beta),
-    "HardSwish": lambda x: x * _unit((x + _THREE) / _SIX),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: _clip_to_unit(alpha * x + beta),
+    "HardSwish": lambda x: x * _clip_to_unit((x + _THREE) / _SIX),
     "Swish": lambda x, alpha=1.0: x * _sigmoid(alpha * x),
     "Silu": lambda x: x * _sigmoid(x),
     # 1 + erf(u) and 1 + tanh(u) would cancel for negative u; these forms are equal and do not.
@@ -87,11 +103,12 @@ _TABLE: dict[str, Callable[..., Number]] = {
     "ToFloat": lambda x: float32(x),
     "ToBool": lambda x: bool(x),
 }
-FORMULAS: dict[str, Callable[..., Number]] = {
-    **{name: inline(formula) for name, formula in _TABLE.items()},
+_FUNCTIONS: dict[str, Callable[..., Number]] = {
     "Add": plus,
     "Max": greater,
     "Min": lesser,
     "Sigmoid": _sigmoid,
-    **{f"ToInt{bits}": _to_integer(bits) for bits in (32, 64)},
+    "ToInt32": _to_integer(32),
+    "ToInt64": _to_integer(64),
 }
+FORMULAS = {name: inline(expression) for name, expression in _EXPRESSIONS.items()} | _FUNCTIONS

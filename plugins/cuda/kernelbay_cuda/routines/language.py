@@ -1,61 +1,88 @@
-"""The one module that imports numba.cuda, and the words that routines are written in."""
+"""The helpers that routines are written with. This is the one module that imports numba.cuda."""
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numba import cuda
 from numba.cuda import types
 
 from kernelbay_cuda.driver import simulating
-from kernelbay_cuda.launch import Axes, Pointer, View
+from kernelbay_cuda.launch import Argument, Axes, Pointer, View
 
 __all__ = ["cuda", "float32"]
 
-F = TypeVar("F", bound=Callable[..., Any])
-Number = Any
-float32: Any = np.float32
-ZERO, HALF, ONE, INFINITY = map(float32, (0, 0.5, 1, np.inf))
+Function = TypeVar("Function", bound=Callable[..., object])
 
-scalar: Any = math
-"""Functions of one float32. Python's own would raise on the simulator, and return float64."""
-if simulating():
-    from types import SimpleNamespace
-
-    scalar = SimpleNamespace(
-        **{
-            name: getattr(np, name)
-            for name in ("exp", "log", "log1p", "floor", "ceil", "sqrt", "tanh", "sin", "cos", "pow")
-        },
-        erf=lambda x: float32(math.erf(x)),
-        erfc=lambda x: float32(math.erfc(x)),
-    )
+Number: TypeAlias = Any
+"""A float, integer or boolean in a register. numba works out which, each time that it compiles a routine."""
 
 
-def cooperative(function: F) -> F:
-    """A part of a routine that uses `cuda`. It is inlined: a real call compiles only where there is a GPU."""
-    inlined: F = cuda.jit(device=True, inline="always")(function)
+class Elements(Protocol):
+    """Memory that a routine indexes: a pointer to a tensor, or an array in shared or local memory."""
+
+    def __getitem__(self, index: int) -> Number: ...
+
+    def __setitem__(self, index: int, value: Number) -> None: ...
+
+
+float32: Callable[[Number], Number] = np.float32
+ZERO = float32(0)
+HALF = float32(0.5)
+ONE = float32(1)
+INFINITY = float32(np.inf)
+
+# The simulator runs routines as Python, where `math` would raise on an overflow, and return float64.
+_SIMULATED_MATH = SimpleNamespace(
+    ceil=np.ceil,
+    cos=np.cos,
+    erf=lambda x: float32(math.erf(x)),
+    erfc=lambda x: float32(math.erfc(x)),
+    exp=np.exp,
+    floor=np.floor,
+    log=np.log,
+    log1p=np.log1p,
+    pow=np.pow,
+    sin=np.sin,
+    sqrt=np.sqrt,
+    tanh=np.tanh,
+)
+scalar = _SIMULATED_MATH if simulating() else math
+"""The mathematical functions of a float32."""
+
+
+def cooperative(function: Function) -> Function:
+    """Mark a part of a routine that uses `cuda`. It is inlined, as a real call compiles only on a GPU."""
+    inlined: Function = cuda.jit(device=True, inline="always")(function)
     return inlined
 
 
-def inline(function: F) -> F:
-    """A part of a routine that only computes, which the simulator can call as it is."""
+def inline(function: Function) -> Function:
+    """Mark a part of a routine that only computes. The simulator can call such a part as it is."""
     return function if simulating() else cooperative(function)
 
 
 @inline
 def divide(index: int, size: int) -> tuple[int, int]:
-    """`divmod` without the corrections for negative numbers."""
+    """Return the quotient and remainder, without the corrections that `divmod` makes for negative numbers."""
     quotient = int(np.int64(np.uint64(index) // np.uint64(size)))
     return quotient, index - quotient * size
 
 
 @inline
+def ceil_div(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
+@inline
 def offset(axes: Axes, index: int) -> int:
-    total, rest = 0, index
-    for back in range(1, len(axes.sizes)):
-        axis = len(axes.sizes) - back
+    """Return how many elements lie between the first place along `axes` and the place `index`."""
+    total = 0
+    rest = index
+    for from_the_end in range(1, len(axes.sizes)):
+        axis = len(axes.sizes) - from_the_end
         rest, position = divide(rest, axes.sizes[axis])
         total += position * axes.strides[axis]
     return total + rest * axes.strides[0]
@@ -63,23 +90,35 @@ def offset(axes: Axes, index: int) -> int:
 
 @inline
 def row_start(view: View, batch: int, row: int) -> int:
+    """Return the offset of a row's first element, which the functions below take as `start`."""
     return offset(view.batch, batch) + offset(view.rows, row)
 
 
 @inline
+def load_as_stored(view: View, start: int, column: int) -> Number:
+    return view.data[start + offset(view.columns, column)]
+
+
+@inline
 def load(view: View, start: int, column: int) -> Number:
-    """Half precision is only stored: all arithmetic is in float32."""
-    return float32(view.data[start + offset(view.columns, column)])
+    """Read an element as float32. Half precision is only stored, and never computed in."""
+    return float32(load_as_stored(view, start, column))
+
+
+@inline
+def store(view: View, start: int, column: int, value: Number) -> None:
+    view.data[start + offset(view.columns, column)] = value
 
 
 @inline
 def greater(a: Number, b: Number) -> Number:
-    """NaN wins."""
+    """Return the greater of two numbers, or NaN if either is NaN."""
     return a if (a > b) | (a != a) else b
 
 
 @inline
 def lesser(a: Number, b: Number) -> Number:
+    """Return the lesser of two numbers, or NaN if either is NaN."""
     return a if (a < b) | (a != a) else b
 
 
@@ -88,13 +127,14 @@ def plus(a: Number, b: Number) -> Number:
     return a + b
 
 
-def signature_of(arguments: tuple[Any, ...]) -> Any:
-    return types.void(*map(_type_of, arguments))
+def signature_of(arguments: tuple[Argument, ...]) -> object:
+    """Return numba's signature for a routine that takes a step's arguments."""
+    return types.void(*[_numba_type(argument) for argument in arguments])
 
 
-def _type_of(argument: Any) -> Any:
+def _numba_type(argument: Argument) -> object:
     if isinstance(argument, Pointer):
         return types.CPointer(getattr(types, argument.dtype))
     if isinstance(argument, tuple):
-        return types.BaseTuple.from_types([_type_of(item) for item in argument], type(argument))
+        return types.BaseTuple.from_types([_numba_type(item) for item in argument], type(argument))
     return types.float32 if isinstance(argument, float) else types.int64

@@ -1,58 +1,80 @@
-"""Routines that move elements as they are, as unsigned integers of their size."""
+"""The routines that move elements unchanged, as unsigned integers of their size."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from kernelbay_cuda.launch import View
-from kernelbay_cuda.routines.language import cuda, divide, offset, row_start
+from kernelbay_cuda.launch import Routine, View
+from kernelbay_cuda.routines.language import (
+    Elements,
+    ceil_div,
+    cuda,
+    divide,
+    load_as_stored,
+    row_start,
+    store,
+)
 
 
 @cache
-def transposition(dtype: str, side: int, threads: int) -> Callable[..., None]:
-    """x is contiguous down its rows and y along its columns. A tile in shared memory lets both be so read."""
-    element, rows_at_once = np.dtype(dtype).type, threads // side
-    padded = (side, side + 1)  # so that a column lies in different banks
+def transposition(dtype: str, side: int, threads: int) -> Routine:
+    """Make the routine that copies x, whose columns are contiguous, to y, whose rows are.
+
+    Each block passes a tile of side × side elements through shared memory, so that neighbouring threads both
+    read and write neighbouring elements.
+    """
+    element_type = np.dtype(dtype).type
+    lines_at_once = threads // side
+    # The extra column puts the elements of each column in different banks of shared memory.
+    tile_shape = (side, side + 1)
 
     def transpose(x: View, y: View, rows: int, columns: int) -> None:
-        tile = cuda.shared.array(padded, element)
-        slow, fast = divide(cuda.threadIdx.x, side)
-        rest, across = divide(cuda.blockIdx.x, (columns + side - 1) // side)
-        batch, down = divide(rest, (rows + side - 1) // side)
-        for turn in range(side // rows_at_once):
-            line = slow + turn * rows_at_once
-            row, column = down * side + fast, across * side + line
+        tile = cuda.shared.array(tile_shape, element_type)
+        first_line, lane = divide(cuda.threadIdx.x, side)
+        rest, tile_column = divide(cuda.blockIdx.x, ceil_div(columns, side))
+        batch, tile_row = divide(rest, ceil_div(rows, side))
+        top = tile_row * side
+        left = tile_column * side
+
+        for turn in range(side // lines_at_once):
+            line = first_line + turn * lines_at_once
+            row, column = top + lane, left + line
             if row < rows and column < columns:
-                tile[line, fast] = x.data[row_start(x, batch, row) + offset(x.columns, column)]
+                tile[line, lane] = load_as_stored(x, row_start(x, batch, row), column)
         cuda.syncthreads()
-        for turn in range(side // rows_at_once):
-            line = slow + turn * rows_at_once
-            row, column = down * side + line, across * side + fast
+        for turn in range(side // lines_at_once):
+            line = first_line + turn * lines_at_once
+            row, column = top + line, left + lane
             if row < rows and column < columns:
-                y.data[row_start(y, batch, row) + offset(y.columns, column)] = tile[fast, line]
+                store(y, row_start(y, batch, row), column, tile[lane, line])
 
     return transpose
 
 
-def check_indices(indices: View, status: Any, count: int, size: int) -> None:
-    number = cuda.grid(1)
-    while number < count:
-        index = indices.data[offset(indices.columns, number)]
-        if index < -size or index >= size:
-            status[0], status[1] = 1, index
-        number += cuda.gridsize(1)
+def check_indices(indices: View, status: Elements, index_count: int, axis_size: int) -> None:
+    """Report an index that lies outside the axis, if there is one, in `status`."""
+    position = cuda.grid(1)
+    while position < index_count:
+        index = load_as_stored(indices, 0, position)
+        if index < -axis_size or index >= axis_size:
+            status[0] = 1
+            status[1] = index
+        position += cuda.gridsize(1)
 
 
-def gather(x: View, indices: View, y: Any, total: int, count: int, size: int, inner: int) -> None:
-    """y[batch, count, inner] takes rows of x[batch, size, inner]. It skips what `check_indices` reports."""
-    place = cuda.grid(1)
-    while place < total:
-        rest, column = divide(place, inner)
-        batch, number = divide(rest, count)
-        index = indices.data[offset(indices.columns, number)]
-        if -size <= index < size:
-            row = index + size if index < 0 else index
-            y[place] = x.data[row_start(x, batch, row) + offset(x.columns, column)]
-        place += cuda.gridsize(1)
+def gather(
+    x: View, indices: View, y: Elements, count: int, index_count: int, axis_size: int, columns: int
+) -> None:
+    """Fill y[batch, index_count, columns] with rows of x[batch, axis_size, columns].
+
+    An index outside the axis is skipped, and `check_indices` reports it.
+    """
+    target = cuda.grid(1)
+    while target < count:
+        rest, column = divide(target, columns)
+        batch, position = divide(rest, index_count)
+        index = load_as_stored(indices, 0, position)
+        if -axis_size <= index < axis_size:
+            row = index + axis_size if index < 0 else index
+            y[target] = load_as_stored(x, row_start(x, batch, row), column)
+        target += cuda.gridsize(1)

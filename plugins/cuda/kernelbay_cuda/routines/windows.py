@@ -1,18 +1,22 @@
-"""Where a window reads, and the routines in which each thread folds one window."""
+"""Where a sliding window reads, and the routines in which each thread reduces one window.
+
+A tap is one position in the window. A pixel is one position of the window on the output, and pixels are
+numbered through all the images of a batch.
+"""
 
 from collections.abc import Callable
 from functools import cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from kernelbay.ops import Shape
-from kernelbay_cuda.launch import Epilogue, Image, View
-from kernelbay_cuda.routines.epilogue import finisher
+from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Image, Routine, View
+from kernelbay_cuda.routines.epilogue import epilogue_function
 from kernelbay_cuda.routines.language import (
     INFINITY,
     ZERO,
+    Elements,
     cuda,
     divide,
     float32,
@@ -24,91 +28,117 @@ from kernelbay_cuda.routines.language import (
 
 
 @inline
-def place_window(corner: Any, x: Image, channel: int, pixel: int) -> int:
-    """Set `corner` to where the window starts on each axis, and give that place's offset.
+def place_window(corner: Elements, x: Image, channel: int, pixel: int) -> int:
+    """Set `corner` to where the pixel's window starts on each axis, and return that place's offset in x.
 
-    `pixel` counts the output's places through the whole batch.
+    The corner may lie in the padding, so a tap must be found to be in the image before it is read.
     """
-    total, rest = channel * x.channel_stride, pixel
-    for back in range(len(x.sizes)):
-        axis = len(x.sizes) - 1 - back
-        rest, place = divide(rest, x.output[axis])
-        corner[axis] = place * x.steps[axis] - x.pads_begin[axis]
+    total = channel * x.channel_stride
+    rest = pixel
+    for from_the_end in range(len(x.sizes)):
+        axis = len(x.sizes) - 1 - from_the_end
+        rest, position = divide(rest, x.output_sizes[axis])
+        corner[axis] = position * x.window_strides[axis] - x.pads_begin[axis]
         total += corner[axis] * x.strides[axis]
     return total + rest * x.batch_stride
 
 
 @cache
-def tap_finder(kernel: Shape) -> Any:
-    """The window's size is a constant, which turns the divisions by it into multiplications."""
-    rank = len(kernel)
+def tap_finder(window_shape: Shape) -> Callable[[Elements, Image, int], tuple[int, bool, bool]]:
+    """Make `find_tap` for one shape of window, so that the divisions by it become multiplications."""
+    rank = len(window_shape)
 
     @inline
-    def find(corner: Any, x: Image, tap: int) -> tuple[int, bool, bool]:
-        """The tap's offset from the corner, whether it is in the image, and whether it is within the pads.
+    def find_tap(corner: Elements, x: Image, tap: int) -> tuple[int, bool, bool]:
+        """Return a tap's offset from the corner, whether it is in the image, and whether in the padded image.
 
-        Taps beyond the window's last go on through later channels.
+        Numbers beyond the window's last tap go on through the following channels.
         """
-        total, inside, padded, rest = 0, True, True, tap
-        for back in range(rank):
-            axis = rank - 1 - back
-            rest, number = divide(rest, kernel[axis])
-            reach = number * x.dilations[axis]
-            inside &= (corner[axis] + reach >= 0) & (corner[axis] + reach < x.sizes[axis])
-            padded &= corner[axis] + reach < x.sizes[axis] + x.pads_end[axis]
+        total = 0
+        in_image = True
+        in_padded_image = True
+        rest = tap
+        for from_the_end in range(rank):
+            axis = rank - 1 - from_the_end
+            rest, position = divide(rest, window_shape[axis])
+            reach = position * x.dilations[axis]
+            coordinate = corner[axis] + reach
+            in_image &= (coordinate >= 0) & (coordinate < x.sizes[axis])
+            in_padded_image &= coordinate < x.sizes[axis] + x.pads_end[axis]
             total += reach * x.strides[axis]
-        return total + rest * x.channel_stride, inside, padded
+        return total + rest * x.channel_stride, in_image, in_padded_image
 
-    return find
+    return find_tap
 
 
 @inline
-def _output_place(place: int, channels: int, area: int) -> tuple[int, int]:
-    """The channel of an element of y[batch, channels, area], and its pixel."""
-    plane, within = divide(place, area)
+def _channel_and_pixel(index: int, channels: int, area: int) -> tuple[int, int]:
+    """Return the channel and the pixel of an element of the dense output [batch, channels, area]."""
+    plane, within_plane = divide(index, area)
     image, channel = divide(plane, channels)
-    return channel, image * area + within
+    return channel, image * area + within_plane
 
 
 @cache
-def pooling(kernel: Shape, average: bool, count_pads: bool) -> Callable[..., None]:
-    find, rank, taps = tap_finder(kernel), len(kernel), prod(kernel)
+def pooling(window_shape: Shape, *, average: bool, count_pads: bool) -> Routine:
+    """Make the routine for AveragePool or MaxPool. With `count_pads`, an average includes the padding."""
+    find_tap = tap_finder(window_shape)
+    rank = len(window_shape)
+    taps = prod(window_shape)
 
-    def pool(x: Image, y: Any, count: int, channels: int, area: int) -> None:
-        corner, place = cuda.local.array(rank, np.int64), cuda.grid(1)
-        while place < count:
-            channel, pixel = _output_place(place, channels, area)
+    def pool(x: Image, y: Elements, count: int, channels: int, area: int) -> None:
+        corner = cuda.local.array(rank, np.int64)
+        index = cuda.grid(1)
+        while index < count:
+            channel, pixel = _channel_and_pixel(index, channels, area)
             start = place_window(corner, x, channel, pixel)
-            total, counted = ZERO if average else -INFINITY, 0
+            total = ZERO if average else -INFINITY
+            counted_taps = 0
             for tap in range(taps):
-                source, inside, padded = find(corner, x, tap)
-                if inside:
-                    value = float32(x.data[start + source])
+                tap_offset, in_image, in_padded_image = find_tap(corner, x, tap)
+                if in_image:
+                    value = float32(x.data[start + tap_offset])
                     total = total + value if average else greater(total, value)
-                counted += padded if count_pads else inside
-            y[place] = total / float32(counted) if average else total
-            place += cuda.gridsize(1)
+                counts = in_padded_image if count_pads else in_image
+                if counts:
+                    counted_taps += 1
+            y[index] = total / float32(counted_taps) if average else total
+            index += cuda.gridsize(1)
 
     return pool
 
 
 @cache
-def depthwise(kernel: Shape, terms: tuple[bool, bool], activation: str | None) -> Callable[..., None]:
-    """Each group has one channel of x, and `filters` channels of the output."""
-    find, rank, taps, finish = tap_finder(kernel), len(kernel), prod(kernel), finisher(terms, activation)
+def depthwise(window_shape: Shape, epilogue_kind: EpilogueKind) -> Routine:
+    """Make the routine for a convolution in which each group has one channel of x."""
+    find_tap = tap_finder(window_shape)
+    rank = len(window_shape)
+    taps = prod(window_shape)
+    finish = epilogue_function(epilogue_kind)
 
     def convolve(
-        w: View, x: Image, y: Any, epilogue: Epilogue, count: int, channels: int, area: int, filters: int
+        w: View,
+        x: Image,
+        y: Elements,
+        epilogue: EpilogueArguments,
+        count: int,
+        channels: int,
+        area: int,
+        filters_per_group: int,
     ) -> None:
-        corner, place = cuda.local.array(rank, np.int64), cuda.grid(1)
-        while place < count:
-            channel, pixel = _output_place(place, channels, area)
-            group, row = divide(channel, filters)
-            start, weights, total = place_window(corner, x, group, pixel), row_start(w, group, row), ZERO
+        corner = cuda.local.array(rank, np.int64)
+        index = cuda.grid(1)
+        while index < count:
+            channel, pixel = _channel_and_pixel(index, channels, area)
+            group, row = divide(channel, filters_per_group)
+            x_start = place_window(corner, x, group, pixel)
+            w_start = row_start(w, group, row)
+            total = ZERO
             for tap in range(taps):
-                source, inside, _ = find(corner, x, tap)
-                total += load(w, weights, tap) * (float32(x.data[start + source]) if inside else ZERO)
-            y[place] = finish(total, epilogue, group, row, pixel)
-            place += cuda.gridsize(1)
+                tap_offset, in_image, _ = find_tap(corner, x, tap)
+                value = float32(x.data[x_start + tap_offset]) if in_image else ZERO
+                total += load(w, w_start, tap) * value
+            y[index] = finish(total, epilogue, group, row, pixel)
+            index += cuda.gridsize(1)
 
     return convolve
