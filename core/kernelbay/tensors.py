@@ -13,7 +13,10 @@ Shape: TypeAlias = tuple[int, ...]
 Tensor: TypeAlias = Any
 """An array on any device: it has `shape`, `dtype` and byte `strides`, and off the host may be `read_only`."""
 
-PLAIN, CHANNELS_LAST = LAYOUTS = ("plain", "channels_last")
+PLAIN = "plain"
+CHANNELS_LAST = "channels_last"
+"""The name of the layout in which axis 1 is innermost in memory. Shapes stay in ONNX's order."""
+LAYOUTS = (PLAIN, CHANNELS_LAST)
 
 # Types go by name, so that listing bfloat16 does not import ml_dtypes.
 FLOATS = ("float32", "float64", "float16", "bfloat16")

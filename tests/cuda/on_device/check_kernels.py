@@ -61,6 +61,12 @@ def test_float16_sums_do_not_stall():
     assert gpu.run("MatMul", [np.float16([2048, *[1] * 8]), ones[:9]]) == 2056
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_float_beyond_int32_becomes_a_byte_of_zero(dtype):
+    x = np.float32([np.inf, -np.inf, np.nan, 3e9, -3e9, 300])
+    assert gpu.run(Op("Cast", to=dtype), [x]).tolist() == [0, 0, 0, 0, 0, 44]
+
+
 def test_integers_keep_every_bit():
     big = np.int64([2**62 + 1, -(2**53) - 1])
     for op, inputs in [("Add", [big, big]), ("Max", [big, big - 1]), ("Equal", [big, big - [0, 1]])]:

@@ -38,7 +38,7 @@ def _conversion(source: str, target: str) -> str:
         return "ToBool"
     if source not in FLOATS:
         return "Identity"
-    return "ToInt64" if target == "int64" else "ToInt32"
+    return {"int64": "ToInt64", "int32": "ToInt32", "int8": "ToByte", "uint8": "ToByte"}[target]
 
 
 def _left_fold(formulas: Sequence[str]) -> Program:

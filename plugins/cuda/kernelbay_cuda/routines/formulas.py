@@ -26,6 +26,7 @@ _GELU_SLOPE = float32(2 * sqrt(2 / pi))
 _GELU_CUBIC = float32(0.044715)
 _THREE = float32(3)
 _SIX = float32(6)
+_INT32_LIMIT = float32(2.0**31)
 
 
 @inline
@@ -55,6 +56,12 @@ def _to_integer(bits: int) -> Callable[[Number], Number]:
         return np.int64(0)
 
     return to_integer
+
+
+@inline
+def _to_byte(x: Number) -> Number:
+    """Cast a float to 8 bits as the reference does: it wraps within int32's range, and gives 0 beyond."""
+    return np.int64(x) if abs(x) < _INT32_LIMIT else np.int64(0)
 
 
 _EXPRESSIONS: dict[str, Callable[..., Number]] = {
@@ -108,6 +115,7 @@ _FUNCTIONS: dict[str, Callable[..., Number]] = {
     "Max": greater,
     "Min": lesser,
     "Sigmoid": _sigmoid,
+    "ToByte": _to_byte,
     "ToInt32": _to_integer(32),
     "ToInt64": _to_integer(64),
 }
