@@ -9,10 +9,11 @@ from kernelbay.errors import ModelError
 from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import in_running_order
+from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.size_check import check_limits
-from kernelbay.loading.values import ValueReader, value_info
+from kernelbay.loading.values import ValueReader, declared_spec, value_info
 from kernelbay.ops.op import Op
-from kernelbay.tensors import Array
+from kernelbay.tensors import Array, Spec
 
 _OP_KEYWORDS = ("domain", "opset", "outputs")
 
@@ -43,8 +44,14 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 class Importer:
-    def __init__(self, reader: ValueReader, functions: Iterable[FunctionProto] = ()) -> None:
+    def __init__(
+        self,
+        reader: ValueReader,
+        functions: Iterable[FunctionProto] = (),
+        replacements: Replacements | None = None,
+    ) -> None:
         self._reader = reader
+        self._replacements = replacements or Replacements()
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
         self._node_names: dict[str, int] = {}
         self._count = self._depth = 0
@@ -55,9 +62,13 @@ class Importer:
     def graph(self, proto: GraphProto, scope: Scope) -> Graph:
         constants: dict[str, Array] = {}
         for tensor in proto.initializer:
-            constants[scope.name(tensor.name)] = self._reader.constant(tensor)
+            # The data of a tensor that is replaced is never read, so its file need not exist.
+            name = scope.name(tensor.name)
+            replacement = self._replacements.array_for(name, declared_spec(tensor))
+            constants[name] = self._reader.constant(tensor) if replacement is None else replacement
         for sparse in proto.sparse_initializer:
-            constants[scope.name(sparse.values.name)] = self._reader.dense(sparse)
+            name = scope.name(sparse.values.name)
+            constants[name] = self._unless_replaced(name, self._reader.dense(sparse))
         inputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.input)
         outputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.output)
         nodes = self._nodes(proto.node, scope, constants)
@@ -112,7 +123,11 @@ class Importer:
         name = scope.name(proto.output[0])
         if name in constants:
             raise ModelError(f"{name!r} is assigned twice, the second time by a Constant")
-        constants[name] = self._reader.constant_of_node(key, value)
+        constants[name] = self._unless_replaced(name, self._reader.constant_of_node(key, value))
+
+    def _unless_replaced(self, name: str, array: Array) -> Array:
+        replacement = self._replacements.array_for(name, Spec.of(array))
+        return array if replacement is None else replacement
 
     def _inlined(
         self, function: FunctionProto, call: NodeProto, name: str, scope: Scope, constants: dict[str, Array]

@@ -18,7 +18,7 @@ from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.graph.weights import WeightStore
 from kernelbay.loading.files import Source, opened_model
 from kernelbay.loading.importer import Importer, Scope, opsets_of
-from kernelbay.loading.initializers import with_initializers
+from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.lowering import Lowering, lowered
 from kernelbay.loading.microsoft import LOWERINGS
 from kernelbay.loading.size_check import TOO_DEEP, SizeCheck
@@ -46,9 +46,7 @@ def load_model(
     """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
     try:
         with opened_model(source) as (model, origin):
-            graph = _imported(model, origin)
-            if initializers is not None:  # Before lowering, which may read the weights.
-                graph = with_initializers(graph, initializers)
+            graph = _imported(model, origin, Replacements(initializers))
             graph = with_containers_marked(_lowered(graph, catalog))
         _check_operators(graph, catalog)
     except KernelbayError:
@@ -71,16 +69,17 @@ def load_model(
     return graph, about
 
 
-def _imported(model: ModelProto, source: Source) -> Graph:
+def _imported(model: ModelProto, source: Source, replacements: Replacements) -> Graph:
     opsets = opsets_of(model.opset_import)
     if opsets.get("", 0) > onnx_opset_version():
         raise ModelError(
             f"the model needs opset {opsets['']}, and the installed onnx knows up to {onnx_opset_version()}"
         )
     reader = ValueReader(source, WeightStore())
-    importer = Importer(reader, model.functions)
+    importer = Importer(reader, model.functions, replacements)
     SizeCheck(importer.callee).measure(model.graph.node)
     graph = importer.graph(model.graph, Scope(opsets))
+    replacements.check_all_met()
     if reader.source_files:
         graph = replace(_with_shared_weights_private(graph), source_files=tuple(reader.source_files.values()))
     if graph.outer_names:

@@ -41,7 +41,7 @@ class ValueReader:
 
     def constant(self, tensor: TensorProto) -> Array:
         """The value of an initialiser. A large one goes from its file to the weight store, chunk by chunk."""
-        spec = _declared_spec(tensor)
+        spec = declared_spec(tensor)
         if self._weights is None:
             return self.array(tensor)
         is_stored_as_is = not spec.dtype.hasobject and dtype_name(spec.dtype) not in _PACKED_BITS
@@ -68,7 +68,7 @@ class ValueReader:
 
     def array(self, tensor: TensorProto) -> Array:
         """A tensor's value, in ordinary memory."""
-        spec = _declared_spec(tensor)
+        spec = declared_spec(tensor)
         if is_in_file(tensor):
             bits = _PACKED_BITS.get(dtype_name(spec.dtype), 8 * spec.dtype.itemsize)
             with opened_data(tensor, self._source, (prod(spec.shape) * bits + 7) // 8) as data:
@@ -159,7 +159,7 @@ def _dtype(number: int, name: str) -> DType:
         raise ModelError(f"{name!r} has the unknown element type {number}") from None
 
 
-def _declared_spec(tensor: TensorProto) -> Spec:
+def declared_spec(tensor: TensorProto) -> Spec:
     shape, dtype = tuple(tensor.dims), _dtype(tensor.data_type, tensor.name)
     _check_shape(tensor.name, shape, dtype)
     return Spec(shape, dtype)
