@@ -45,11 +45,24 @@ def checked_pins(given: Any, graph: Graph, registry: Registry) -> dict[str, str]
 
 def _read(path: str | os.PathLike[str]) -> Any:
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
     except (OSError, ValueError, RecursionError) as error:
         raise ArgumentError(f"cannot read the pins in {path}: {error}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ArgumentError(f'{path} is not a file of pins: it lacks "format": "{FORMAT}"')
     if document.get("version") != VERSION:
         raise ArgumentError(f"{path} has version {document.get('version')!r}; this release reads {VERSION}")
-    return document.get("kernels")
+    kernels = document.get("kernels")
+    if not isinstance(kernels, dict) or not all(isinstance(kernel, str) for kernel in kernels.values()):
+        raise ArgumentError(f"{path}: 'kernels' is not an object from tensor names to kernel ids")
+    return kernels
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Pins are edited by hand, and `json` would silently drop the first of two for one tensor."""
+    unique: dict[str, object] = {}
+    for name, value in pairs:
+        if name in unique:
+            raise ValueError(f"it has {name!r} twice")
+        unique[name] = value
+    return unique
