@@ -43,6 +43,11 @@ def test_run_takes_inputs_by_name(shell, inputs):
     assert shell.json(f"run m.onnx {inputs}")["y"]["values"] == Y
 
 
+def test_run_names_what_it_makes_up_beside_real_inputs(shell):
+    assert "are made up: skip" in shell.result("run m.onnx x.npy --shape batch=2 --backends ref").stderr
+    assert shell.result("run m.onnx x.npy skip=2x3 --backends ref").stderr == ""
+
+
 def test_run_writes_its_outputs_by_name(shell):
     assert "float32[2,3]" in shell("run m.onnx feeds.npz -o out.npz")
     with np.load("out.npz") as outputs:
@@ -117,6 +122,26 @@ def test_pins_are_saved_and_used(shell):
     assert kernels(shell.json("explain m.onnx")) != on_reference
     Path("pins.json").write_text(Path("pins.json").read_text().replace("ref/Relu", "gone/Relu"))
     assert "gone/Relu" in shell.failure("run m.onnx feeds.npz --pins pins.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_pins_are_read_as_windows_saves_them(shell, encoding):
+    on_reference = kernels(shell.json("explain m.onnx --backends ref --save-pins pins.json"))
+    Path("pins.json").write_text(Path("pins.json").read_text(), encoding, newline="\r\n")
+    assert kernels(shell.json("explain m.onnx --pins pins.json")) == on_reference
+
+
+@pytest.mark.parametrize(
+    ("kernels", "cause"),
+    [
+        ("null", "'kernels' is not an object"),
+        ('{"y": 1}', "'kernels' is not an object"),
+        ('{"y": "ref/Relu/cpu/float32/plain/numpy", "y": "numba/Relu/cpu/float32/plain/simd"}', "'y' twice"),
+    ],
+)
+def test_malformed_pins_are_refused(shell, kernels, cause):
+    Path("pins.json").write_text(f'{{"format": "kernelbay-pins", "version": 1, "kernels": {kernels}}}')
+    assert cause in shell.failure("explain m.onnx --pins pins.json")
 
 
 def test_profile_writes_a_trace(shell):

@@ -63,6 +63,7 @@ def test_generated_data_is_valid_for_its_position(shell):
         ("run Relu empty.npz", "cannot read empty.npz"),
         ("run Reshape 2x3 int64[2]", "'shape' needs its values"),
         ("run Softmax 2x3 axes=0", "no attribute 'axes'"),
+        ("run Softmax 2x3 axis=0 axis=1", "'axis' is given twice"),
         ("run Relu 2x3 --constant 4", "`constants` takes positions"),
         ("run Relu 2x3 --backend nope", "no backend 'nope'"),
         ("run Relu 2x3 --backends ref -o nowhere/y.npy", "cannot write nowhere/y.npy"),

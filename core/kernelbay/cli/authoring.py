@@ -6,7 +6,7 @@ import click
 
 from kernelbay._runtime import Runtime
 from kernelbay.cli.options import with_runtime
-from kernelbay.cli.output import Answer, counted, json_option, show, table, with_progress
+from kernelbay.cli.output import Answer, counted, json_option, paragraphs, show, table, with_progress
 from kernelbay.errors import ArgumentError
 
 
@@ -23,7 +23,8 @@ def new(name: str, folder: Path | None, as_json: bool) -> None:
     folder = folder or Path(name)
     files = write_package(name, folder)
     steps = [f"cd {quote(str(folder))}", "pip install -e '.[test]'", "pytest"]
-    text = "\n".join(["Wrote", *(f"  {file}" for file in files), "Next", *(f"  {step}" for step in steps)])
+    lines = ["Wrote", *(f"  {file}" for file in files), "Next", *(f"  {step}" for step in steps)]
+    text = "\n".join(lines)
     show(Answer(text, {"backend": name, "files": files}), as_json)
 
 
@@ -50,18 +51,28 @@ def check(
         backend, runtime=runtime, largest=largest or LARGEST, ops=ops or None, dtypes=dtypes or None
     )
     if not wanted:
-        raise ArgumentError(f"backend {backend!r} has nothing to check{' of that kind' * bool(ops + dtypes)}")
-    reports = [found.report() for found in with_progress("Checking", wanted)]
-    failures = [failure for report in reports for failure in report.failures]
+        narrowed = " of that kind" if ops or dtypes else ""
+        raise ArgumentError(f"backend {backend!r} has nothing to check{narrowed}")
+    reports = [kernel_check.report() for kernel_check in with_progress("Checking", wanted)]
+
     rows = [
-        {"kernel": report.id, "passed": report.passed, "not tried": report.not_tried}
-        | {"result": "FAILED" if report.failures else "ok"}
+        {
+            "kernel": report.id,
+            "passed": report.passed,
+            "not tried": report.not_tried,
+            "result": "FAILED" if report.failures else "ok",
+        }
         for report in reports
     ]
-    details = ("\n".join(map(printable, str(failure).split("\n"))) for failure in failures)
-    show(Answer("\n\n".join([table("", rows), *details]), [report.as_json() for report in reports]), as_json)
-    if failed := sum(bool(report.failures) for report in reports):
-        raise click.ClickException(f"{failed} of {counted(len(reports), 'kernel')} failed")
+    sections = [table("", rows)]
+    for report in reports:
+        for failure in report.failures:
+            sections.append("\n".join(printable(line) for line in str(failure).split("\n")))
+    show(Answer(paragraphs(sections), [report.as_json() for report in reports]), as_json)
+
+    failed = [report for report in reports if report.failures]
+    if failed:
+        raise click.ClickException(f"{len(failed)} of {counted(len(reports), 'kernel')} failed")
 
 
 COMMANDS = (check, new)

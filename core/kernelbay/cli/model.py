@@ -1,33 +1,36 @@
 """A model with its feeds, as the subject of a command."""
 
 import os
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 from kernelbay._runtime import Runtime
 from kernelbay.cli.output import Answer, Report, table
 from kernelbay.cli.shapes import one_of_each
-from kernelbay.cli.tensors import is_array_file, parse_tensor, read_arrays
+from kernelbay.cli.tensors import GivenTensor, is_array_file, parse_tensor, read_arrays
 from kernelbay.devices.device import HOST
-from kernelbay.errors import ArgumentError
+from kernelbay.errors import ArgumentError, KernelbayWarning
 from kernelbay.tables import duration
 from kernelbay.tensors import Spec
 from kernelbay.tuning.comparison import Progress
 from kernelbay.tuning.timing import time_one
 from kernelbay.tuning.tuner import check_budget
 
-_BENCHED = 2.0  # seconds
+_BENCH_SECONDS = 2.0
 
 
 class ModelSubject:
+    """A loaded model, with a method for each command that takes one."""
+
     def __init__(
         self,
         runtime: Runtime,
         path: str,
         arguments: Sequence[str],
+        *,
         shapes: Sequence[str],
         disable: Sequence[str],
         pins: str | None,
@@ -35,40 +38,60 @@ class ModelSubject:
         trace: Path | None = None,
         tolerance: float | None = None,
     ) -> None:
-        self._pins_to_save, self._trace, self._tolerance = save_pins, trace, tolerance
-        self._shapes: dict[str, Any] = one_of_each(shapes)
+        self._pins_to_save = save_pins
+        self._trace = trace
+        self._tolerance = tolerance
+        self._shapes = one_of_each(shapes)
         started = perf_counter()
         self.model = runtime.load(path, disable=disable, pins=pins)
         self._load_seconds = perf_counter() - started
-        self._given: dict[str, Any] = {}
-        for name, tensor in (pair for text in arguments for pair in self._named_tensors(text)):
-            if name in self._given or name in self._shapes:
-                raise ArgumentError(f"input {name!r} is given twice")
-            if isinstance(tensor, Spec):
-                self._shapes[name] = tensor.shape
-            else:
-                self._given[name] = tensor
+        self._given: dict[str, GivenTensor] = {}
+        for argument in arguments:
+            for name, tensor in self._named_tensors(argument).items():
+                self._add_input(name, tensor)
 
-    def _named_tensors(self, text: str) -> Iterator[tuple[str, Any]]:
-        name, equals, value = text.partition("=")
-        if equals and not os.path.isfile(text):
-            yield name, parse_tensor(value)
-            return
+    def _add_input(self, name: str, tensor: GivenTensor) -> None:
+        if name in self._given or name in self._shapes:
+            raise ArgumentError(f"input {name!r} is given twice")
+        if isinstance(tensor, Spec):
+            self._shapes[name] = tensor.shape
+        else:
+            self._given[name] = tensor
+
+    def _named_tensors(self, argument: str) -> dict[str, GivenTensor]:
+        """The inputs that one argument gives: NAME=TENSOR, a .npz file of several, or a bare tensor."""
+        if "=" in argument and not os.path.isfile(argument):
+            name, _, value = argument.partition("=")
+            return {name: parse_tensor(value)}
+        if not is_array_file(argument):
+            tensor = parse_tensor(argument)
+            return {self._input_meant_by(argument): tensor}
+        arrays = read_arrays(Path(argument))
+        return {stored_name or self._input_meant_by(argument): array for stored_name, array in arrays.items()}
+
+    def _input_meant_by(self, argument: str) -> str:
+        """The input for a tensor without a name: the only one, or the one that its file is named after."""
         inputs = [value.name for value in self.model.inputs]
-        tensors = read_arrays(Path(text)) if is_array_file(text) else {None: parse_tensor(text)}
-        for stored_name, tensor in tensors.items():
-            if stored_name is None and len(inputs) != 1 and Path(text).stem not in inputs:
-                raise ArgumentError(f"say which input {text} is, as in NAME={text}: there are {inputs}")
-            yield stored_name or (inputs[0] if len(inputs) == 1 else Path(text).stem), tensor
+        if len(inputs) == 1:
+            return inputs[0]
+        if Path(argument).stem in inputs:
+            return Path(argument).stem
+        raise ArgumentError(f"say which input {argument} is, as in NAME={argument}: there are {inputs}")
 
     @cached_property
-    def feeds(self) -> dict[str, Any]:
-        """Those given, and made-up ones of matching sizes for the rest."""
+    def feeds(self) -> dict[str, object]:
+        """The inputs that were given, and made-up ones of matching sizes for the rest."""
         return self.model.sample_feeds(self._shapes, given=self._given)
 
-    def run(self) -> dict[str, Any]:
-        # Results are taken at their word, so a forgotten input is not made up unasked.
-        return self.model.run(self.feeds if self._shapes else self._given)
+    def run(self) -> dict[str, object]:
+        # The user will rely on these results, so a forgotten input is an error unless a shape was given.
+        if not self._shapes:
+            return self.model.run(self._given)
+        unnamed = [name for name in self.feeds if name not in self._given and name not in self._shapes]
+        if self._given and unnamed:
+            message = f"inputs that were not given are made up: {', '.join(unnamed)}"
+            warnings.warn(message, KernelbayWarning, stacklevel=2)
+        return self.model.run(self.feeds)
 
     def explain(self) -> Report:
         if self._pins_to_save:
@@ -88,14 +111,25 @@ class ModelSubject:
     def bench(self, budget: float | None, progress: Progress) -> Report:
         check_budget(budget)
         run = partial(self.model.run, self.feeds)
-        first = HOST.time(run)
-        seconds, spread = time_one(HOST, run, budget or _BENCHED)
+        first_seconds = HOST.time(run)
+        timing = time_one(HOST, run, budget or _BENCH_SECONDS)
         shapes = {name: getattr(feed, "shape", None) for name, feed in self.feeds.items()}
         threads = self.model.runtime.threads
-        row = {"load": duration(self._load_seconds), "first run": duration(first), "run": duration(seconds)}
-        row |= {"spread": f"± {spread / seconds:.1%}", "threads": str(threads)}
-        data = {"shapes": shapes, "threads": threads, "load_seconds": self._load_seconds}
-        data |= {"first_seconds": first, "seconds": seconds, "spread": spread}
+        row = {
+            "load": duration(self._load_seconds),
+            "first run": duration(first_seconds),
+            "run": duration(timing.seconds),
+            "spread": f"± {timing.spread / timing.seconds:.1%}",
+            "threads": threads,
+        }
+        data = {
+            "shapes": shapes,
+            "threads": threads,
+            "load_seconds": self._load_seconds,
+            "first_seconds": first_seconds,
+            "seconds": timing.seconds,
+            "spread": timing.spread,
+        }
         title = ", ".join(f"{name}{list(shape or ())}" for name, shape in shapes.items())
         return Answer(table(title, [row]), data)
 

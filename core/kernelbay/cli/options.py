@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import click
 
@@ -26,9 +26,24 @@ def with_runtime(command: Command) -> Command:
         "--weights", type=click.Choice(WEIGHT_TYPES), default="float32", help="Round a model's weights."
     )
     @wraps(command)
-    def wrapper(backends: str | None, **options: Any) -> None:
-        names = None if backends is None else backends.replace(",", " ").split()
-        own = {name: options.pop(name) for name in ("threads", "device", "cache_dir", "fallback", "weights")}
-        command(Runtime(names, **own), **options)
+    def wrapper(
+        *,
+        backends: str | None,
+        threads: int | None,
+        device: str,
+        cache_dir: str | None,
+        fallback: str,
+        weights: str,
+        **other_options: object,
+    ) -> None:
+        runtime = Runtime(
+            backends=None if backends is None else backends.replace(",", " ").split(),
+            threads=threads,
+            device=device,
+            cache_dir=cache_dir,
+            fallback=fallback,
+            weights=weights,
+        )
+        command(runtime, **other_options)
 
     return wrapper

@@ -19,7 +19,8 @@ _save_pins = click.option("--save-pins", type=_FILE, help="Model: write the plan
 @with_subject
 def run(subject: Subject, output: Path | None, as_json: bool) -> None:
     """Run an operator or a model once."""
-    from kernelbay.cli.tensors import Results, write_arrays
+    from kernelbay.cli.results import Results
+    from kernelbay.cli.tensors import write_arrays
 
     outputs = subject.run()
     if output:

@@ -1,4 +1,7 @@
-"""What a command works on: an operator with its tensors, or a model with its feeds."""
+"""A command's subject: an operator with its tensors, or a model with its feeds.
+
+Both kinds have a method for each command in `running`, so those commands need not tell them apart.
+"""
 
 import os
 from functools import wraps
@@ -30,30 +33,49 @@ A model takes its inputs by name:
   model.onnx pixels=cat.npy 'scale=[0.5]'
   model.onnx --shape input_ids=1x128 --shape batch=4     made-up inputs
 """
-_FOR_OPERATORS = {"constants": "--constant", "backend": "--backend", "kernel": "--kernel"}
-_FOR_MODELS = {"shapes": "--shape", "disable": "--disable", "pins": "--pins"}
-_FOR_MODELS |= {"save_pins": "--save-pins", "trace": "--trace", "tolerance": "--tolerance"}
+
+# The options that only one kind of subject takes, by their parameters' names.
+_OPERATOR_OPTIONS = {"constants": "--constant", "backend": "--backend", "kernel": "--kernel"}
+_MODEL_OPTIONS = {
+    "shapes": "--shape",
+    "disable": "--disable",
+    "pins": "--pins",
+    "save_pins": "--save-pins",
+    "trace": "--trace",
+    "tolerance": "--tolerance",
+}
 
 
-def is_model(name: str, by_slash: bool = True) -> bool:
-    """An operator's name is no path, so a file without a suffix is written as ./Add."""
-    has_folder = by_slash and bool(os.path.dirname(name))
-    return has_folder or name.lower().endswith(".onnx") or ("." in name and os.path.isfile(name))
+def is_model_file(name: str) -> bool:
+    """Whether the name ends in .onnx, or has another suffix and is that of an existing file."""
+    return name.lower().endswith(".onnx") or ("." in name and os.path.isfile(name))
+
+
+def is_model(name: str) -> bool:
+    """Whether a subject is a model. A model's file without a suffix is named with a folder, as ./Add is."""
+    return is_model_file(name) or os.path.dirname(name) != ""
 
 
 def model_options(command: Command) -> Command:
-    shape = "Model: an input's shape, or a dynamic size by its label."
-    for option in [
-        click.option("--pins", type=click.Path(dir_okay=False), help="Model: use the kernels in this file."),
-        click.option("--disable", multiple=True, metavar="RULE", help="Model: switch off a rewrite rule."),
-        click.option("--shape", "shapes", multiple=True, metavar="NAME=SHAPE", help=shape),
-    ]:
-        command = option(command)
-    return command
+    """Add the options for loading a model and making up its inputs."""
+    shape = click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        metavar="NAME=SHAPE",
+        help="Model: an input's shape, or a dynamic size by its label.",
+    )
+    disable = click.option(
+        "--disable", multiple=True, metavar="RULE", help="Model: switch off a rewrite rule."
+    )
+    pins = click.option(
+        "--pins", type=click.Path(dir_okay=False), help="Model: use the kernels in this file."
+    )
+    return shape(disable(pins(command)))
 
 
 def with_subject(command: Command) -> Command:
-    """Add the arguments and options that name a subject, and pass it first."""
+    """Add the arguments and options that name a subject, and pass that subject first."""
 
     @click.argument("name", metavar="OPERATOR|MODEL")
     @click.argument("inputs", nargs=-1)
@@ -65,25 +87,24 @@ def with_subject(command: Command) -> Command:
     @with_runtime
     @wraps(command)
     def wrapper(runtime: Runtime, name: str, inputs: tuple[str, ...], **options: Any) -> None:
-        kind: type[Subject]
+        for_operator = {key: options.pop(key) for key in _OPERATOR_OPTIONS}
+        for_model = {key: options.pop(key) for key in _MODEL_OPTIONS if key in options}
         if is_model(name):
             from kernelbay.cli.model import ModelSubject
 
-            _refuse(options, _FOR_OPERATORS, "an operator; a model takes --backends or --pins")
-            kind, own = ModelSubject, _FOR_MODELS
+            if flag := _first_given(for_operator, _OPERATOR_OPTIONS):
+                raise ArgumentError(f"{flag} is for an operator; a model takes --backends or --pins")
+            command(ModelSubject(runtime, name, inputs, **for_model), **options)
         else:
             from kernelbay.cli.operator import OperatorSubject
 
-            _refuse(options, _FOR_MODELS, f"a model, and {name!r} is no model's path")
-            kind, own = OperatorSubject, _FOR_OPERATORS
-        subject = kind(runtime, name, inputs, **{key: options[key] for key in own if key in options})
-        taken = _FOR_OPERATORS | _FOR_MODELS
-        command(subject, **{key: value for key, value in options.items() if key not in taken})
+            if flag := _first_given(for_model, _MODEL_OPTIONS):
+                raise ArgumentError(f"{flag} is for a model, and {name!r} is no model's path")
+            command(OperatorSubject(runtime, name, inputs, **for_operator), **options)
 
     return wrapper
 
 
-def _refuse(options: dict[str, Any], others: dict[str, str], meant_for: str) -> None:
-    for key, flag in others.items():
-        if options.get(key) not in (None, ()):
-            raise ArgumentError(f"{flag} is for {meant_for}")
+def _first_given(values: dict[str, object], flags: dict[str, str]) -> str | None:
+    """The flag of the first option that the user gave. click passes None or () for the others."""
+    return next((flags[key] for key, value in values.items() if value not in (None, ())), None)

@@ -8,10 +8,12 @@ from string import Template
 from packaging.version import Version
 
 from kernelbay.errors import ArgumentError
+from kernelbay.files import write_file
 from kernelbay.plugins.backend import BUILT_IN
 from kernelbay.version import __version__
 
-_LAYOUT = {
+# Each file of the package, with its template. `$name` and the like are filled in, in both.
+_FILES = {
     "pyproject.toml": "pyproject.toml.in",
     "README.md": "README.md.in",
     "src/$module/__init__.py": "backend.py.in",
@@ -20,7 +22,7 @@ _LAYOUT = {
 
 
 def write_package(name: str, folder: Path) -> list[Path]:
-    """The files that were written. `folder` must be new or empty."""
+    """Write the package of a backend into a new or empty folder, and return the paths of its files."""
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise ArgumentError(f"a backend's name is lower-case words joined by - or _, got {name!r}")
     if name in BUILT_IN:
@@ -35,10 +37,10 @@ def write_package(name: str, folder: Path) -> list[Path]:
         "version": f"{release.major}.{release.minor}",
     }
     written = []
-    for target, source in _LAYOUT.items():
+    for target, source in _FILES.items():
         path = folder / Template(target).substitute(fields)
         path.parent.mkdir(parents=True, exist_ok=True)
         template = Template((files(__name__) / "template" / source).read_text("utf-8"))
-        path.write_text(template.substitute(fields), "utf-8")
+        write_file(path, template.substitute(fields).encode())
         written.append(path)
     return written
