@@ -35,6 +35,11 @@ lint: $(VENV)/.ready-for-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The demo leaves out the CUDA backend, which is a large download and does nothing without a GPU.
+$(VENV)/.ready-for-demo: $(PROJECTS) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e . -e plugins/numba_jit
+	touch $@
+
 # One pip command, so that the backends' requirement of kernelbay is met by this checkout.
 $(VENV)/.ready-for-%: $(PROJECTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check \

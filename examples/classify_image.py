@@ -18,17 +18,22 @@ from platformdirs import user_cache_path
 from kernelbay import Array, runtime
 
 NAME = "microsoft/resnet-50"
-SIDE, CROP = 224, 0.875
-MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+# The model was trained on squares of this side, cut from the middle of a picture and normalised by channel.
+SIDE = 224
+KEPT_SHARE = 0.875
+MEAN = np.float32([0.485, 0.456, 0.406])
+DEVIATION = np.float32([0.229, 0.224, 0.225])
 
 
 def model_file() -> Path:
+    """Return the path of the ONNX file, which the first call exports."""
     path = user_cache_path("kernelbay-examples", appauthor=False, ensure_exists=True) / "resnet-50.onnx"
     if not path.exists():
         import torch
         from transformers import AutoModelForImageClassification
 
         module = AutoModelForImageClassification.from_pretrained(NAME).eval()
+        # The file gets its name only once it is whole, so an export that is stopped leaves nothing behind.
         with TemporaryDirectory(dir=path.parent) as folder:
             partial = Path(folder, path.name)
             torch.onnx.export(
@@ -39,12 +44,13 @@ def model_file() -> Path:
 
 
 def pixels_of(path: Path) -> Array:
-    """The middle of the picture, upright, as [1, 3, 224, 224]."""
+    """Return the middle of the picture, upright and normalised, with the shape [1, 3, 224, 224]."""
     with Image.open(path) as picture:
-        square = ImageOps.fit(
-            ImageOps.exif_transpose(picture).convert("RGB"), (SIDE, SIDE), bleed=(1 - CROP) / 2
-        )
-    return ((np.asarray(square, np.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
+        upright = ImageOps.exif_transpose(picture).convert("RGB")
+        square = ImageOps.fit(upright, (SIDE, SIDE), bleed=(1 - KEPT_SHARE) / 2)
+    normalised = (np.asarray(square, np.float32) / 255 - MEAN) / DEVIATION
+    channels_first = normalised.transpose(2, 0, 1)
+    return channels_first[np.newaxis]
 
 
 def main() -> None:
@@ -55,9 +61,12 @@ def main() -> None:
     except OSError as error:
         parser.error(str(error))
     labels = json.loads(Path(hf_hub_download(NAME, "config.json")).read_bytes())["id2label"]
-    (logits,) = runtime.load(model_file()).run({"pixels": pixels}).values()
+
+    model = runtime.load(model_file())
+    (logits,) = model.run({"pixels": pixels}).values()
     chances = runtime.run("Softmax", [logits[0]])
-    for label in np.argsort(-chances)[:5]:
+    likeliest_first = np.argsort(-chances)
+    for label in likeliest_first[:5]:
         print(f"{chances[label]:6.1%}  {labels[str(label)]}")
 
 

@@ -7,7 +7,6 @@ import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import semantic_search
@@ -16,10 +15,14 @@ from distributed import Client, Future, WorkerPlugin, get_worker
 from kernelbay import Array, Runtime
 
 CHUNK = 256
+"""The number of sentences in one task."""
 
 
 class Embedding(WorkerPlugin):
-    """Dask unpickles a plugin once on each worker, also on one that joins or restarts later."""
+    """This plugin carries the model to the workers.
+
+    Dask unpickles a plugin once on each worker, also on one that joins or restarts later.
+    """
 
     name = "embedding"
 
@@ -28,19 +31,21 @@ class Embedding(WorkerPlugin):
 
 
 def embed_chunk(sentences: list[str]) -> Array:
-    plugin: Any = get_worker().plugins[Embedding.name]
+    plugin: Embedding = get_worker().plugins[Embedding.name]
     return plugin.embedder(sentences)
 
 
 def submit(client: Client, embedder: Callable[[list[str]], Array], sentences: list[str]) -> list[Future]:
-    """A future for each chunk's vectors, in order. The chunks of a worker that dies are done again."""
+    """Return a future for each chunk's vectors, in order. The chunks of a worker that dies are done again."""
     client.register_plugin(Embedding(embedder))
     chunks = [sentences[start : start + CHUNK] for start in range(0, len(sentences), CHUNK)]
     return client.map(embed_chunk, chunks, pure=False)
 
 
 def local_client(workers: int) -> Client:
-    private = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # its health checks still take a port
+    """Start a cluster that only this machine can reach."""
+    # Without a dashboard, Dask still opens a port at its address, for health checks.
+    private = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     return Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=private)
 
 
@@ -59,9 +64,11 @@ def main() -> None:
     if not sentences:
         sys.exit(f"{arguments.corpus} is empty")
 
-    embedder = semantic_search.Embedder(Runtime(threads=1))  # the workers are the parallelism
-    with Client(arguments.scheduler) if arguments.scheduler else local_client(arguments.workers) as client:
-        if arguments.scheduler:
+    # Each worker gets one thread, since together they already keep the cores busy.
+    embedder = semantic_search.Embedder(Runtime(threads=1))
+    client = Client(arguments.scheduler) if arguments.scheduler else local_client(arguments.workers)
+    with client:
+        if arguments.scheduler:  # Workers on other machines need the module that defines the embedder.
             client.upload_file(semantic_search.__file__)
         vectors = np.concatenate(client.gather(submit(client, embedder, sentences)))
     np.save(arguments.vectors, vectors)

@@ -28,14 +28,16 @@ SENTENCES = [
 
 
 class Embedder:
+    """An embedder turns sentences into vectors, which lie close together where the meanings do."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.model = runtime.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
         self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-        self.tokenizer.enable_padding()  # to the longest of each batch
+        self.tokenizer.enable_padding()  # Each batch is padded to its longest sentence.
         self.tokenizer.enable_truncation(MAX_TOKENS)
 
     def __call__(self, sentences: list[str]) -> Array:
-        """One vector of unit length for each sentence."""
+        """Return one vector of unit length for each sentence."""
         starts = range(0, len(sentences), BATCH)
         return np.concatenate([self._embed(sentences[start : start + BATCH]) for start in starts])
 
@@ -45,7 +47,9 @@ class Embedder:
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
         feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         tokens = self.model.run(feeds)["last_hidden_state"]
-        sums = (tokens * mask[..., None]).sum(axis=1)
+        # A sentence's vector is the sum of its tokens' vectors, without the padding, scaled to unit length.
+        is_token = mask[..., np.newaxis] == 1
+        sums = tokens.sum(axis=1, where=is_token)
         vectors: Array = sums / np.linalg.norm(sums, axis=1, keepdims=True)
         return vectors
 
@@ -60,13 +64,15 @@ def main() -> None:
         lines = arguments.file.read_text("utf-8-sig").splitlines() if arguments.file else SENTENCES
     except (OSError, UnicodeDecodeError) as error:
         parser.error(f"cannot read {arguments.file}: {error}")
-    if not (sentences := [line for line in lines if line.strip()]):
+    sentences = [line for line in lines if line.strip()]
+    if not sentences:
         parser.error(f"{arguments.file} has no sentences")
 
     embed = Embedder(Runtime())
     scores = embed(sentences) @ embed([arguments.query])[0]
     print(arguments.query)
-    for position in np.argsort(-scores)[: arguments.top]:
+    best_first = np.argsort(-scores)
+    for position in best_first[: arguments.top]:
         print(f"{scores[position]:6.3f}  {sentences[position]}")
 
 
