@@ -1,4 +1,4 @@
-"""A model's edge: checking what the caller feeds, and handing over results that are theirs alone."""
+"""Checking what the caller feeds a model, and handing over results that nothing else refers to."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from kernelbay.devices.intake import host_array
 from kernelbay.devices.literals import cast_literal, is_literal
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError, suggestion
 from kernelbay.graph.ir import Graph, ValueInfo
-from kernelbay.tensors import Array, Spec, dtype_name
+from kernelbay.tensors import Array, Shape, Spec, dtype_name
 
 
 def required_inputs(graph: Graph) -> tuple[ValueInfo, ...]:
@@ -17,22 +17,25 @@ def required_inputs(graph: Graph) -> tuple[ValueInfo, ...]:
     return tuple(value for value in graph.inputs if value.name not in graph.constants)
 
 
-def checked_feeds(graph: Graph, feeds: Any) -> dict[str, Any]:
+def checked_feeds(graph: Graph, feeds: object) -> dict[str, Any]:
     """The feeds as host arrays of the declared types, in the graph's order. Defaults are not filled in."""
     if not isinstance(feeds, Mapping):
         names = _listed(required_inputs(graph))
         raise DTypeError(f"feeds go in a dict by input name ({names}); got {type(feeds).__name__}")
-    values, missing, found = {}, [], 0
+    values = {}
+    missing = []
+    feeds_used = 0
     for info in graph.inputs:
         if info.name in feeds:
             values[info.name] = _checked(info, feeds[info.name])
-            found += 1
-        elif info.name not in graph.constants:
-            if info.kind == "optional":
-                values[info.name] = None
-            else:
-                missing.append(info)
-    if found != len(feeds):
+            feeds_used += 1
+        elif info.name in graph.constants:
+            continue
+        elif info.kind == "optional":
+            values[info.name] = None
+        else:
+            missing.append(info)
+    if feeds_used != len(feeds):
         _refuse_unknown("input", feeds, graph.inputs)
     if missing:
         raise ArgumentError(
@@ -55,20 +58,21 @@ def checked_outputs(graph: Graph, outputs: Sequence[str] | None) -> tuple[str, .
 def owned(results: Iterable[Any], feeds: Iterable[Any] = ()) -> list[Any]:
     """The results, each copied if it is a constant, a feed, a view, or the same as an earlier one."""
     taken = {id(array) for feed in feeds for array in _arrays(feed)}
+    return [_owned(result, taken) for result in results]
 
-    def own(value: Any) -> Any:
-        if isinstance(value, list):
-            return [own(element) for element in value]
-        if isinstance(value, dict):
-            return {key: own(element) for key, element in value.items()}
-        if not isinstance(value, np.ndarray):
-            return value
-        if id(value) in taken or not (value.flags.owndata and value.flags.writeable):
-            return value.copy()
-        taken.add(id(value))
+
+def _owned(value: Any, taken: set[int]) -> Any:
+    """`taken` holds the ids of the arrays that the caller has already, and gains those in `value`."""
+    if isinstance(value, list):
+        return [_owned(element, taken) for element in value]
+    if isinstance(value, dict):
+        return {key: _owned(element, taken) for key, element in value.items()}
+    if not isinstance(value, np.ndarray):
         return value
-
-    return [own(result) for result in results]
+    if id(value) in taken or not (value.flags.owndata and value.flags.writeable):
+        return value.copy()
+    taken.add(id(value))
+    return value
 
 
 def _arrays(value: Any) -> Iterator[Any]:
@@ -107,19 +111,27 @@ def _checked_tensor(info: ValueInfo, given: Any) -> Array:
             f"{label} is {Spec.of(array)}, but the model takes {_declared(info)}; "
             f"cast it with .astype({dtype_name(info.dtype)!r})"
         )
-    if info.shape is not None and (
-        array.ndim != len(info.shape)
-        or [size for size, wanted in zip(array.shape, info.shape) if size != wanted and type(wanted) is int]
-    ):
+    if info.shape is not None and not _fits(array.shape, info.shape):
         raise ShapeError(f"{label} is {Spec.of(array)}, but the model takes {_declared(info)}")
     return array
 
 
+def _fits(shape: Shape, declared: Sequence[int | str | None]) -> bool:
+    if len(shape) != len(declared):
+        return False
+    for size, wanted in zip(shape, declared):  # noqa: SIM110 (a generator would slow every run)
+        if size != wanted and type(wanted) is int:
+            return False
+    return True
+
+
 def _declared(info: ValueInfo) -> str:
-    sizes = ",".join("?" if size is None else str(size) for size in info.shape or ())
-    return ("" if info.dtype is None else dtype_name(info.dtype)) + (
-        "" if info.shape is None else f"[{sizes}]"
-    )
+    """The declared type, written as a `Spec` is."""
+    dtype = "" if info.dtype is None else dtype_name(info.dtype)
+    if info.shape is None:
+        return dtype
+    sizes = ",".join("?" if size is None else str(size) for size in info.shape)
+    return f"{dtype}[{sizes}]"
 
 
 def _refuse_unknown(what: str, names: Iterable[Any], declared: Sequence[ValueInfo]) -> None:

@@ -25,6 +25,8 @@ class ValueInfo(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An operator applied to named values. An absent optional input or output is None."""
+
     name: str
     op: Op
     inputs: tuple[str | None, ...]
@@ -41,7 +43,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Every name is assigned once."""
+    """A model's main graph, or the body of a node. Every name in it is assigned once."""
 
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
@@ -72,5 +74,5 @@ class Graph:
         """The names that the graph reads and does not define."""
         own = {*self.constants, *(value.name for value in self.inputs)}
         own.update(name for node in self.nodes for name in node.outputs if name)
-        read = [*(name for node in self.nodes for name in node.reads), *(v.name for v in self.outputs)]
+        read = [name for node in self.nodes for name in node.reads] + [value.name for value in self.outputs]
         return tuple(name for name in dict.fromkeys(read) if name not in own)

@@ -11,39 +11,50 @@ from kernelbay.graph.ir import Graph, Node
 
 def in_running_order(graph: Graph) -> Graph:
     """The graph with each node after those that it reads from, and otherwise where it was."""
-    given = {*graph.constants, *(value.name for value in graph.inputs)}
-    makers: dict[str, int] = {}
-    for position, node in enumerate(graph.nodes):
-        for name in filter(None, node.outputs):
-            if name in makers or name in given:
-                raise ModelError(f"{name!r} is assigned twice, the second time by node {node.name!r}")
-            makers[name] = position
-    needs = [[makers[name] for name in node.reads if name in makers] for node in graph.nodes]
-    if all(needed < position for position, row in enumerate(needs) for needed in row):
+    producers = _producers(graph)
+    needs = {
+        position: [producers[name] for name in node.reads if name in producers]
+        for position, node in enumerate(graph.nodes)
+    }
+    if all(needed < position for position in needs for needed in needs[position]):
         return graph
-    sorter = TopologicalSorter(dict(enumerate(needs)))
+    sorter = TopologicalSorter(needs)
     try:
         sorter.prepare()
     except CycleError as error:
         loop = " -> ".join(repr(graph.nodes[position].name) for position in error.args[1])
         raise ModelError(f"the graph has a cycle, through the nodes {loop}") from None
-    ready: list[int] = []
+    ready: list[int] = []  # a heap, so that the node that came first in the file is taken first
     nodes = []
     while sorter.is_active():
         for position in sorter.get_ready():
             heappush(ready, position)
-        nodes.append(graph.nodes[ready[0]])
-        sorter.done(heappop(ready))
+        first = heappop(ready)
+        nodes.append(graph.nodes[first])
+        sorter.done(first)
     return replace(graph, nodes=tuple(nodes))
+
+
+def _producers(graph: Graph) -> dict[str, int]:
+    """The position of the node that assigns each name."""
+    given = {*graph.constants, *(value.name for value in graph.inputs)}
+    producers: dict[str, int] = {}
+    for position, node in enumerate(graph.nodes):
+        for name in filter(None, node.outputs):
+            if name in producers or name in given:
+                raise ModelError(f"{name!r} is assigned twice, the second time by node {node.name!r}")
+            producers[name] = position
+    return producers
 
 
 def needed_nodes(graph: Graph, outputs: Iterable[str]) -> list[Node]:
     """The nodes that `outputs` depend on, in running order."""
-    live, nodes = set(outputs), []
+    needed_names = set(outputs)
+    nodes = []
     for node in reversed(graph.nodes):
-        if not live.isdisjoint(node.outputs):
+        if not needed_names.isdisjoint(node.outputs):
             nodes.append(node)
-            live.update(node.reads)
+            needed_names.update(node.reads)
     return nodes[::-1]
 
 

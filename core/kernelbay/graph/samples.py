@@ -9,24 +9,39 @@ from kernelbay.errors import ArgumentError, suggestion
 from kernelbay.graph.feeds import required_inputs
 from kernelbay.graph.ir import Graph, ValueInfo
 from kernelbay.limits import check_made_up
-from kernelbay.tensors import Spec
+from kernelbay.tensors import Array, Spec
 
-_LENGTH, _SIDE, _COLOURS = 16, 224, 3
+_SEQUENCE_LENGTH = 16
+_PICTURE_SHAPE = (1, 3, 224, 224)
 
 
 def sample_feeds(
     graph: Graph, shapes: Mapping[str, int | Sequence[int]], real: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`real`, and the other inputs made up to match. `shapes` is by an input's name or a size's label."""
-    labels = {size for info in graph.inputs for size in info.shape or () if isinstance(size, str)}
-    declared = {info.name: info for info in graph.inputs}
-    known_shapes = {n: feed.shape for n, feed in real.items() if n in declared and hasattr(feed, "shape")}
-    sizes: dict[Any, int] = {}
-    for name, given in {**known_shapes, **shapes}.items():
+    input_names = {info.name for info in graph.inputs}
+    real_shapes = {
+        name: feed.shape for name, feed in real.items() if name in input_names and hasattr(feed, "shape")
+    }
+    sizes = _sizes_by_label(graph, {**real_shapes, **shapes})
+    generator = np.random.default_rng(0)
+    feeds = dict(real)
+    for info in required_inputs(graph):
+        if info.kind != "optional" and info.name not in real:
+            given = shapes.get(info.name)
+            shape = _guessed_shape(info, sizes) if given is None or isinstance(given, int) else given
+            feeds[info.name] = _sample(info, shape, generator)
+    return feeds
+
+
+def _sizes_by_label(graph: Graph, shapes: Mapping[str, int | Sequence[int]]) -> dict[str, int]:
+    """What `shapes` says of the dynamic sizes, either directly or through the shape of an input."""
+    declared = {info.name: info.shape or () for info in graph.inputs}
+    labels = {size for shape in declared.values() for size in shape if isinstance(size, str)}
+    sizes = {}
+    for name, given in shapes.items():
         if name in declared and not isinstance(given, int):
-            sizes |= {
-                label: size for label, size in zip(declared[name].shape or (), given) if label in labels
-            }
+            sizes |= {label: size for label, size in zip(declared[name], given) if isinstance(label, str)}
         elif name in labels and isinstance(given, int):
             sizes[name] = given
         else:
@@ -35,27 +50,27 @@ def sample_feeds(
                 f"cannot set {name!r} to {given}: give a shape for an input or one size for a label, "
                 f"among {', '.join(known)}{'' if name in known else suggestion(name, known)}"
             )
-    generator = np.random.default_rng(0)
-    feeds = dict(real)
-    for info in required_inputs(graph):
-        if info.kind != "optional" and info.name not in real:
-            shape = shapes[info.name] if info.name in shapes else _shape(info, sizes)
-            feeds[info.name] = _sample(info, shape, generator)
-    return feeds
+    return sizes
 
 
-def _shape(info: ValueInfo, sizes: dict[Any, int]) -> list[int]:
-    """One example: a short sequence, or a picture."""
+def _guessed_shape(info: ValueInfo, sizes: dict[str, int]) -> list[int]:
+    """A batch of one picture, for four axes, or of one short sequence. New labels are added to `sizes`."""
     if info.shape is None:
         raise ArgumentError(f"input {info.name!r} declares no shape: give it one, or give feeds")
-    guesses = [1, _COLOURS, _SIDE, _SIDE] if len(info.shape) == 4 else [1, *[_LENGTH] * len(info.shape)]
-    return [
-        size if isinstance(size, int) else sizes.setdefault(size, guess) if size else guess
-        for size, guess in zip(info.shape, guesses)
-    ]
+    rank = len(info.shape)
+    guesses = _PICTURE_SHAPE if rank == 4 else (1,) + (_SEQUENCE_LENGTH,) * (rank - 1)
+    shape = []
+    for declared, guess in zip(info.shape, guesses):
+        if isinstance(declared, int):
+            shape.append(declared)
+        elif declared is None:
+            shape.append(guess)
+        else:
+            shape.append(sizes.setdefault(declared, guess))
+    return shape
 
 
-def _sample(info: ValueInfo, shape: Any, generator: np.random.Generator) -> Any:
+def _sample(info: ValueInfo, shape: Sequence[int], generator: np.random.Generator) -> Array:
     if info.kind != "tensor" or info.dtype is None or info.dtype.hasobject:
         raise ArgumentError(f"input {info.name!r} is not a tensor of numbers, so it needs a real feed")
     if any(size < 0 for size in shape):

@@ -1,6 +1,6 @@
 """Operators on values that are not tensors: sequences (lists), optionals (None if empty) and maps (dicts)."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,22 +18,29 @@ _FORWARD = Op("Forward", domain="kernelbay")
 """Identity, for a value that may be a container."""
 
 
-def _position(sequence: list[Array], position: Array, *, past_end: int = 0) -> int:
-    index: int = single(position, "position")
-    if not -len(sequence) <= index < len(sequence) + past_end:
+def _position(sequence: list[Array], position: Array, *, may_be_end: bool = False) -> int:
+    """The non-negative index that `position` stands for."""
+    index = single(position, "position")
+    last = len(sequence) if may_be_end else len(sequence) - 1
+    if not -len(sequence) <= index <= last:
         raise OutOfRangeError(f"position {index} is outside a sequence of {len(sequence)}")
     return index + len(sequence) if index < 0 else index
 
 
-def _construct(*tensors: Array) -> list[Array]:
-    if len(dtypes := {str(tensor.dtype) for tensor in tensors}) > 1:
+def _require_one_dtype(tensors: Iterable[Array]) -> None:
+    dtypes = {str(tensor.dtype) for tensor in tensors}
+    if len(dtypes) > 1:
         raise DTypeError(f"a sequence holds one dtype, got {', '.join(sorted(dtypes))}")
+
+
+def _construct(*tensors: Array) -> list[Array]:
+    _require_one_dtype(tensors)
     return list(tensors)
 
 
 def _insert(sequence: list[Array], tensor: Array, position: Array | None = None) -> list[Array]:
-    _construct(*sequence[:1], tensor)
-    index = len(sequence) if position is None else _position(sequence, position, past_end=1)
+    _require_one_dtype([*sequence[:1], tensor])
+    index = len(sequence) if position is None else _position(sequence, position, may_be_end=True)
     return [*sequence[:index], tensor, *sequence[index:]]
 
 
@@ -106,6 +113,7 @@ CONTAINER_OPS = _GIVE_TENSORS | _GIVE_CONTAINERS
 
 
 def run_container_op(name: str, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
+    """The one output of an operator in `CONTAINER_OPS`."""
     try:
         return CONTAINER_OPS[name](*inputs, **attributes)
     except KernelbayError:
@@ -114,18 +122,24 @@ def run_container_op(name: str, inputs: list[Any], attributes: Mapping[str, Any]
         raise ArgumentError(f"cannot take these inputs and attributes: {error}") from error
 
 
-def with_containers_marked(graph: Graph, outer: Collection[str] = ()) -> Graph:
-    """The graph with Identity kept for tensors alone, so that a node's operator tells who can run it."""
-    loose = {*outer, *(value.name for value in graph.inputs if value.kind != "tensor" or value.dtype is None)}
+def with_containers_marked(graph: Graph, outer_containers: Collection[str] = ()) -> Graph:
+    """The graph with Identity kept for tensors alone, so that a node's operator tells who can run it.
+
+    An Identity of a value that may be a container becomes `kernelbay.Forward`.
+    """
+    may_be_container = set(outer_containers)
+    may_be_container.update(info.name for info in graph.inputs if info.kind != "tensor" or info.dtype is None)
     nodes = []
     for node in graph.nodes:
         if node.subgraphs:
-            seen = loose.intersection(node.captures)
-            subgraphs = {key: with_containers_marked(body, seen) for key, body in node.subgraphs.items()}
+            captured = may_be_container.intersection(node.captures)
+            subgraphs = {key: with_containers_marked(body, captured) for key, body in node.subgraphs.items()}
             node = replace(node, subgraphs=subgraphs)
-        elif node.op.name == "Identity" and not node.op.domain and not loose.isdisjoint(node.inputs):
+        elif (
+            node.op.name == "Identity" and not node.op.domain and not may_be_container.isdisjoint(node.inputs)
+        ):
             node = replace(node, op=_FORWARD)
         if node.subgraphs or qualified(node.op.domain, node.op.name) in _GIVE_CONTAINERS:
-            loose.update(filter(None, node.outputs))
+            may_be_container.update(filter(None, node.outputs))
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))

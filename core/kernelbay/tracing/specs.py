@@ -1,7 +1,6 @@
-"""Specs whose sizes, strides and values may be symbolic."""
+"""Specs whose sizes, strides and values may be symbolic: keys for them, and the way back to integers."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from kernelbay.tensors import Spec, unless_dense
 from kernelbay.tracing.sizes import Size, Sizes
 
 FEW = 16
-"""A known value of up to this many elements is told apart by its contents."""
+"""A known value of up to this many elements is told apart by its contents, and a larger one by identity."""
 
 
 def is_symbolic(spec: Spec) -> bool:
@@ -19,37 +18,54 @@ def is_symbolic(spec: Spec) -> bool:
 
 
 def spec_key(spec: Spec | None, *, whole: bool = False) -> Hashable:
-    """Equal for specs that differ at most in a large constant's contents; with `whole`, not even in those."""
-    if spec is None or spec.value is None:
-        return spec and spec[:3]
+    """A key that ignores nothing but a large constant's contents; with `whole`, not even those."""
+    if spec is None:
+        return None
+    if spec.value is None:
+        return spec.shape, spec.dtype, spec.strided
+    contents: Hashable = None
     if is_symbolic(spec):
-        return *spec[:3], tuple(spec.value.flat)
-    return *spec[:3], spec.value.tobytes() if whole or spec.value.size <= FEW else None
+        contents = tuple(spec.value.flat)
+    elif whole or spec.value.size <= FEW:
+        contents = spec.value.tobytes()
+    return spec.shape, spec.dtype, spec.strided, contents
 
 
 def call_key(call: Call) -> Hashable:
-    roles = (call.definition.input_at(position).role for position in range(len(call.inputs)))
-    return tuple(spec_key(spec, whole=role == "static") for spec, role in zip(call.inputs, roles))
+    """A key for the call's inputs. A static input's contents always count, since they decide shapes."""
+    return tuple(
+        spec_key(spec, whole=_is_static(call, position)) for position, spec in enumerate(call.inputs)
+    )
+
+
+def _is_static(call: Call, position: int) -> bool:
+    return call.definition.input_at(position).role == "static"
 
 
 def sizes_in(spec: Spec) -> Iterator[Size]:
-    elements: Any = spec.value.flat if spec.value is not None and is_symbolic(spec) else ()
-    return (size for size in (*spec.shape, *(spec.strided or ()), *elements) if type(size) is Size)
+    """The symbolic sizes in the spec's shape, strides and value."""
+    numbers: list[object] = [*spec.shape, *(spec.strided or ())]
+    if spec.value is not None and is_symbolic(spec):
+        numbers.extend(spec.value.flat)
+    return (number for number in numbers if type(number) is Size)
 
 
 def sized_spec(spec: Spec, sizes: Sizes) -> Spec:
-    shape, value = sizes.of(spec.shape), spec.value
+    """The spec with an integer in the place of each symbolic size."""
+    shape = sizes.of(spec.shape)
+    strided = unless_dense(shape, sizes.of(spec.strided)) if spec.strided else None
+    value = spec.value
     if value is not None and value.dtype.hasobject:
         value = np.array(sizes.of(value.flat), spec.dtype).reshape(shape)
-    return Spec(shape, spec.dtype, spec.strided and unless_dense(shape, sizes.of(spec.strided)), value)
+    return Spec(shape, spec.dtype, strided, value)
 
 
 def sized_call(call: Call, sizes: Sizes) -> Call:
     """The call as a kernel sees it. A value that changes with the sizes is no constant, so it is left out."""
     inputs = []
     for position, spec in enumerate(call.inputs):
-        if spec and is_symbolic(spec) and call.definition.input_at(position).role != "static":
+        if spec and is_symbolic(spec) and not _is_static(call, position):
             spec = spec._replace(value=None)
-        inputs.append(spec and sized_spec(spec, sizes))
-    outputs = tuple([sized_spec(spec, sizes) for spec in call.outputs])
-    return Call(call.definition, call.attributes, tuple(inputs), outputs, call.output_count, call.dtype)
+        inputs.append(sized_spec(spec, sizes) if spec else None)
+    outputs = [sized_spec(spec, sizes) for spec in call.outputs]
+    return call._replace(inputs=tuple(inputs), outputs=tuple(outputs))
