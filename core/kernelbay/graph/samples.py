@@ -38,7 +38,7 @@ def _sizes_by_label(graph: Graph, shapes: Mapping[str, int | Sequence[int]]) -> 
     """What `shapes` says of the dynamic sizes, either directly or through the shape of an input."""
     declared = {info.name: info.shape or () for info in graph.inputs}
     labels = {size for shape in declared.values() for size in shape if isinstance(size, str)}
-    sizes = {}
+    sizes: dict[str, int] = {}
     for name, given in shapes.items():
         if name in declared and not isinstance(given, int):
             sizes |= {label: size for label, size in zip(declared[name], given) if isinstance(label, str)}
