@@ -218,3 +218,15 @@ def test_a_dropped_graph_leaves_no_open_file(ref, tmp_path, folders, disk, witho
     assert len(os.listdir("/proc/self/fd")) <= before + 1
     del graph
     assert len(os.listdir("/proc/self/fd")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("padding", range(4))
+def test_with_no_disk_native_kernels_pack_weights_at_any_offset_in_the_file(tmp_path, no_disk, padding):
+    proto = model_of()
+    proto.doc_string = " " * (1 + padding)
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    model, x = Runtime().load(path), np.ones((40, 129), np.float32)
+    for rows in (40, 1, 7):
+        np.testing.assert_array_equal(model.run({"x": x[:rows]})["y"], x[:rows] @ W)
+        assert file_behind(model.graph.constants["w"]) == str(path)
