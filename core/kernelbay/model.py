@@ -1,34 +1,55 @@
 """`Model`: an ONNX model, loaded on a runtime."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from kernelbay.bounded import remember
+from kernelbay.execution.graph_runner import GraphRunner
+from kernelbay.execution.resources import Resources
+from kernelbay.execution.shortcuts import Shortcuts, shortcut_key
+from kernelbay.execution.stopping import stopped_by
+from kernelbay.execution.watching import current_watcher
+from kernelbay.forks import delaying_forks
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
 from kernelbay.graph.ir import Graph
 from kernelbay.graph.samples import sample_feeds
 from kernelbay.loading.loader import About, load_model
+from kernelbay.planning.context import PlanningContext
+from kernelbay.planning.pinning import Pins
 from kernelbay.planning.pins import checked_pins, pins_of, write_pins
-from kernelbay.planning.planner import Planner
-from kernelbay.planning.program import Program
 from kernelbay.records.signature import bucket
+from kernelbay.tensors import Array
 
-if TYPE_CHECKING:  # the reports import rich, which a plain run should not wait for
+if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait for.
     from kernelbay._runtime import Runtime
     from kernelbay.reports.explanation import Explanation, Fallback
     from kernelbay.reports.profile import Profile
     from kernelbay.reports.verification import Verification
 
 Feeds: TypeAlias = Mapping[str, Any]
-_State: TypeAlias = "tuple[Runtime, Graph, About, Collection[str], Any]"
+"""A model's inputs by name: arrays, or lists and dicts for its sequences and maps."""
+GivenPins: TypeAlias = str | os.PathLike[str] | Mapping[str, str] | None
+
+_MOST_TUNED_BUCKETS = 1024
+
+
+class _State(NamedTuple):
+    """What a model is made from, and pickled as."""
+
+    runtime: "Runtime"
+    graph: Graph
+    about: About
+    disable: Collection[str]
+    pins: GivenPins
 
 
 class Model:
-    """What `Runtime.load` returns. Several threads may run it at once.
+    """An ONNX model, as `Runtime.load` returns it. Several threads may run it at once.
 
-    The methods that report on it run it, on `feeds` or else on `sample_feeds()`.
+    The methods that report on the model run it, on `feeds` or else on `sample_feeds()`.
     """
 
     def __init__(
@@ -36,45 +57,91 @@ class Model:
         runtime: "Runtime",
         source: Any,
         disable: Collection[str] = (),
-        pins: Any = None,
-        initializers: Any = None,
+        pins: GivenPins = None,
+        initializers: Mapping[str, Array] | None = None,
     ) -> None:
-        self.__setstate__(
-            (runtime, *load_model(source, runtime.registry.catalog, initializers), disable, pins)
-        )
+        graph, about = load_model(source, runtime.registry.catalog, initializers)
+        self.__setstate__(_State(runtime, graph, about, disable, pins))
 
     def __getstate__(self) -> _State:
         """A pickled model carries its weights, so a worker needs no file. Plans are made again there."""
-        return self.runtime, self.graph, self.about, self._planner.disabled, self._planner.pins
+        planning = self._resources.planning
+        return _State(
+            runtime=self.runtime,
+            graph=self.graph,
+            about=self.about,
+            disable=planning.rules.disabled,
+            pins=planning.chooser.pins.kernels,
+        )
 
     def __setstate__(self, state: _State) -> None:
-        runtime, self.graph, self.about, disable, pins = state
+        runtime, graph, about, disable, pins = state
+        planning = PlanningContext.create(
+            runtime.host_runner,
+            device=runtime.device,
+            weights=runtime.weights,
+            disabled=disable,
+            pins=Pins(checked_pins(pins, graph, runtime.registry), graph),
+        )
         self.runtime = runtime
-        self.inputs = required_inputs(self.graph)
-        self.outputs = self.graph.outputs
-        self.metadata = self.about.custom_metadata_map
-        self._planner = Planner(runtime, disable, checked_pins(pins, self.graph, runtime.registry))
-        self.rules = self._planner.rule_names
+        """The runtime that loaded the model."""
+        self.graph = graph
+        """The model's nodes and constants, before any rewriting."""
+        self.about = about
+        """What the model says of itself: its producer, its version and its description."""
+        self.inputs = required_inputs(graph)
+        """The name, dtype and shape of each input that has no default."""
+        self.outputs = graph.outputs
+        """The name, dtype and shape of each output, as the model declares them."""
+        self.metadata = about.custom_metadata_map
+        """The model's own key-value pairs."""
+        self.rules = planning.rules.names
         """The names that `disable` takes, in the order in which the rules run."""
-        self._program = Program(self._planner, self.graph)
-        self._tuned_buckets: dict[Any, bool] = {}
+        self._resources = Resources(runtime.host_runner, planning)
+        self._runner = GraphRunner(self._resources, graph)
+        self._shortcuts = Shortcuts(self._runner, runtime.dispatcher)
+        self._tuned_buckets: dict[Hashable, None] = {}
 
-    def run(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        """The outputs by name: all of them in the graph's order, or those asked for."""
-        values, names = checked_feeds(self.graph, feeds), checked_outputs(self.graph, outputs)
+    def run(
+        self,
+        feeds: Feeds,
+        outputs: Sequence[str] | None = None,
+        *,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> dict[str, Any]:
+        """Run the model, and give its outputs by name. They are the caller's own.
+
+        Args:
+            feeds: The inputs by name.
+            outputs: The names of the outputs to compute; by default all of them, in the graph's order.
+            should_stop: A function that is asked before each step. When it returns true, the run ends with
+                `RunCancelled`. Asking costs a microsecond or two for each step.
+        """
+        key = None
+        if should_stop is None and current_watcher.get() is None:
+            key = shortcut_key(feeds, outputs)
+            if shortcut := self._shortcuts.find(key):
+                return shortcut.run(feeds)
+        values = checked_feeds(self.graph, feeds)
+        names = checked_outputs(self.graph, outputs)
         self.graph.require_files_unchanged()
-        if self.runtime.tunes:
-            self._tune_once(values, names)
-        results = self._program.run(values, names)
+        with nullcontext() if should_stop is None else stopped_by(should_stop):
+            if self.runtime.tunes:
+                self._tune_once(values, names)
+            results = self._runner.run(values, names)
         self.graph.require_files_unchanged()
+        if key is not None and not self.graph.source_files:
+            self._shortcuts.add(key, feeds, values, names)
         return dict(zip(results, owned(results.values(), values.values())))
 
     def sample_feeds(
         self, shapes: Mapping[str, int | Sequence[int]] | None = None, given: Feeds | None = None
     ) -> dict[str, Any]:
-        """Made-up inputs. `shapes` gives an input's shape by its name, or a dynamic size by its label.
+        """Made-up inputs.
 
-        The feeds in `given` are kept, and the others get sizes that match theirs.
+        Args:
+            shapes: An input's shape by its name, or a dynamic size by its label.
+            given: Feeds to keep. The others get sizes that match theirs.
         """
         return sample_feeds(self.graph, shapes or {}, given or {})
 
@@ -82,31 +149,30 @@ class Model:
         """The plan's steps, each with its nodes and its choice of kernel."""
         from kernelbay.reports.explanation import Explanation
 
-        return Explanation.of(self._runner(feeds))
+        return Explanation.of(self._run_on(feeds))
 
     @property
     def fallbacks(self) -> "list[Fallback]":
         """The nodes that have run on the reference so far; before any run, those that sample feeds reach."""
         from kernelbay.reports.explanation import fallbacks_among
 
-        if not self._planner.has_planned:
-            self._runner(None)()
-        return fallbacks_among(list(self._planner.on_reference.values()))
+        if not self._runner.has_run:
+            self._runner.run(self._values(None))
+        return fallbacks_among(self._resources.fallbacks.steps())
 
     def profile(self, feeds: Feeds | None = None, repeats: int = 10) -> "Profile":
-        """The median time of each step."""
+        """The median time of each step, over `repeats` runs."""
         from kernelbay.reports.profile import Profile
 
-        return Profile.of(self._runner(feeds), repeats)
+        return Profile.of(self._run_on(feeds), repeats)
 
     def verify(self, feeds: Feeds | None = None, tolerance: float | None = None) -> "Verification":
         """Compare each step with the reference. `tolerance` is a share of a tensor's largest value."""
         from kernelbay.reports.verification import Verification
 
         values = self._values(feeds)
-        return Verification.of(
-            self.runtime.host_runner, self.graph, values, partial(self._program.run, values), tolerance
-        )
+        run_model = partial(self._runner.run, values)
+        return Verification.of(self.runtime.host_runner, self.graph, values, run_model, tolerance)
 
     def tune(
         self,
@@ -119,7 +185,7 @@ class Model:
         from kernelbay.tuning.models import ModelTuning
 
         records = self.runtime.dispatcher.records
-        ModelTuning(self.runtime.tuner, records, budget, progress, afresh=True).run(self._runner(feeds))
+        ModelTuning(self.runtime.tuner, records, budget, progress, afresh=True).run(self._run_on(feeds))
         return self.explain(feeds)
 
     def save_pins(self, path: str | os.PathLike[str], feeds: Feeds | None = None) -> None:
@@ -130,16 +196,18 @@ class Model:
         self.graph.require_files_unchanged()
         return checked_feeds(self.graph, self.sample_feeds() if feeds is None else feeds)
 
-    def _runner(self, feeds: Feeds | None) -> Callable[[], dict[str, Any]]:
-        return partial(self._program.run, self._values(feeds))
+    def _run_on(self, feeds: Feeds | None) -> Callable[[], dict[str, Any]]:
+        """A function that runs the model on these feeds, which are checked only once."""
+        return partial(self._runner.run, self._values(feeds))
 
     def _tune_once(self, values: Feeds, names: Sequence[str]) -> None:
-        key = names, *(tuple(map(bucket, getattr(value, "shape", ()))) for value in values.values())
-        if key not in self._tuned_buckets:
+        """Tune what has no record yet, once for each bucket of the inputs' sizes."""
+        buckets = tuple(tuple(map(bucket, getattr(value, "shape", ()))) for value in values.values())
+        if (names, buckets) in self._tuned_buckets:
+            return
+        with delaying_forks():
             from kernelbay.tuning.models import ModelTuning
 
-            tuning = ModelTuning(
-                self.runtime.tuner, self.runtime.dispatcher.records, None, None, afresh=False
-            )
-            tuning.run(partial(self._program.run, values, names))
-            remember(self._tuned_buckets, key, True, 1024)
+        tuning = ModelTuning(self.runtime.tuner, self.runtime.dispatcher.records, None, None, afresh=False)
+        tuning.run(partial(self._runner.run, values, names))
+        remember(self._tuned_buckets, (names, buckets), None, _MOST_TUNED_BUCKETS)

@@ -52,6 +52,11 @@ def dtype_named(name: str) -> DType:
     return np.dtype(name)
 
 
+def round_up(count: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `count`."""
+    return (count + multiple - 1) // multiple * multiple
+
+
 def dense_strides(shape: Sequence[int]) -> Shape:
     """Row-major strides, in elements."""
     strides, stride = [], 1

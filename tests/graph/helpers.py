@@ -34,6 +34,7 @@ class Strict(kernelbay.Kernel):
     """The reference with a fast kernel's demands. It needs no compiling, and it checks that they are met."""
 
     priority = 100
+    dispensable = True
 
     def __init__(self, qualified_name, **traits):
         self.domain, _, self.op = qualified_name.rpartition(".")
@@ -79,7 +80,7 @@ def strict_kernels():
 
 def strict_runtime(**hooks):
     """It stands in for the built-in fast backend. `hooks` make a second one."""
-    plugins = {"numba": plugin(*strict_kernels()), "mine": plugin(**hooks)}
+    plugins = {"strict": plugin(*strict_kernels()), "mine": plugin(**hooks)}
     return kernelbay.Runtime(backends=[], plugins=plugins)
 
 
@@ -89,6 +90,17 @@ def ops_of(model, feeds=None):
     return [
         step.choice.call.name for step in steps if not step.outputs[0].endswith(("#plain", "#channels_last"))
     ]
+
+
+def plans_of(model):
+    """What the first stage of a model keeps, once it has run on one set of feed and output names."""
+    (route,) = model._runner._routes.values()
+    return list(route.stage_at(0)._plans.values())
+
+
+def packs_of(model):
+    """What kernels have made of the model's weights."""
+    return [pack.prepared for pack in model._resources.planning.packs.in_use()]
 
 
 def assert_matches_reference(model, feeds, tolerance=None):

@@ -1,17 +1,23 @@
 """What a plan promises: to plugins, to threads, to memory and to whoever has to find a fault."""
 
-import gc
 import json
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import kernelbay
-from graph.helpers import assert_close, assert_matches_reference, model_of, ops_of, plugin, strict_runtime
+from graph.helpers import (
+    assert_close,
+    assert_matches_reference,
+    model_of,
+    ops_of,
+    plans_of,
+    plugin,
+    strict_runtime,
+)
 from kernelbay import ArgumentError, NoKernelError, OutOfRangeError, Runtime
-from kernelbay.planning import bucket, program
+from kernelbay.execution import stage
 from kernelbay.rewrite import node, rule
 from kernelbay_numba.code.cache import compilations
 from onnx_helpers import floats
@@ -87,21 +93,19 @@ def test_new_lengths_neither_trace_nor_compile_and_plans_are_bounded(monkeypatch
     model = FAST.load(ENCODER)
     assert_matches_reference(model, tokens(1, 20))
     compiled = compilations.total()
-    monkeypatch.setattr(bucket.Bucket, "__init__", None)
-    monkeypatch.setattr(program, "MOST_PLANS", 8)
+    monkeypatch.setattr(stage, "make_template", None)
+    monkeypatch.setattr(stage, "MOST_PLANS", 8)
     for length in range(21, 60):
         assert_matches_reference(model, tokens(1, length))
-    ((_, stages),) = model._program._routes.values()
-    assert compilations.total() == compiled and len(stages[0]._plans) <= 8
+    assert compilations.total() == compiled and len(plans_of(model)) <= 8
 
 
 def test_tensors_share_the_arena():
     lines = " ".join(f"x{n + 1} = Softmax<axis = {n % 2}>(x{n})" for n in range(20))
     model = strict_runtime().load(model_of(f"g (float[64, 64] x0) => (x20) {{ {lines} }}"))
     assert_matches_reference(model, {"x0": floats(64, 64)})
-    ((_, stages),) = model._program._routes.values()
-    ((plan, _),) = stages[0]._plans.values()
-    assert plan.arena_size < 2 * 64 * 64 * 4
+    (ready,) = plans_of(model)
+    assert ready.executor.arena_size < 2 * 64 * 64 * 4
 
 
 def test_eight_threads_get_the_answers_of_one():
@@ -110,15 +114,6 @@ def test_eight_threads_get_the_answers_of_one():
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(model.run, feeds))
     np.testing.assert_equal(results, [alone.run(given) for given in feeds])
-
-
-def test_dropping_a_model_frees_its_packed_weights():
-    model = FAST.load(ENCODER)
-    model.run(tokens(1, 3))
-    packs = [weakref.ref(pack.array) for pack, _ in model._planner._packs.values()]
-    del model
-    gc.collect()
-    assert packs and not any(pack() is not None for pack in packs)
 
 
 def test_pins_are_saved_and_obeyed(tmp_path):

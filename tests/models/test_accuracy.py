@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from graph.helpers import packs_of
 from kernelbay import Runtime, runtime
 from onnx_helpers import floats, padded_tokens, peer
 
@@ -59,6 +60,6 @@ def test_float16_weights_take_half_the_memory():
     def packed_bytes(name):
         model = runtime.load(fetch(name))
         model.run(padded_tokens([16]))
-        return sum(pack.array.nbytes for pack, _ in model._planner._packs.values())
+        return sum(pack.array.nbytes for pack in packs_of(model))
 
     assert 2 * packed_bytes("minilm-float16") == packed_bytes("minilm")

@@ -77,7 +77,7 @@ class Evaluator:
             if name in CONTAINER_OPS:
                 return [run_container_op(name, inputs, node.op.attributes)]
             return self._run_operator(node, inputs)
-        except KernelbayError as error:
+        except (KernelbayError, MemoryError) as error:
             raise at_node(error, node.op.name, node.name) from error.__cause__
 
     def _read(self, name: str, values: Mapping[str, Any]) -> Any:
@@ -87,10 +87,13 @@ class Evaluator:
         if node not in self._prepared:
             constants = [position for position, name in enumerate(node.inputs) if name in self._fixed]
             varying = [position for position in range(len(inputs)) if position not in constants]
-            self._prepared[node] = self._prepare(node.op, inputs, constants), varying
+            self._prepared[node] = self._prepare_node(node, inputs, constants), varying
         function, varying = self._prepared[node]
         results = function(*[inputs[position] for position in varying])
         return list(results) if isinstance(results, tuple) else [results]
+
+    def _prepare_node(self, node: Node, inputs: list[Any], constants: list[int]) -> Callable[..., Any]:
+        return self._prepare(node.op, inputs, constants)
 
     def _run_body(self, node: Node, values: Mapping[str, Any], key: str, inputs: Sequence[Any]) -> list[Any]:
         if node not in self._bodies:

@@ -54,6 +54,9 @@ class Kernel:
     they are. One `reshape` then serves all the nodes of a model that differ only in their weights."""
     widens: bool = False
     """It only wraps a float32 kernel in conversions. A plan does that itself, once for a run of nodes."""
+    dispensable: bool = False
+    """A plan may do without it where it would be chosen, by making the result a view or by computing half
+    precision in float32. By default a kernel that wins a node gets to run."""
     dependable: bool = True
     """False for a reference kernel that leans on `onnx.reference`: it never disqualifies another."""
 

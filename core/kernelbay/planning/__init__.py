@@ -1,1 +1,1 @@
-"""From a traced graph to a plan, and running that plan."""
+"""From a model's graph to plans, which are plain data. `pipeline.py` lists the passes."""

@@ -10,7 +10,7 @@ from kernelbay.errors import ArgumentError
 from kernelbay.files import write_file
 from kernelbay.graph.ir import Graph
 from kernelbay.graph.order import all_nodes
-from kernelbay.planning.watching import PlannedStep
+from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.registry import Registry
 
 FORMAT, VERSION = "kernelbay-pins", 1

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import chain
+from traceback import clear_frames
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pluggy
@@ -110,13 +111,19 @@ def _check_requirement(text: str) -> None:
 
 
 def _load(backend: Backend, load: Callable[[], object]) -> None:
+    """Give the backend its offer, or else its status and the reason."""
     try:
         backend.offer = _call_hooks(load())
-    except BackendUnavailable as error:
-        backend.status, backend.reason = "unavailable", str(error)
     except (Exception, SystemExit) as error:
-        cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
-        backend.status, backend.reason = "failed", " ".join(cause.split())
+        if isinstance(error, BackendUnavailable):
+            backend.status = "unavailable"
+            backend.reason = str(error)
+        else:
+            cause = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
+            backend.status = "failed"
+            backend.reason = " ".join(cause.split())
+        # A frame of pluggy's holds the error. That cycle would keep our callers' frames, and so their model.
+        clear_frames(error.__traceback__)
 
 
 def _call_hooks(plugin: object) -> Offer:

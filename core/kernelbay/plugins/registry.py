@@ -75,6 +75,7 @@ class Registry:
         self.rewrites: list[Any] = []
         self._kernels: dict[str, list[tuple[str, Kernel]]] = {}
         self._entries: dict[tuple[str, str], list[Entry]] = {}
+        self._by_id: dict[KernelId, Entry] = {}
         # In a clash the later backend loses, so ours go first.
         for backend in sorted(
             backends, key=lambda found: (found.name != REFERENCE, found.name not in BUILT_IN)
@@ -134,6 +135,12 @@ class Registry:
         if kernel_id not in known:
             raise NoKernelError(f"no kernel {kernel_id!r} is installed{suggestion(kernel_id, known)}")
         return known[kernel_id]
+
+    def entry_of(self, kernel_id: KernelId) -> Entry:
+        """As `entry`, for an id that plans ask for again and again."""
+        if kernel_id not in self._by_id:
+            self._by_id[kernel_id] = self.entry(str(kernel_id))
+        return self._by_id[kernel_id]
 
     def _borrow(self, name: str, domain: str) -> OpDefinition | None:
         op = qualified(domain, name)

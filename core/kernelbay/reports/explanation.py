@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kernelbay.dispatch.fallback import fallback_reason
+from kernelbay.execution.watching import watched_by
 from kernelbay.ops.call import Call
-from kernelbay.planning.watching import PlannedStep, watched_by
+from kernelbay.planning.steps import PlannedStep
 from kernelbay.tables import render
 
 

@@ -10,8 +10,9 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from kernelbay.errors import ArgumentError
+from kernelbay.execution.watching import watched_by
 from kernelbay.files import write_file
-from kernelbay.planning.watching import PlannedStep, watched_by
+from kernelbay.planning.steps import PlannedStep
 from kernelbay.reports.explanation import label, shapes
 from kernelbay.tables import duration, render
 

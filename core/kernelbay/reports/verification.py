@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay.dispatch.runner import Runner
+from kernelbay.execution.watching import watched_by
 from kernelbay.graph.interpreter import Interpreter, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
-from kernelbay.planning.watching import PlannedStep, watched_by
+from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.reports.explanation import Explanation, label
 from kernelbay.tables import render

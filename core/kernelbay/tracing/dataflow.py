@@ -92,12 +92,13 @@ class Dataflow:
         self.outputs: dict[str, Value] = {}
         self.applies: dict[Apply, None] = {}
         """An ordered set."""
-        self._ever_added: list[Apply] = []
+        self.ever_added: list[Apply] = []
+        """Those that have since been dropped too."""
 
     def __del__(self) -> None:
         # Values and applies refer to one another, and hold constants. Cutting the links that lead from
         # values frees all of them with the last plan that uses them, and not at some later collection.
-        for apply in self._ever_added:
+        for apply in self.ever_added:
             for value in filter(None, [*apply.inputs, *apply.outputs]):
                 value.producer = None
                 value.users.clear()
@@ -107,7 +108,7 @@ class Dataflow:
 
     def add(self, apply: Apply) -> None:
         self.applies[apply] = None
-        self._ever_added.append(apply)
+        self.ever_added.append(apply)
         for value in apply.outputs:
             value.producer = apply
         for value in filter(None, apply.inputs):

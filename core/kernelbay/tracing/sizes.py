@@ -118,6 +118,12 @@ class Size:
     def __repr__(self) -> str:
         return str(self.hint)
 
+    def require_between(self, lower: int, upper: int) -> None:
+        """Narrow the trace to the calls in which the size lies within these bounds, as its hint does."""
+        assert lower <= self.hint <= upper
+        self.symbols.is_negative(self - lower)
+        self.symbols.is_negative(upper - self)
+
 
 def hint(size: Any) -> int:
     """The value in the call being traced. Nothing but speed may depend on it, since it records no guard."""

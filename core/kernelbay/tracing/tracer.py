@@ -47,7 +47,8 @@ class Tracer:
         outputs = self.apply(op, inputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def apply(self, op: Op | str, given: Sequence[Any]) -> list[Value]:
+    def apply(self, op: Op | str, given: Sequence[Any], *, as_written: bool = False) -> list[Value]:
+        """The operator's outputs. With `as_written`, it is neither folded nor merged with an earlier one."""
         operation = self._catalog.resolve(op)
         arranged = operation.arrange(given)
         inputs = [
@@ -55,13 +56,13 @@ class Tracer:
             for position, value in enumerate(arranged)
         ]
         key = (operation.key, *(value and (value.key or value) for value in inputs))
-        if key in self._known:
+        if key in self._known and not as_written:
             return self._known[key]
-        earlier = self._applied.get(key)
+        earlier = None if as_written else self._applied.get(key)
         if earlier in self.flow.applies and earlier.position[: len(self.position)] <= self.position:
             return earlier.outputs
         call = self._bind(operation, inputs)
-        if (values := self._folded(operation, call, inputs)) is not None:
+        if not as_written and (values := self._folded(operation, call, inputs)) is not None:
             self._known[key] = values
             return values
         outputs = [Value(spec) for spec in call.outputs]

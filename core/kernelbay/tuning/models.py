@@ -7,10 +7,11 @@ import numpy as np
 
 from kernelbay.devices.device import Device
 from kernelbay.errors import KernelbayError
+from kernelbay.execution.watching import watched_by
 from kernelbay.ops.call import Call
 from kernelbay.ops.views import VIEW_OPERATORS
-from kernelbay.planning.judge import APART, FUSED, FUSION
-from kernelbay.planning.watching import PlannedStep, watched_by
+from kernelbay.planning.choosing import APART, FUSED, FUSION
+from kernelbay.planning.steps import PlannedStep
 from kernelbay.records.index import RecordIndex
 from kernelbay.records.results import NEAR_TIE
 from kernelbay.records.signature import signature

@@ -17,6 +17,7 @@ class CudaKernel(Kernel):
     device = "cuda"
     dtypes: Sequence[str] | None = FLOATS
     priority = 100
+    dispensable = True
 
     def __init__(self, qualified_op: str) -> None:
         """`qualified_op` is the operator's name, after its domain and a dot if it has one."""

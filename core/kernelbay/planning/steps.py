@@ -1,22 +1,15 @@
-"""Watching a model run, step by step. Profiles, tuning and verification are all watchers."""
+"""A model's steps as reports and tuning see them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay.devices.device import HOST, Device
 from kernelbay.dispatch.choice import Choice
 from kernelbay.ops.call import Call
-
-
-class Transfer(NamedTuple):
-    """A copy of a tensor to a device."""
-
-    tensor: str
-    device: str
+from kernelbay.planning.plan import Transfer
+from kernelbay.tensors import Array, Tensor
 
 
 class PlannedStep(NamedTuple):
@@ -27,35 +20,24 @@ class PlannedStep(NamedTuple):
     outputs: tuple[str, ...]
     """The names of its results. Those that a rule added end in # and a number."""
     choice: Choice
+    """Its kernel, and why the others lost."""
     routine: str = ""
+    """The name of the kernel's inner routine, if it gives one."""
     prepare_seconds: float = 0.0
+    """The time that packing and compiling took."""
     members: Sequence[Call] = ()
     """The calls that a rule fused into this one."""
     can_be_pinned: bool = False
+    """False for a copy that only changes a layout, which comes and goes with its neighbours' kernels."""
     is_nested: bool = False
     """Whether it lies in the body of an If, a Loop or a Scan."""
     device: Device = HOST
     """Where it runs, and where a watcher finds its tensors."""
     before: Sequence[Transfer] = ()
+    """The copies between devices that come just before it."""
     after: Sequence[Transfer] = ()
+    """The copies that bring the results back to the host, after a plan's last step."""
 
-    def on_host(self, tensors: Sequence[Any]) -> list[Any]:
+    def on_host(self, tensors: Sequence[Tensor | None]) -> list[Array | None]:
+        """The step's tensors as NumPy arrays."""
         return [x if x is None or isinstance(x, np.ndarray) else self.device.download(x) for x in tensors]
-
-
-Watcher: TypeAlias = Callable[[PlannedStep, Sequence[Any], Callable[[], Sequence[Any]]], object]
-"""Called with a step, its inputs and a function that runs it. It must call that function once.
-
-The arrays are valid only until it returns.
-"""
-
-current_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-
-
-@contextmanager
-def watched_by(watcher: Watcher | None) -> Iterator[None]:
-    token = current_watcher.set(watcher)
-    try:
-        yield
-    finally:
-        current_watcher.reset(token)

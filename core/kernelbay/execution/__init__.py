@@ -1,0 +1,1 @@
+"""Running a model: finding the plan for each stage's inputs, binding it to memory, and replaying it."""

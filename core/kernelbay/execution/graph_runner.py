@@ -1,0 +1,154 @@
+"""Running a graph as a series of plans.
+
+A node whose output shapes depend on the data, or that runs a subgraph, cannot be part of a plan. It ends one
+stage and runs alone, and the next stage begins after it.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from kernelbay.bounded import remember
+from kernelbay.errors import KernelbayError, at_node
+from kernelbay.execution.resources import Resources
+from kernelbay.execution.stage import Stage
+from kernelbay.execution.stopping import stop_if_asked
+from kernelbay.execution.watching import current_watcher
+from kernelbay.graph.interpreter import Evaluator, is_tensor_node
+from kernelbay.graph.ir import Graph, Node
+from kernelbay.planning.prepared_graph import PreparedGraph, prepare_graph
+from kernelbay.planning.steps import PlannedStep
+from kernelbay.tensors import Array
+
+_MOST_ROUTES = 16
+
+
+class Route:
+    """The way through a graph from one set of given names to one set of outputs."""
+
+    def __init__(
+        self, resources: Resources, graph: PreparedGraph, outputs: Sequence[str], is_nested: bool
+    ) -> None:
+        self.graph = graph
+        self.outputs = outputs
+        self._resources = resources
+        self._is_nested = is_nested
+        self._stages: dict[int, Stage] = {}
+
+    def stage_at(self, position: int) -> Stage:
+        stage = self._stages.get(position)
+        if stage is None:
+            stage = Stage(self._resources, self.graph, position, self._is_nested)
+            stage = self._stages.setdefault(position, stage)
+        return stage
+
+
+class GraphRunner(Evaluator):
+    """Runs a model's graph, or one of its subgraphs. Threads share it.
+
+    `outer` holds the enclosing graphs' constants that a subgraph reads, and is None for the main graph.
+    """
+
+    def __init__(self, resources: Resources, graph: Graph, outer: Mapping[str, Array] | None = None) -> None:
+        super().__init__(resources.host_runner.prepare, graph, outer)
+        self._resources = resources
+        self._is_nested = outer is not None
+        self._routes: dict[Hashable, Route] = {}
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self._routes)
+
+    def run(self, values: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """The graph's outputs, or those named. One may be a constant, or one of `values`."""
+        stop_if_asked()
+        return self.run_from(self.route(values, outputs), dict(values), position=0)
+
+    def route(self, values: Mapping[str, Any], outputs: Sequence[str] | None) -> Route:
+        wanted = self._outputs if outputs is None else tuple(outputs)
+        key = (wanted, tuple(values))
+        route = self._routes.get(key)
+        if route is None:
+            with self._resources.planning_lock.held():
+                route = self._routes.get(key)
+                if route is None:
+                    route = remember(self._routes, key, self._new_route(values, wanted), _MOST_ROUTES)
+        return route
+
+    def run_from(self, route: Route, live: dict[str, Any], position: int) -> dict[str, Any]:
+        """Go on from a stage's beginning. `live` holds the values so far, and is used up."""
+        graph = route.graph
+        while position < len(graph.nodes):
+            ready = route.stage_at(position).plan_for(live)
+            if ready is not None and ready.template.end > position:
+                live.update(ready.run(live))
+                # The next node may have waited only for a shape, and can now begin a stage of its own.
+                position = ready.template.end
+            else:
+                self._run_alone(graph.nodes[position], graph, live)
+                position += 1
+            if position < len(graph.nodes):
+                for name in [name for name in live if graph.last_read.get(name, -1) < position]:
+                    del live[name]
+        return {name: live[name] if name in live else graph.constants[name] for name in route.outputs}
+
+    def _new_route(self, values: Mapping[str, Any], outputs: Sequence[str]) -> Route:
+        defaults = {name: array for name, array in self._defaults.items() if name not in values}
+        graph = prepare_graph(
+            self._resources.planning,
+            self.graph,
+            constants=defaults | self._fixed,
+            outputs=outputs,
+            is_nested=self._is_nested,
+        )
+        return Route(self._resources, graph, outputs, self._is_nested)
+
+    def _run_alone(self, node: Node, graph: PreparedGraph, live: dict[str, Any]) -> None:
+        stop_if_asked()
+        given = {name: live[name] if name in live else graph.constants[name] for name in node.reads}
+
+        def run() -> list[Any]:
+            results = self.run_node(node, given)
+            for name, result in zip(node.outputs, results):
+                if name:
+                    live[name] = result
+            return results
+
+        watcher = current_watcher.get()
+        is_routine = watcher is None and node in self._prepared
+        if is_routine or not is_tensor_node(node):
+            run()
+            return
+        inputs = [given[name] if name else None for name in node.inputs]
+        step = self._describe(node, inputs)
+        if step.choice.chosen.entry.is_reference:
+            self._resources.fallbacks.note(step)
+        if watcher is None:
+            run()
+        else:
+            watcher(step, inputs, run)
+
+    def _describe(self, node: Node, inputs: list[Any]) -> PlannedStep:
+        """The step of a node that runs alone. Raises if no kernel serves it."""
+        constants = [position for position, name in enumerate(node.inputs) if name in self._fixed]
+        try:
+            choice = self._resources.host_runner.explain(node.op, inputs, constants, kernel=self._pin(node))
+            choice.chosen  # noqa: B018  # It raises with each kernel's reason.
+        except (KernelbayError, MemoryError) as error:
+            raise at_node(error, node.op.name, node.name) from error.__cause__
+        outputs = tuple(name or "" for name in node.outputs)
+        return PlannedStep(
+            nodes=(node.name,),
+            outputs=outputs,
+            choice=choice,
+            can_be_pinned=bool(outputs and outputs[0]),
+            is_nested=self._is_nested,
+        )
+
+    def _pin(self, node: Node) -> str | None:
+        return self._resources.planning.chooser.pins.for_lone_node(node)
+
+    def _prepare_node(self, node: Node, inputs: list[Any], constants: list[int]) -> Callable[..., Any]:
+        return self._resources.host_runner.prepare(node.op, inputs, constants, kernel=self._pin(node))
+
+    def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> Evaluator:
+        return GraphRunner(self._resources, graph, outer)

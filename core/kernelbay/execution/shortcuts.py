@@ -1,0 +1,106 @@
+"""Letting a repeated `model.run` go straight to its plan.
+
+Feeds with the same names, shapes, dtypes and flags as those of an earlier run pass the same checks, and get
+the same first plan. For a small model, checking them and finding that plan take longer than running it.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from kernelbay.bounded import remember
+from kernelbay.dispatch.dispatcher import Dispatcher
+from kernelbay.execution.graph_runner import GraphRunner, Route
+from kernelbay.execution.stage import ReadyPlan
+from kernelbay.graph.feeds import owned
+from kernelbay.tensors import Array
+
+_MOST_SHORTCUTS = 32
+
+
+def shortcut_key(feeds: object, outputs: object) -> Hashable | None:
+    """All that the checks look at, or None unless the feeds are a dict of NumPy arrays."""
+    if type(feeds) is not dict:
+        return None
+    if outputs is None:
+        key: tuple[Any, ...] = (None,)
+    elif (type(outputs) is list or type(outputs) is tuple) and all(type(name) is str for name in outputs):
+        key = (tuple(outputs),)
+    else:
+        return None
+    for name, array in feeds.items():
+        if type(array) is not ndarray:
+            return None
+        key += (name, array.shape, array.dtype, array.flags.num)
+    return key
+
+
+class Shortcut:
+    """Runs one route on feeds of one key."""
+
+    def __init__(self, runner: GraphRunner, route: Route, first: ReadyPlan) -> None:
+        self._runner = runner
+        self._route = route
+        self._run_first = first.executor.run
+        self._inputs = list(first.template.inputs.keys)
+        self._next_position = first.template.end
+        plan = first.executor.plan
+        self._is_whole = (
+            self._next_position == len(route.graph.nodes)
+            and not plan.constant_results
+            and set(plan.computed_results) == set(route.outputs)
+        )
+        """Whether the first plan's results are the outputs. They are new arrays, so they need no copy."""
+        self._is_in_order = list(plan.computed_results) == list(route.outputs)
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        inputs = []
+        for name in self._inputs:
+            inputs.append(feeds[name])
+        results = self._run_first(inputs)
+        if self._is_whole:
+            return results if self._is_in_order else {name: results[name] for name in self._route.outputs}
+        results = self._runner.run_from(self._route, {**feeds, **results}, self._next_position)
+        return dict(zip(results, owned(results.values(), feeds.values())))
+
+
+class Shortcuts:
+    """A model's latest shortcuts. They are dropped whenever the perf records change."""
+
+    def __init__(self, runner: GraphRunner, dispatcher: Dispatcher) -> None:
+        self._runner = runner
+        self._dispatcher = dispatcher
+        self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._generation = dispatcher.generation
+
+    def find(self, key: Hashable) -> Shortcut | None:
+        if self._generation != self._dispatcher.generation:
+            # With a new dict, what another thread chose before this moment lands in the old one.
+            generation = self._dispatcher.generation
+            self._shortcuts = {}
+            self._generation = generation
+        return self._shortcuts.get(key)
+
+    def add(
+        self, key: Hashable, feeds: Mapping[str, Any], values: Mapping[str, Any], outputs: Sequence[str]
+    ) -> None:
+        """Add the shortcut for feeds that have just run, if they went in as given.
+
+        `values` is what checking made of `feeds`.
+        """
+        shortcuts = self._shortcuts
+        for name, value in values.items():
+            if name not in feeds or value is not feeds[name]:
+                return
+            if not value.flags.c_contiguous or value.dtype.hasobject:
+                return
+        route = self._runner.route(values, outputs)
+        if not route.graph.nodes:
+            return
+        first = route.stage_at(0).plan_for(values)
+        if first is None or first.template.end == 0:
+            return
+        # The key says nothing of the feeds' elements, so the plan must not depend on them.
+        if all(own.elements is None for own in first.template.inputs.keys.values()):
+            remember(shortcuts, key, Shortcut(self._runner, route, first), _MOST_SHORTCUTS)

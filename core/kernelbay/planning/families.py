@@ -1,0 +1,212 @@
+"""Taking a schedule's calls through their kernels' life cycle, for one set of sizes.
+
+A model repeats its layers, so the calls are grouped into families that need only one choice and one
+`reshape`. A family whose own sizes have not changed since the last plan costs a look-up.
+"""
+
+from collections.abc import Hashable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelbay.dispatch.blame import blamed_on
+from kernelbay.dispatch.choice import Candidate
+from kernelbay.errors import KernelbayError
+from kernelbay.kernels.kernel import Context
+from kernelbay.kernels.steps import NativeLaunch
+from kernelbay.limits import check_size
+from kernelbay.ops.call import Call
+from kernelbay.planning.context import PlanningContext
+from kernelbay.planning.plan import CallGroup, Location, Member, Pack
+from kernelbay.planning.schedule import Region, ScheduledCall, Storage, Traits
+from kernelbay.tensors import Array
+from kernelbay.tracing.sizes import Size, Sizes
+from kernelbay.tracing.specs import is_symbolic, sized_call, sizes_in
+
+
+class _FamilyPacks(NamedTuple):
+    packs: tuple[Pack, ...]
+    """One for each call."""
+    arrays: tuple[tuple[Array, ...], ...] | None
+    """Each array of the first pack with its like in the others; None if the packs differ in more."""
+
+
+class Family:
+    """Calls that differ only in their buffers and their weights."""
+
+    def __init__(self, context: PlanningContext, calls: Sequence[tuple[int, ScheduledCall]]) -> None:
+        """`calls` come with their positions in the schedule."""
+        self._context = context
+        self._calls = [call for _, call in calls]
+        self.first = self._calls[0]
+        self._received = self.first.received
+        self._is_copied = _has_other_strides(self.first.offered, self._received)
+        self._variables = _variables(self.first)
+        self._constant_numbers: dict[Storage, int] = {}
+        self._members = tuple(self._member(position, call) for position, call in calls)
+        self._packs: dict[Hashable, _FamilyPacks] = {}
+        self._last_sizes: tuple[int, ...] | None = None
+        self._last_groups: list[CallGroup] = []
+
+    def groups(self, sizes: Sizes) -> list[CallGroup] | None:
+        """The calls at these sizes, or None if these call for a kernel that the schedule does not suit."""
+        own_sizes = sizes.of(self._variables)
+        if own_sizes != self._last_sizes:
+            try:
+                offered = sized_call(self.first.offered, sizes)
+                for output in offered.outputs:
+                    check_size(output, "the result")
+                winner = self._context.chooser.required_winner(offered, self.first.pin)
+                if Traits.of(winner.entry.kernel) != self.first.traits:
+                    return None
+                received = sized_call(self._received, sizes) if self._is_copied else offered
+                self._last_groups = self._reshaped(received, winner, sizes)
+                self._last_sizes = own_sizes
+            except (KernelbayError, MemoryError) as error:
+                raise self.first.origin.blamed(error) from error.__cause__
+        return self._last_groups
+
+    def _member(self, position: int, call: ScheduledCall) -> Member:
+        locations = [self._location(region) if region else None for region in call.inputs + call.outputs]
+        return Member(position, call.origin, tuple(locations))
+
+    def _location(self, region: Region) -> Location:
+        storage = region.storage
+        if storage.buffer is not None:
+            return Location(is_constant=False, number=storage.buffer)
+        number = self._constant_numbers.setdefault(storage, len(self._constant_numbers))
+        return Location(is_constant=True, number=number)
+
+    def _reshaped(self, first_call: Call, winner: Candidate, sizes: Sizes) -> list[CallGroup]:
+        """One group of all the calls if they can share the first one's launch, and else a group for each."""
+        assert winner.record is not None, "a winner has settings"
+        entry = winner.entry
+        context = self._context.chooser.dispatcher.context(entry.place.device)
+        packs, packed_arrays = self._packed(first_call, winner, context, sizes)
+        constants = tuple([_array_of(storage, sizes) for storage in self._constant_numbers])
+        offsets = sizes.of(
+            [region.offset if region else 0 for region in self.first.inputs + self.first.outputs]
+        )
+        groups = []
+        for index, scheduled in enumerate(self._calls):
+            call = first_call if index == 0 else sized_call(scheduled.received, sizes)
+            start = perf_counter()
+            with blamed_on(entry):
+                launch = entry.kernel.reshape(call, packs[index].prepared, winner.record, context)
+            seconds = perf_counter() - start
+            is_shared = index == 0 and entry.kernel.shares_launches and _can_share(launch, packed_arrays)
+            served = slice(None) if is_shared else slice(index, index + 1)
+            group = CallGroup(
+                kernel=entry.kernel_id,
+                call=call,
+                launch=launch,
+                reshape_seconds=seconds,
+                offsets=offsets,
+                members=self._members[served],
+                constants=constants,
+                packs=packs[served],
+                packed_arrays=(packed_arrays or ()) if is_shared else (),
+            )
+            groups.append(group)
+            if is_shared:
+                break
+        return groups
+
+    def _packed(self, first_call: Call, winner: Candidate, context: Context, sizes: Sizes) -> _FamilyPacks:
+        assert winner.record is not None, "a winner has settings"
+        with blamed_on(winner.entry):
+            packing = winner.entry.kernel.packing(first_call, winner.record, context)
+        key = (winner.entry.kernel, packing)
+        if key not in self._packs:
+            packs = []
+            for scheduled in self._calls:
+                call = first_call if scheduled is self.first else sized_call(scheduled.received, sizes)
+                weights = _weights_key(scheduled)
+                packs.append(
+                    self._context.packs.pack(call, winner, context, packing=packing, weights=weights)
+                )
+            self._packs[key] = _FamilyPacks(tuple(packs), _corresponding_arrays(packs))
+        return self._packs[key]
+
+
+def group_into_families(context: PlanningContext, calls: Sequence[ScheduledCall]) -> list[Family]:
+    families: dict[Hashable, list[tuple[int, ScheduledCall]]] = {}
+    for position, call in enumerate(calls):
+        regions = tuple(_region_key(region) if region else None for region in call.inputs + call.outputs)
+        families.setdefault((call.kind, regions), []).append((position, call))
+    return [Family(context, members) for members in families.values()]
+
+
+def _region_key(region: Region) -> Hashable:
+    """What must be alike in all the calls of a family. A value that follows from the sizes must be equal."""
+    storage = region.storage
+    computed = storage.key if is_symbolic(storage.spec) else None
+    return region.spec.strided, region.offset, computed, storage.is_known
+
+
+def _weights_key(call: ScheduledCall) -> Hashable:
+    """Equal for calls whose kernel would be given the same attributes and constants."""
+    constants = []
+    for region in call.inputs:
+        is_constant = region is not None and region.spec.value is not None
+        constants.append(region.storage.key if region and is_constant else None)
+    return call.operation_key, tuple(constants)
+
+
+def _variables(call: ScheduledCall) -> list[Size]:
+    """The symbolic sizes on which the call's launch depends."""
+    variables = [size for spec in call.offered.inputs if spec for size in sizes_in(spec)]
+    for region in call.regions():
+        variables += sizes_in(region.spec)
+        variables += sizes_in(region.storage.spec)
+        if isinstance(region.offset, Size):
+            variables.append(region.offset)
+    return list(dict.fromkeys(variables))
+
+
+def _has_other_strides(offered: Call, received: Call) -> bool:
+    # Comparing symbolic strides by value would record a guard, so they are compared by identity.
+    pairs = zip(offered.inputs + offered.outputs, received.inputs + received.outputs)
+    return any(before and after and before.strided is not after.strided for before, after in pairs)
+
+
+def _array_of(storage: Storage, sizes: Sizes) -> Array:
+    value = storage.spec.value
+    return storage.array(sizes) if value is None or is_symbolic(storage.spec) else value
+
+
+def _corresponding_arrays(packs: Sequence[Pack]) -> tuple[tuple[Array, ...], ...] | None:
+    """The packs' arrays side by side, or None unless the packs differ only in those arrays' contents."""
+    parts = [pack.prepared if isinstance(pack.prepared, tuple) else (pack.prepared,) for pack in packs]
+    if len({len(own) for own in parts}) != 1:
+        return None
+    arrays = []
+    for alike in zip(*parts):
+        if not all(_corresponds(alike[0], other) for other in alike[1:]):
+            return None
+        if isinstance(alike[0], np.ndarray):
+            arrays.append(alike)
+    return tuple(arrays)
+
+
+def _corresponds(first: Any, other: Any) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(other, np.ndarray):
+        return (first.shape, first.strides, first.dtype) == (other.shape, other.strides, other.dtype)
+    if first is other:
+        return True
+    return isinstance(first, int | float | str) and type(first) is type(other) and first == other
+
+
+def _can_share(launch: Any, packed_arrays: Sequence[tuple[Array, ...]] | None) -> bool:
+    """Whether putting another pack's arrays in the place of the first's makes the launch serve that pack.
+
+    Each array must be an argument as it is. A delegate may have passed a part of one, which could not be
+    told from any other array.
+    """
+    if not isinstance(launch, NativeLaunch) or packed_arrays is None:
+        return False
+    if not packed_arrays:
+        return True
+    passed = {id(argument) for step in launch.steps for argument in step.arguments}
+    return all(id(alike[0]) in passed for alike in packed_arrays)

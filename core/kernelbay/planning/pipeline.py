@@ -1,0 +1,74 @@
+"""The passes of planning, in order.
+
+`prepare_graph` runs once for a set of feeds and outputs, `make_template` once for a range of sizes, and
+`PlanTemplate.plan` once for each exact size.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernelbay.planning.context import PlanningContext
+from kernelbay.planning.decomposition import expand_decompositions
+from kernelbay.planning.families import group_into_families
+from kernelbay.planning.fusion_policy import FusionPolicy
+from kernelbay.planning.prepared_graph import PreparedGraph
+from kernelbay.planning.rule_set import DECOMPOSITION, WIDENING
+from kernelbay.planning.scheduler import make_schedule
+from kernelbay.planning.slots import assign_slots
+from kernelbay.planning.stage_trace import trace_stage
+from kernelbay.planning.template import PlanTemplate
+from kernelbay.planning.widening import widen
+from kernelbay.rewrite.rules import rewrite
+from kernelbay.tracing.tracer import DEAD_NODES
+
+
+def make_template(
+    context: PlanningContext, graph: PreparedGraph, *, start: int, limit: int, values: Mapping[str, Any]
+) -> PlanTemplate:
+    """The template for the nodes from `start` on, as far towards `limit` as they can be traced.
+
+    `values` are the tensors that exist before `start`. Only their dtypes and layouts count, and the
+    comparisons that the passes make with their sizes.
+    """
+    rules = context.rules
+    policy = FusionPolicy(context.chooser)
+    tracer = context.new_tracer()
+
+    # 1. Check each node with symbolic sizes. Constants, shapes and repeated nodes are folded on the way.
+    trace = trace_stage(context, tracer, graph, start=start, limit=limit, values=values)
+
+    # 2. Drop what nothing reads.
+    if rules.is_on(DEAD_NODES):
+        tracer.flow.prune(list(tracer.flow.applies))
+    pinned_names = context.chooser.pins.due_in(tracer.flow, trace.values)
+
+    # 3. Replace each operator that has no kernel by the operators that define it.
+    if rules.is_on(DECOMPOSITION):
+        expand_decompositions(tracer, policy)
+
+    # 4. Put half precision on float32 kernels.
+    if rules.is_on(WIDENING):
+        widen(tracer, policy)
+
+    # 5. Fuse and simplify.
+    rewrite(tracer, rules.enabled, policy.approves)
+
+    # 6. Put the calls in order, turn reshapes into views, and add the copies that change a layout.
+    schedule = make_schedule(context, policy, tracer.flow)
+    context.chooser.pins.check_held(pinned_names, tracer.flow, schedule.calls)
+
+    # 7. Let tensors whose lifetimes do not overlap share memory.
+    slots = assign_slots(schedule)
+
+    # 8. Find the calls that can share one choice of kernel and one launch.
+    families = group_into_families(context, schedule.calls)
+
+    return PlanTemplate(
+        chooser=context.chooser,
+        inputs=trace.inputs,
+        end=trace.end,
+        schedule=schedule,
+        slots=slots,
+        families=families,
+        calls_considered=policy.calls_considered,
+    )

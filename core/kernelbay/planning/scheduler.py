@@ -1,0 +1,194 @@
+"""From a rewritten dataflow to a schedule.
+
+An operator that only looks at its input in another way becomes a view. A kernel that wants another layout
+than its input has is preceded by a copy.
+"""
+
+from collections.abc import Hashable, Sequence
+
+from kernelbay.errors import KernelbayError
+from kernelbay.ops.views import VIEW_OPERATORS, views_of
+from kernelbay.planning.context import PlanningContext
+from kernelbay.planning.fusion_policy import FusionPolicy
+from kernelbay.planning.plan import Origin
+from kernelbay.planning.rule_set import VIEWS
+from kernelbay.planning.schedule import Region, Schedule, ScheduledCall, Storage, Traits
+from kernelbay.tensors import CHANNELS_LAST, PLAIN, Spec
+from kernelbay.tracing.dataflow import Apply, Dataflow, Value
+from kernelbay.tracing.sizes import HINTS
+from kernelbay.tracing.specs import call_key, sized_call
+
+
+def make_schedule(context: PlanningContext, policy: FusionPolicy, flow: Dataflow) -> Schedule:
+    """The storages of intermediate tensors have no buffer yet; `assign_slots` gives them one."""
+    scheduler = _Scheduler(context, policy, flow)
+    for apply in flow.in_order():
+        scheduler.add(apply)
+    results = {name: scheduler.result(value) for name, value in flow.outputs.items()}
+    return Schedule(scheduler.calls, scheduler.fresh, results, first_slot=scheduler.next_buffer)
+
+
+class _Scheduler:
+    def __init__(self, context: PlanningContext, policy: FusionPolicy, flow: Dataflow) -> None:
+        self.calls: list[ScheduledCall] = []
+        self.fresh: list[Spec] = []
+        self.next_buffer = 1 + len(flow.inputs)
+        self._context = context
+        self._policy = policy
+        self._traits: dict[Hashable, Traits] = {}
+        self._copies: dict[tuple[Value, str], Region] = {}
+        self._regions: dict[Value, Region] = {}
+        for buffer, value in enumerate(flow.inputs.values(), start=1):
+            if value.key is None:  # An input that is a shape was traced as a known value.
+                self._regions[value] = Region(Storage(value.spec, buffer=buffer), value.spec)
+
+    def add(self, apply: Apply) -> None:
+        outputs = self._views(apply) or self._add_call(apply)
+        self._regions.update(zip(apply.outputs, outputs))
+
+    def result(self, value: Value) -> Region:
+        """A region that outlives the run and is the whole of its storage, so that it can be handed over."""
+        region = self._region(value)
+        storage = region.storage
+        if storage.is_known and region.spec is storage.spec:
+            return region
+        is_taken = storage.is_known or storage.buffer is not None
+        if is_taken or region.spec.strided or region.offset != 0 or region.spec.nbytes != storage.spec.nbytes:
+            producer = value.producer
+            if producer is None:
+                region = self._copy(value, PLAIN, (value.name,))
+            elif producer.op in VIEW_OPERATORS and len(producer.outputs) == 1:
+                # The view's own kernel makes the copy, so that errors and profiles name its operator.
+                (region,) = self._add_call(producer, layout=PLAIN)
+            else:
+                region = self._copy(value, PLAIN, producer.nodes)
+        region.storage.buffer = self.next_buffer
+        self.next_buffer += 1
+        self.fresh.append(region.spec)
+        return region
+
+    def _region(self, value: Value) -> Region:
+        """A value that no call has produced is a known one."""
+        if value not in self._regions:
+            self._regions[value] = Region(Storage(value.spec, key=value.key), value.spec)
+        return self._regions[value]
+
+    def _input_regions(self, apply: Apply) -> list[Region | None]:
+        return [self._region(value) if value else None for value in apply.inputs]
+
+    def _views(self, apply: Apply) -> list[Region] | None:
+        """The outputs as regions of the input's storage, or None if a kernel has to run."""
+        if apply.op not in VIEW_OPERATORS or not self._context.rules.is_on(VIEWS):
+            return None
+        if self._policy.is_claimed(apply):
+            return None
+        inputs = self._input_regions(apply)
+        source = inputs[0]
+        assert source is not None
+        if source.storage.is_known and source.storage.spec.strided:
+            return None
+        views = views_of(apply.bound._replace(inputs=_specs(inputs)))
+        if views is None:
+            return None
+        return [
+            Region(source.storage, spec, source.offset + offset * spec.dtype.itemsize)
+            for offset, spec in views
+        ]
+
+    def _add_call(self, apply: Apply, layout: str | None = None) -> list[Region]:
+        """Schedule a kernel call, and give its outputs.
+
+        With `layout`, the call is a copy into that layout, and reads its inputs as they are.
+        """
+        chooser = self._context.chooser
+        origin = Origin(apply.bound.name, apply.nodes)
+        inputs = self._input_regions(apply)
+        offered = apply.bound._replace(inputs=_specs(inputs))
+        pin = chooser.pins.for_apply(apply)
+        kind = (apply.operation.key, call_key(offered), pin, self._weights_that_matter(apply))
+        if kind not in self._traits:
+            try:
+                winner = chooser.required_winner(sized_call(offered, HINTS), pin)
+            except KernelbayError as error:
+                raise origin.blamed(error) from None
+            self._traits[kind] = Traits.of(winner.entry.kernel)
+        traits = self._traits[kind]
+
+        if layout is None:
+            for position, value in enumerate(apply.inputs):
+                wanted = traits.wanted_layout(position)
+                if value is not None and wanted is not None:
+                    inputs[position] = self._in_layout(value, wanted, apply)
+            if traits.follows_layout:
+                layout = _followed_layout(inputs, rank=offered.outputs[0].ndim)
+            else:
+                layout = traits.layout
+        output_specs = [spec.in_layout(layout) for spec in offered.outputs]
+        outputs = [Region(Storage(spec), spec) for spec in output_specs]
+
+        call = ScheduledCall(
+            origin=origin,
+            operation_key=apply.operation.key,
+            offered=offered,
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            input_names=tuple([value.name if value else "" for value in apply.inputs]),
+            output_names=tuple([value.name for value in apply.outputs]),
+            traits=traits,
+            pin=pin,
+            kind=kind,
+            fused_from=tuple([member.call for member in apply.replaced]),
+            changes_layout=not apply.position,
+        )
+        for region in call.regions():
+            region.storage.last_use = len(self.calls)
+        self.calls.append(call)
+        return outputs
+
+    def _weights_that_matter(self, apply: Apply) -> Hashable:
+        """Calls that differ only in their weights are of one kind, unless a kernel may look at those."""
+        entries = self._context.chooser.entries(apply.bound)
+        if all(entry.kernel.shares_launches or entry.is_reference for entry in entries):
+            return None
+        return tuple(value.key if value else None for value in apply.inputs)
+
+    def _in_layout(self, value: Value, layout: str, reader: Apply) -> Region:
+        region = self._region(value)
+        has_layout = region.spec.is_channels_last if layout == CHANNELS_LAST else not region.spec.strided
+        if has_layout:
+            return region
+        if value.constant is not None:
+            return self._region(self._context.constants.in_layout(value, layout))
+        if (value, layout) not in self._copies:
+            self._copies[value, layout] = self._copy(value, layout, reader.nodes)
+        return self._copies[value, layout]
+
+    def _copy(self, value: Value, layout: str, nodes: tuple[str, ...]) -> Region:
+        operation = self._context.catalog.resolve("Identity")
+        copy = Value(Spec(value.shape, value.dtype), name=f"{value.name}#{layout}")
+        bound = operation.bind([copy.spec])
+        apply = Apply(operation, bound, inputs=[value], outputs=[copy], position=(), nodes=nodes)
+        (region,) = self._add_call(apply, layout)
+        return region
+
+
+def _specs(regions: Sequence[Region | None]) -> tuple[Spec | None, ...]:
+    return tuple([region.spec if region else None for region in regions])
+
+
+def _followed_layout(inputs: Sequence[Region | None], rank: int) -> str:
+    """Channels last stays so, which keeps the operators between two convolutions free of copies."""
+    for region in filter(None, inputs):
+        # A view with other axes, as in a shuffle of channels, is judged by the tensor that it looks at.
+        spec = region.spec if region.spec.ndim == rank else region.storage.spec
+        if spec.ndim == rank and spec.strided and _has_channels_innermost(spec):
+            return CHANNELS_LAST
+    return PLAIN
+
+
+def _has_channels_innermost(spec: Spec) -> bool:
+    """Whether the channels are innermost and the other axes in order. A slice of the channels counts."""
+    if spec.ndim < 2 or spec.strides[1] != 1:
+        return False
+    strides = [stride for axis, stride in enumerate(spec.strides) if axis != 1 and spec.shape[axis] != 1]
+    return spec.ndim > 2 and all(outer > inner for outer, inner in zip(strides, [*strides[1:], 1]))
