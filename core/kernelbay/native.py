@@ -3,10 +3,12 @@
 from kernelbay.devices.device import CACHE_LINE, aligned_empty
 from kernelbay.devices.host import allowed_cores
 from kernelbay.devices.pages import weight_memory
+from kernelbay.forks import ProcessLock, delaying_forks
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
 from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
 from kernelbay.kernels.tape import Header, Replay, Tape
 from kernelbay.progress import compiling
+from kernelbay.unstored import report_unstored
 
 __all__ = [
     "CACHE_LINE",
@@ -17,6 +19,7 @@ __all__ = [
     "Header",
     "Matrices",
     "NativeLaunch",
+    "ProcessLock",
     "Replay",
     "Step",
     "StepFunction",
@@ -24,6 +27,8 @@ __all__ = [
     "aligned_empty",
     "allowed_cores",
     "compiling",
+    "delaying_forks",
     "python_step",
+    "report_unstored",
     "weight_memory",
 ]

@@ -180,6 +180,29 @@ def test_after_warming_a_process_neither_compiles_nor_tunes(shell):
     assert done.stdout.split() == ["0", "0", "False"], done.stderr
 
 
+def test_warming_fails_where_code_cannot_be_kept_but_a_run_goes_on(shell):
+    Path("cache").mkdir(0o755)
+    Path("cache/code").touch()  # Unlike permissions, a file in the way stops root too.
+    assert "cannot write to the cache folder" in shell.failure("warm m.onnx")
+    shell("run m.onnx feeds.npz")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+@pytest.mark.parametrize("room", [0, 512])
+def test_warming_fails_on_a_full_disk(room):
+    limited = f"""
+import resource, runpy
+resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))
+runpy.run_module("kernelbay", run_name="__main__")
+"""
+    command = [sys.executable, "-B", "-c", limited, "warm", "m.onnx"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "cannot write to the cache folder" in done.stderr
+    assert not list(Path("cache").glob("code/*"))
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_a_terminal_sees_progress_and_a_pipe_only_the_result():
     ours, theirs = os.openpty()

@@ -1,7 +1,9 @@
 """The thread pool, one per process, as the "replay" delegate. Its native half is `routines/pool.py`."""
 
 import ctypes
+import inspect
 import os
+import signal
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +14,7 @@ import numpy as np
 from kernelbay import Context
 from kernelbay.native import Replay, Tape, aligned_empty, allowed_cores
 from kernelbay_numba.code.cache import address_of
+from kernelbay_numba.code.lifetime import immortal
 
 # The pool's state is an array of words. What different threads write lies two cache lines apart.
 APART = 16
@@ -71,8 +74,6 @@ if hasattr(os, "register_at_fork"):
 
 @cache
 def _method(cache_dir: Path) -> int:
-    from kernelbay_numba.code.linker import immortal
-
     immortal(_state)[WORKER] = address_of(cache_dir, "pool.worker")
     # A NumPy array's data pointer is the first field after the object header.
     entry = address_of(cache_dir, "pool.replay", object.__basicsize__ // 8)
@@ -81,9 +82,6 @@ def _method(cache_dir: Path) -> int:
 
 def _handle_interrupt(context: Context, tape: Tape) -> None:
     """Run the handler of Ctrl-C in the middle of a replay, which goes on unless the handler raises."""
-    import inspect
-    import signal
-
     size = tape.memory_size
     context.workspace.used += size  # the handler may run operators of its own
     try:

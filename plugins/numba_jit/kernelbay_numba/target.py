@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from kernelbay import Context, Kernel
 from kernelbay_numba.code.cache import address_of
+from kernelbay_numba.code.locks import using_linker
 from kernelbay_numba.isa import InstructionSet, best_for
 
 
 @cache
 def host_isa() -> InstructionSet:
-    from kernelbay_numba.code.machine import processor
+    """The best instruction set that this machine's processor has."""
+    with using_linker():
+        from kernelbay_numba.code.machine import processor
 
-    return best_for(processor().enabled)
+        return best_for(processor().enabled)
 
 
 class Target(NamedTuple):

@@ -1,7 +1,5 @@
-"""The code cache: a table per thread that needs no lock, one per process, and then the disk."""
+"""The code cache: a table for each thread, which needs no lock, one for the process, and then the disk."""
 
-import logging  # noqa: F401  numba logs as it compiles, so a fork must take our lock before logging's
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -9,15 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelbay.native import compiling
+from kernelbay_numba.code.locks import using_compiler, using_linker
 from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports
 
 Key = tuple[str, tuple[Hashable, ...]]
+"""A routine's name, and the parameters that its code is specialised on."""
 
 
 class _Loaded(NamedTuple):
     address: int
     machine_code: bytes
-    stored_in: set[Path]
+    offered_to: set[Path]
+    """The cache folders that hold a copy, or that could not take one."""
 
 
 class _PerThread(threading.local):
@@ -27,12 +28,8 @@ class _PerThread(threading.local):
 
 _per_thread = _PerThread()
 _per_process: dict[Key, _Loaded] = {}
-_lock = threading.RLock()
 compilations: Counter[Key] = Counter()
 """How often this process has compiled each routine."""
-
-if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in mid-thought
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def address_of(cache_dir: Path, name: str, *parameters: Hashable) -> int:
@@ -40,11 +37,51 @@ def address_of(cache_dir: Path, name: str, *parameters: Hashable) -> int:
     key = (name, parameters)
     address = _per_thread.addresses.get((cache_dir, key))
     if address is None:
-        if not _load(cache_dir, key):
+        while not _load(cache_dir, key):
             with compiling(name):
-                _sheltered(lambda: _compile(cache_dir, key))
-        address = _per_thread.addresses[cache_dir, key] = _per_process[key].address
+                _run_uninterrupted(lambda: _compile(key))
+        address = _per_process[key].address
+        _per_thread.addresses[cache_dir, key] = address
     return address
+
+
+def _load(cache_dir: Path, key: Key) -> bool:
+    """Link the stored routine, or store the linked one. It gives False if the routine is in neither place."""
+    if key in _per_process and cache_dir in _per_process[key].offered_to:
+        return True
+    with using_linker():
+        from kernelbay_numba.code import disk
+
+        name = _stored_name(key)
+        stored = disk.read(cache_dir, name)
+        if stored is not None:
+            _link(key, stored)
+        elif key in _per_process:
+            disk.write(cache_dir, name, _per_process[key].machine_code)
+        else:
+            return False
+        _per_process[key].offered_to.add(cache_dir)
+        return True
+
+
+def _compile(key: Key) -> None:
+    with using_compiler():
+        if key in _per_process:  # Another thread compiled it while this one waited.
+            return
+        from kernelbay_numba.code import compiler
+
+        name, parameters = key
+        machine_code = compiler.compile_object(name, parameters)
+        compilations[key] += 1
+        _link(key, machine_code)
+
+
+def _link(key: Key, machine_code: bytes) -> None:
+    with using_linker():
+        from kernelbay_numba.code import linker
+
+        if key not in _per_process:
+            _per_process[key] = _Loaded(linker.link(machine_code), machine_code, offered_to=set())
 
 
 def _stored_name(key: Key) -> str:
@@ -63,43 +100,24 @@ def _defining_modules(parameter: object) -> Iterator[str]:
             yield from _defining_modules(item)
 
 
-def _load(cache_dir: Path, key: Key) -> bool:
-    """Whether the routine is in this process now. Every cache folder in use gets a copy."""
-    if key in _per_process and cache_dir in _per_process[key].stored_in:
-        return True  # with no wait for another thread's compilation
-    with _lock:
-        from kernelbay_numba.code import disk, linker
+def _run_uninterrupted(work: Callable[[], None]) -> None:
+    """Let Ctrl-C end the wait for `work`, but never `work`: numba does not survive being stopped halfway."""
+    main_thread = threading.main_thread()
+    if threading.current_thread() is not main_thread or not main_thread.is_alive():
+        work()  # Only the main thread is interrupted, and no thread can be started during exit.
+        return
+    failures: list[BaseException] = []
+    finished = threading.Event()
 
-        stored = disk.read(cache_dir, _stored_name(key))
-        if key not in _per_process:
-            if stored is None:
-                return False
-            _per_process[key] = _Loaded(linker.link(stored), stored, set())
-        if stored is None:
-            disk.write(cache_dir, _stored_name(key), _per_process[key].machine_code)
-        _per_process[key].stored_in.add(cache_dir)
-        return True
+    def work_and_report() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            failures.append(failure)
+        finally:
+            finished.set()
 
-
-def _compile(cache_dir: Path, key: Key) -> None:
-    with _lock:
-        if key not in _per_process:
-            from kernelbay_numba.code import compiler, linker
-
-            machine_code = compiler.compile_object(*key)
-            compilations[key] += 1
-            _per_process[key] = _Loaded(linker.link(machine_code), machine_code, set())
-        _load(cache_dir, key)
-
-
-def _sheltered(work: Callable[[], None]) -> None:
-    """Ctrl-C ends the wait for `work`, but never `work`: numba does not survive being stopped halfway."""
-    if threading.current_thread() is not threading.main_thread() or not threading.main_thread().is_alive():
-        return work()  # only the main thread is interrupted, and none can be started during exit
-    from concurrent.futures import ThreadPoolExecutor
-
-    executor = ThreadPoolExecutor(1, "kernelbay-compiler")
-    try:
-        executor.submit(work).result()
-    finally:
-        executor.shutdown(wait=False)
+    threading.Thread(target=work_and_report, name="kernelbay-compiler").start()
+    finished.wait()
+    if failures:
+        raise failures.pop()

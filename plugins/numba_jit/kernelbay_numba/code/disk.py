@@ -15,6 +15,7 @@ from pathlib import Path
 import llvmlite
 
 from kernelbay import KernelbayWarning
+from kernelbay.native import report_unstored
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.fingerprint import source_is_unchanged
 
@@ -34,30 +35,42 @@ def read(cache_dir: Path, key: str) -> bytes | None:
             stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
-    checksum, machine_code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
+    checksum = stored[:_CHECKSUM_SIZE]
+    machine_code = stored[_CHECKSUM_SIZE:]
     return machine_code if checksum == _checksum(path, machine_code) else None
 
 
 def write(cache_dir: Path, key: str, machine_code: bytes) -> None:
-    """Store the code whole or not at all. A folder that cannot be written just means no disk cache."""
+    """Store the code whole or not at all. A failure is reported but not raised, since a run can go on."""
     path = _path(cache_dir, key)
-    partial = path.with_suffix(f".o.{os.urandom(8).hex()}")
-    with suppress(OSError):
+    try:
         for folder in (cache_dir, path.parent):
             folder.mkdir(0o755, parents=True, exist_ok=True)
-        if not _folders_are_private(path) or not source_is_unchanged():
-            return
-        try:
-            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
-                file.write(_checksum(path, machine_code) + machine_code)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        _trim(path.parent)
+        if not _folders_are_private(path):
+            report_unstored("other users can write there")
+        elif not source_is_unchanged():
+            report_unstored("the numba backend's source changed while it was in use")
+        else:
+            _replace_whole(path, _checksum(path, machine_code) + machine_code)
+            with suppress(OSError):  # Another process may be trimming too.
+                _trim(path.parent)
+    except OSError as error:
+        report_unstored(error.strerror or str(error))
+
+
+def _replace_whole(path: Path, content: bytes) -> None:
+    partial = path.with_suffix(f".o.{os.urandom(8).hex()}")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o644)) as file:
+            file.write(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @cache
 def _toolchain() -> str:
+    """What a routine's code depends on, other than our own source."""
     numba = find_spec("numba")
     assert numba and numba.origin
     # Reading its version from the file saves importing it.
@@ -66,7 +79,8 @@ def _toolchain() -> str:
 
 
 def _path(cache_dir: Path, key: str) -> Path:
-    return cache_dir / "code" / f"{hashlib.sha256(f'{_toolchain()} {key}'.encode()).hexdigest()[:32]}.o"
+    digest = hashlib.sha256(f"{_toolchain()} {key}".encode()).hexdigest()
+    return cache_dir / "code" / f"{digest[:32]}.o"
 
 
 def _checksum(path: Path, machine_code: bytes) -> bytes:
@@ -98,9 +112,13 @@ def _warn_once(folder: Path) -> None:
 
 def _trim(folder: Path) -> None:
     """Delete what has gone unused for longest, until the rest fits."""
-    files = [(path.stat(), path) for path in folder.iterdir() if _OUR_FILES.fullmatch(path.name)]
-    kept = 0
-    for status, path in sorted(files, key=lambda file: -max(file[0].st_atime, file[0].st_mtime)):
-        kept += status.st_size
-        if kept > MOST_BYTES:
+    statuses = {path: path.stat() for path in folder.iterdir() if _OUR_FILES.fullmatch(path.name)}
+
+    def last_use(path: Path) -> float:
+        return max(statuses[path].st_atime, statuses[path].st_mtime)
+
+    total_size = 0
+    for path in sorted(statuses, key=last_use, reverse=True):
+        total_size += statuses[path].st_size
+        if total_size > MOST_BYTES:
             path.unlink(missing_ok=True)

@@ -1,28 +1,18 @@
 """Load object files into this process. It needs llvmlite but not numba, which keeps a warm start short."""
 
-import ctypes
 from functools import cache
 from itertools import count
-from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
-from kernelbay_numba.code.machine import target_machine
+from kernelbay import KernelError
+from kernelbay_numba.code import machine
+from kernelbay_numba.code.lifetime import immortal
 
 ENTRY = "entry"
-T = TypeVar("T")
+"""The name of the one function that an object file exports."""
+
 _library_numbers = count()
-
-
-def immortal(resource: T) -> T:
-    """Never free `resource`: the pool's threads may still be using it while the interpreter exits."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(resource))
-    return resource
-
-
-@cache
-def _engine() -> Any:
-    return immortal(llvm.create_lljit_compiler(target_machine(), suppress_errors=True))
 
 
 def link(machine_code: bytes) -> int:
@@ -31,3 +21,16 @@ def link(machine_code: bytes) -> int:
     library = immortal(builder.link(_engine(), f"kernelbay{next(_library_numbers)}"))
     address: int = library[ENTRY]
     return address
+
+
+@cache
+def _engine() -> llvm.LLJIT:
+    if lacking := machine.features_that_the_host_lacks():
+        raise KernelError(
+            f"NUMBA_CPU_FEATURES asks for {', '.join(sorted(lacking))}, which this processor does not have: "
+            "unset it, or name only features of this processor"
+        )
+    engine = llvm.create_lljit_compiler(
+        machine.target_machine(), use_jit_link=machine.HAS_JIT_LINK, suppress_errors=True
+    )
+    return immortal(engine)

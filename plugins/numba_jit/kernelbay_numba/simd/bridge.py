@@ -14,6 +14,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
 from kernelbay_numba.arguments import Elements, Table, Words
+from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, stack, wrap
 from kernelbay_numba.simd.types import BYTES, WORDS, Pointer, llvm_type
 from kernelbay_numba.simd.values import Value, as_kind, constant, current_builder, select
@@ -57,6 +58,17 @@ def _trace(builder: Any, function: Callable[..., Any], arguments: list[Any]) -> 
         current_builder.reset(token)
 
 
+def _require_our_features(function: ir.Function) -> None:
+    """Mark `function` with the processor features that its instructions were chosen for.
+
+    numba generates code for it too, for a processor of numba's own choosing, which its settings can make a
+    lesser one. LLVM would end the process at the first instruction that this processor lacks.
+    """
+    if features := processor().features:
+        # llvmlite's own `add` takes only the attributes that it knows by name.
+        set.add(function.attributes, f'"target-features"="{features}"')
+
+
 def _register(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
     @cache
     def result_kind(kinds: tuple[Any, ...]) -> Any:
@@ -75,6 +87,7 @@ def _register(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
             return signature(result_kind(kinds), *kinds)
 
     def emit(context: Any, builder: Any, called: Any, arguments: Any) -> Any:
+        _require_our_features(builder.function)
         values = [_unpacked(builder, *pair) for pair in zip(arguments, called.args)]
         return _packed(context, builder, _trace(builder, function, values))
 

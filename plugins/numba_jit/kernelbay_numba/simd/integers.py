@@ -15,7 +15,13 @@ from kernelbay_numba.simd.values import Value, at_least, at_most, builder, call_
 
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is left in the lowest bits
 _REGISTERS = {16: "avx512f", 8: "avx2"}
-_VNNI = {16: {"avx512vnni"}, 8: {"avxvnni", "avx512vnni"}}
+
+
+def _has_vnni(lanes: int) -> bool:
+    enabled = processor().enabled
+    if lanes == 8:
+        return "avxvnni" in enabled or {"avx512vnni", "avx512vl"} <= enabled
+    return lanes == 16 and "avx512vnni" in enabled
 
 
 def _parts(words: Value, dtype: str) -> Value:
@@ -46,7 +52,7 @@ def add_pairs(a: Value, b: Value, total: Value) -> Value:
 
 def add_quads(a: Value, b: Value, total: Value) -> Value:
     """Each lane of `a` is four uint8, and of `b` four int8."""
-    if _VNNI.get(a.lanes, set()) & processor().enabled:
+    if _has_vnni(a.lanes):
         name = f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}"
         return Value(call_llvm(name, total.ir.type, total.ir, a.ir, b.ir), total.kind)
     result: Value = total + _summed(_parts(a, "uint8") * _parts(b, "int8"), a.lanes)
