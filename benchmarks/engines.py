@@ -7,33 +7,51 @@ from typing import Any
 from harness import OURS, THREADS
 
 Run = Callable[[Mapping[str, Any]], list[Any]]
-ORT, OPTIMISED, OPENVINO = "onnxruntime", "onnxruntime, optimised file", "openvino"
+ORT = "onnxruntime"
+OPTIMISED = "onnxruntime, optimised file"
+OPENVINO = "openvino"
 
 
 def load(engine: str, path: Path | str, only_feeds: Mapping[str, Any] | None = None, **options: Any) -> Run:
-    """With `only_feeds`, no other shapes will come, which OpenVINO gains by knowing."""
+    """Load a model in an engine, importing no other. `options` are for Kernelbay's `Runtime`.
+
+    `only_feeds` promises that no other shapes will come, which OpenVINO gains by knowing.
+    """
     if engine == OURS:
-        from kernelbay import Runtime
-
-        model = Runtime(threads=THREADS, **options).load(path)
-        return lambda feeds: list(model.run(feeds).values())
+        return _load_kernelbay(path, options)
     if engine == OPENVINO:
-        import openvino
+        return _load_openvino(path, only_feeds)
+    return _load_onnxruntime(path)
 
-        core = openvino.Core()
-        graph = core.read_model(path)
-        if only_feeds:
-            graph.reshape({name: list(value.shape) for name, value in only_feeds.items()})
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": THREADS,
-            "PERFORMANCE_HINT": "LATENCY",
-        }
-        request = core.compile_model(graph, "CPU", settings).create_infer_request()
-        return lambda feeds: list(request.infer(feeds, share_inputs=True).values())
+
+def _load_kernelbay(path: Path | str, options: Mapping[str, Any]) -> Run:
+    from kernelbay import Runtime
+
+    model = Runtime(threads=THREADS, **options).load(path)
+    return lambda feeds: list(model.run(feeds).values())
+
+
+def _load_openvino(path: Path | str, only_feeds: Mapping[str, Any] | None) -> Run:
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(path)
+    if only_feeds:
+        graph.reshape({name: list(value.shape) for name, value in only_feeds.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda feeds: list(request.infer(feeds, share_inputs=True).values())
+
+
+def _load_onnxruntime(path: Path | str) -> Run:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads, settings.log_severity_level = THREADS, 3
+    settings.intra_op_num_threads = THREADS
+    settings.log_severity_level = 3  # errors only
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)

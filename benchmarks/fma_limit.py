@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from kernelbay_numba.simd.memory import pointer_at
 from kernelbay_numba.simd.values import fma
 from kernelbay_numba.target import host_isa
 
-SUMS, ROUNDS = 12, 1_000_000  # enough independent sums to fill two FMA units
+SUMS = 12  # enough independent sums to fill two FMA units
+ROUNDS = 1_000_000
 LANES = host_isa().lanes("float32")
 
 
@@ -45,11 +47,15 @@ def share_of_limit(work: Callable[[], object], operations: float, rounds: int = 
     replay = replay_on_pool(Runtime(threads=THREADS).dispatcher.context("cpu"), tape)
     memory = np.empty(tape.memory_size, np.uint8)
     data = np.random.default_rng(0).standard_normal(SUMS * LANES, np.float32)
-    times = np.zeros((rounds, 2))
-    for row in times:
-        for column, function in enumerate((work, lambda: replay(memory, data))):
-            start = time.perf_counter()
-            function()
-            row[column] = time.perf_counter() - start
-    work_seconds, limit_seconds = np.median(times, axis=0)
-    return operations / work_seconds / 1e9, 2 * THREADS * ROUNDS * SUMS * LANES / limit_seconds / 1e9
+    work_times, limit_times = [], []
+    for _ in range(rounds):
+        work_times.append(_seconds(work))
+        limit_times.append(_seconds(lambda: replay(memory, data)))
+    limit_operations = 2 * THREADS * ROUNDS * SUMS * LANES  # An FMA counts as two.
+    return operations / median(work_times) / 1e9, limit_operations / median(limit_times) / 1e9
+
+
+def _seconds(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start

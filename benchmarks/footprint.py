@@ -5,9 +5,10 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from engines import ORT, load
-from harness import OURS, median_seconds, options, run_python
+from harness import OURS, median_seconds, options, print_heading, print_row, run_python
 from workloads import pictures
 from zoo import fetch
 
@@ -25,41 +26,61 @@ TOKENS = 'dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), np.on
 PICTURE = '{"pixels": np.ones((1, 3, 224, 224), np.float32)}'
 
 
-def process(engine: str, model: str, feeds: str, runs: int, cache: str) -> tuple[float, float]:
-    """The seconds and the peak MiB of a process that loads the model and runs it."""
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float
+
+
+def process(engine: str, model: str, feeds: str, *, runs: int, cache: str) -> Cost:
+    """What it costs a new process to load the model and run it. `feeds` is Python source."""
     script = RUN.format(
         folder=str(Path(__file__).parent), engine=engine, path=str(fetch(model)), feeds=feeds, runs=runs
     )
     start = time.perf_counter()
     peak = run_python("-c", script, KERNELBAY_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE="")
-    return time.perf_counter() - start, int(peak) / 1024
+    return Cost(seconds=time.perf_counter() - start, peak_mib=int(peak) / 1024)
 
 
 def row(name: str, ours: float, theirs: float) -> None:
-    print(f"| {name} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.2f} |", flush=True)
+    print_row(name, f"{ours:.3g}", f"{theirs:.3g}", f"{ours / theirs:.2f}")
+
+
+def start_up(rounds: int, cache: str) -> None:
+    cold = process(OURS, "minilm", TOKENS, runs=1, cache=cache).seconds
+    times: dict[str, list[float]] = {OURS: [], ORT: []}
+    for _ in range(rounds):
+        for engine, samples in times.items():
+            samples.append(process(engine, "minilm", TOKENS, runs=1, cache=cache).seconds)
+    theirs = statistics.median(times[ORT])
+    row("MiniLM, process start to first result, s", statistics.median(times[OURS]), theirs)
+    row("the same with an empty cache, s", cold, theirs)
+
+
+def peak_memory(name: str, model: str, cache: str) -> None:
+    process(OURS, model, PICTURE, runs=1, cache=cache)  # Compiling must not count.
+    ours = process(OURS, model, PICTURE, runs=3, cache=cache)
+    theirs = process(ORT, model, PICTURE, runs=3, cache=cache)
+    row(f"{name}, peak MiB", ours.peak_mib, theirs.peak_mib)
+
+
+def large_picture(rounds: int) -> None:
+    run = load(OURS, fetch("resnet18"))
+
+    def seconds_per_pixel(side: int) -> float:
+        return median_seconds(partial(run, pictures(side=side)), 1) / side**2
+
+    growth = statistics.median(seconds_per_pixel(2048) / seconds_per_pixel(224) for _ in range(rounds))
+    print(f"\nResNet-18's time per pixel at 2048×2048 is {growth:.2f}× that at 224×224")
 
 
 def main() -> None:
     rounds = options(__doc__).rounds
-    print(f"| measure | {OURS} | {ORT} | ratio |\n|---|---|---|---|")
+    print_heading("measure", OURS, ORT, "ratio")
     with tempfile.TemporaryDirectory() as cache:
-        cold, _ = process(OURS, "minilm", TOKENS, 1, cache)
-        pairs = [
-            [process(engine, "minilm", TOKENS, 1, cache)[0] for engine in (OURS, ORT)] for _ in range(rounds)
-        ]
-        warm, theirs = map(statistics.median, zip(*pairs))
-        row("MiniLM, process start to first result, s", warm, theirs)
-        row("the same with an empty cache, s", cold, theirs)
-        for name, model in (("ViT-B/16", "vit"), ("ResNet-50", "resnet50")):
-            process(OURS, model, PICTURE, 1, cache)
-            row(
-                f"{name}, peak MiB", *(process(engine, model, PICTURE, 3, cache)[1] for engine in (OURS, ORT))
-            )
-    run = load(OURS, fetch("resnet18"))
-    works = {side: partial(run, pictures(side=side)) for side in (2048, 224)}
-    times = [[median_seconds(work, 1) / side**2 for side, work in works.items()] for _ in range(rounds)]
-    growth = statistics.median(large / small for large, small in times)
-    print(f"\nResNet-18's time per pixel at 2048×2048 is {growth:.2f}× that at 224×224")
+        start_up(rounds, cache)
+        peak_memory("ViT-B/16", "vit", cache)
+        peak_memory("ResNet-50", "resnet50", cache)
+    large_picture(rounds)
 
 
 if __name__ == "__main__":

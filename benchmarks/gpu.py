@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import median_seconds
+from harness import median_seconds, print_heading, print_row
 from torch import nn
 
 import kernelbay_cuda
@@ -23,27 +23,37 @@ class Bottleneck(nn.Module):
     def __init__(self, channels: int, width: int, stride: int) -> None:
         super().__init__()
         self.body = nn.Sequential(
-            *(*layer(channels, width, 1), nn.ReLU(), *layer(width, width, 3, stride), nn.ReLU()),
-            *layer(width, 4 * width, 1),
+            convolution(channels, width, size=1),
+            nn.ReLU(),
+            convolution(width, width, size=3, stride=stride),
+            nn.ReLU(),
+            convolution(width, 4 * width, size=1),
         )
-        self.shortcut = nn.Sequential(*layer(channels, 4 * width, 1, stride) if channels != 4 * width else ())
+        if channels == 4 * width:
+            self.shortcut = nn.Identity()
+        else:
+            self.shortcut = convolution(channels, 4 * width, size=1, stride=stride)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.relu(self.body(x) + self.shortcut(x))
 
 
-def layer(channels: int, filters: int, size: int, stride: int = 1) -> list[nn.Module]:
-    return [nn.Conv2d(channels, filters, size, stride, size // 2, bias=False), nn.BatchNorm2d(filters)]
+def convolution(channels: int, filters: int, *, size: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(channels, filters, size, stride, padding=size // 2, bias=False), nn.BatchNorm2d(filters)
+    )
 
 
-def resnet50() -> tuple[nn.Module, Any]:
-    layers, channels = [*layer(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
+def resnet50() -> tuple[nn.Module, torch.Tensor]:
+    layers = [convolution(3, 64, size=7, stride=2), nn.ReLU(), nn.MaxPool2d(3, stride=2, padding=1)]
+    channels = 64
     for width, count in ((64, 3), (128, 4), (256, 6), (512, 3)):
         for number in range(count):
-            layers.append(Bottleneck(channels, width, 2 if number == 0 and width > 64 else 1))
+            stride = 2 if number == 0 and width > 64 else 1
+            layers.append(Bottleneck(channels, width, stride))
             channels = 4 * width
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)
-    return nn.Sequential(*layers, *head), torch.randn(1, 3, 224, 224)
+    layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)]
+    return nn.Sequential(*layers), torch.randn(1, 3, 224, 224)
 
 
 class EncoderLayer(nn.Module):
@@ -53,35 +63,41 @@ class EncoderLayer(nn.Module):
         self.first_norm, self.second_norm = nn.LayerNorm(384), nn.LayerNorm(384)
         self.feed_forward = nn.Sequential(nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384))
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         heads = (linear(x).view(1, -1, 12, 32).transpose(1, 2) for linear in (self.q, self.k, self.v))
         attended = nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
         x = self.first_norm(x + self.out(attended))
         return self.second_norm(x + self.feed_forward(x))
 
 
-def minilm() -> tuple[nn.Module, Any]:
-    layers = nn.Embedding(30_522, 384), nn.LayerNorm(384), *(EncoderLayer() for _ in range(6))
+def minilm() -> tuple[nn.Module, torch.Tensor]:
+    layers = [nn.Embedding(30_522, 384), nn.LayerNorm(384)]
+    layers += [EncoderLayer() for _ in range(6)]
     return nn.Sequential(*layers), torch.randint(30_522, (1, 128))
 
 
-def exported(module: nn.Module, example: Any) -> bytes:
-    torch.onnx.export(module.eval(), (example,), file := io.BytesIO(), input_names=["x"], dynamo=False)
+def exported(module: nn.Module, example: torch.Tensor) -> bytes:
+    file = io.BytesIO()
+    torch.onnx.export(module.eval(), (example,), file, input_names=["x"], dynamo=False)
     return file.getvalue()
 
 
 def seconds(work: Callable[[], Any]) -> float:
-    work()
-    return median_seconds(lambda: (work(), torch.cuda.synchronize()), 0.5)
+    def work_and_wait() -> None:
+        work()
+        torch.cuda.synchronize()
+
+    work()  # The first call compiles.
+    return median_seconds(work_and_wait, 0.5)
 
 
 def row(name: str, figure: float, target: str) -> None:
-    print(f"| {name} | {figure:.2f} | {target} |", flush=True)
+    print_row(name, f"{figure:.2f}", target)
 
 
 def operators(runtime: Runtime) -> None:
     x, y, weights = (torch.randn(shape, device="cuda") for shape in (ROWS, ROWS, ROWS[1:]))
-    bandwidth = 2 / seconds(partial(y.copy_, x))
+    bandwidth = 2 / seconds(partial(y.copy_, x))  # in tensors a second: a copy reads one and writes one
     for op, inputs, tensors_moved in [
         (Op("Add"), [x, y], 3),
         (Op("Gelu"), [x], 2),
@@ -95,23 +111,22 @@ def operators(runtime: Runtime) -> None:
     a, b = torch.randn(2, SIDE, SIDE, device="cuda")
     ours = partial(runtime.run, "MatMul", [a, b], kernel="cuda/MatMul/cuda/float32/plain/tiled")
     torch.testing.assert_close(torch.from_dlpack(ours()), a @ b, atol=1e-2, rtol=1e-4)
-    row(
-        f"MatMul {SIDE}³: share of cuBLAS's speed",
-        seconds(partial(torch.matmul, a, b)) / seconds(ours),
-        "≥ 0.6",
-    )
+    share = seconds(partial(torch.matmul, a, b)) / seconds(ours)
+    row(f"MatMul {SIDE}³: share of cuBLAS's speed", share, "≥ 0.6")
 
 
-def model(runtime: Runtime, module: nn.Module, example: Any, name: str) -> None:
+def model(runtime: Runtime, module: nn.Module, example: torch.Tensor, name: str) -> None:
     """Both engines take the input from the host and bring the result back."""
-    loaded, feeds = runtime.load(exported(module, example)), {"x": example.numpy()}
+    loaded = runtime.load(exported(module, example))
+    feeds = {"x": example.numpy()}
     module.cuda()
 
-    def eager() -> Any:
+    def eager() -> np.ndarray:
         with torch.inference_mode():
             return module(example.cuda()).cpu().numpy()
 
-    (result,), expected = loaded.run(feeds).values(), eager()
+    [result] = loaded.run(feeds).values()
+    expected = eager()
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
     assert all(step.device.name == "cuda" for step in loaded.explain(feeds).steps)
     row(f"{name}: time over eager PyTorch's", seconds(partial(loaded.run, feeds)) / seconds(eager), "≤ 1")
@@ -123,7 +138,7 @@ def main() -> None:
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     runtime = Runtime([], device="cuda", plugins={"cuda": kernelbay_cuda, "ref": kernelbay_ref})
-    print(f"| {torch.cuda.get_device_name()} | measured | target |\n|---|---|---|")
+    print_heading(torch.cuda.get_device_name(), "measured", "target")
     operators(runtime)
     model(runtime, *minilm(), "MiniLM's architecture, 1×128")
     model(runtime, *resnet50(), "ResNet-50")

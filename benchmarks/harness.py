@@ -21,10 +21,14 @@ import numpy as np
 
 THREADS = 2
 OURS = "kernelbay"
+_SHORTEST_SAMPLE = 200e-6  # seconds
+_FEWEST_SAMPLES = 5
 os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(THREADS)),
+    OMP_NUM_THREADS=str(THREADS),
+    OPENBLAS_NUM_THREADS=str(THREADS),
+    MKL_NUM_THREADS=str(THREADS),
 )
 
 Build = Callable[[str, str], Callable[[], Any]]
@@ -37,15 +41,20 @@ class Once(partial[Any]):
 
 
 def median_seconds(work: Callable[[], Any], duration: float) -> float:
-    """Very short calls are timed in batches, so that reading the clock does not count."""
-    calls, start = 0, time.perf_counter()
+    """Warm up for a third of `duration`, and then time `work` for about `duration`.
+
+    Very short calls are timed in batches, so that reading the clock does not count.
+    """
+    warm_up_calls = 0
+    start = time.perf_counter()
     while time.perf_counter() < start + duration / 3:
         work()
-        calls += 1
-    batch = max(1, int(2e-4 * calls / (time.perf_counter() - start)))
+        warm_up_calls += 1
+    calls_per_second = warm_up_calls / (time.perf_counter() - start)
+    batch = max(1, int(_SHORTEST_SAMPLE * calls_per_second))
     samples: list[float] = []
     until = time.perf_counter() + duration
-    while len(samples) < 5 or time.perf_counter() < until:
+    while len(samples) < _FEWEST_SAMPLES or time.perf_counter() < until:
         start = time.perf_counter()
         for _ in range(batch):
             work()
@@ -54,6 +63,7 @@ def median_seconds(work: Callable[[], Any], duration: float) -> float:
 
 
 def options(description: str | None, seconds: float = 0.3) -> argparse.Namespace:
+    """Parse the command line that every benchmark takes."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("only", nargs="*", help="run only the work whose name contains one of these")
     parser.add_argument("--rounds", type=int, default=5)
@@ -63,7 +73,7 @@ def options(description: str | None, seconds: float = 0.3) -> argparse.Namespace
 
 
 def serve(build: Build, given: argparse.Namespace) -> None:
-    """Be one engine's process for one round."""
+    """Be one engine's process for one round: save each work's result, and print the times as JSON."""
     engine, folder, *works = given.serve
     times = {}
     for number, name in enumerate(works):
@@ -71,11 +81,15 @@ def serve(build: Build, given: argparse.Namespace) -> None:
         start = time.perf_counter()
         result = work()
         times[name] = time.perf_counter() - start
-        np.save(Path(folder, f"{engine} {number}.npy"), np.asarray(result))
+        np.save(_result_file(folder, engine, number), np.asarray(result))
         if not isinstance(work, Once):
             times[name] = median_seconds(work, given.seconds)
-        del work
+        del work  # The next model is built without this one in memory.
     print(json.dumps(times))
+
+
+def _result_file(folder: str, engine: str, number: int) -> Path:
+    return Path(folder, f"{engine} {number}.npy")
 
 
 def run_python(*arguments: str, **environment: str) -> str:
@@ -88,6 +102,7 @@ def run_python(*arguments: str, **environment: str) -> str:
 
 
 def selected(works: Iterable[str], given: argparse.Namespace) -> list[str]:
+    """The works that the command line asks for."""
     return [work for work in works if not given.only or any(part in work for part in given.only)]
 
 
@@ -95,26 +110,26 @@ def compare(
     engines: Mapping[str, Sequence[str]], given: argparse.Namespace, tolerance: float = 1e-4
 ) -> Times:
     """Time each engine on its list of work. Our output must match the first peer's."""
-    engines = {engine: chosen for engine, works in engines.items() if (chosen := selected(works, given))}
-    samples: dict[str, dict[str, list[float]]] = {work: {} for work in engines.get(OURS, ())}
+    chosen = {engine: selected(works, given) for engine, works in engines.items()}
+    chosen = {engine: works for engine, works in chosen.items() if works}
+    samples: dict[str, dict[str, list[float]]] = {work: {} for work in chosen.get(OURS, ())}
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(given.rounds):
-            for engine, works in engines.items():
-                report = run_python(
+            for engine, works in chosen.items():
+                printed = run_python(
                     sys.argv[0], f"--seconds={given.seconds}", "--serve", engine, folder, *works
                 )
-                for work, seconds in json.loads(report).items():
+                for work, seconds in json.loads(printed).items():
                     samples[work].setdefault(engine, []).append(seconds)
         for work, by_engine in samples.items():
-            first_peer = next(engine for engine in by_engine if engine != OURS)
-            ours, theirs = (
-                np.load(Path(folder, f"{e} {engines[e].index(work)}.npy")) for e in (OURS, first_peer)
-            )
-            np.testing.assert_allclose(
-                ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(), err_msg=work
-            )
+            peer = next(engine for engine in by_engine if engine != OURS)
+            ours = np.load(_result_file(folder, OURS, chosen[OURS].index(work)))
+            theirs = np.load(_result_file(folder, peer, chosen[peer].index(work)))
+            allowed = tolerance * np.abs(theirs).max()
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, err_msg=work)
     return {
-        work: {e: statistics.median(found) for e, found in times.items()} for work, times in samples.items()
+        work: {engine: statistics.median(times) for engine, times in by_engine.items()}
+        for work, by_engine in samples.items()
     }
 
 
@@ -128,10 +143,22 @@ def report(title: str, times: Times) -> None:
     if not times:
         return
     engines = list(dict.fromkeys(engine for by_engine in times.values() for engine in by_engine))
-    print(f"\n| {title} | {' | '.join(engines)} | ratio |\n|{'---|' * (len(engines) + 2)}")
+    print()
+    print_heading(title, *engines, "ratio")
     for work, by_engine in times.items():
-        cells = (f"{by_engine[engine] * 1e3:.4g}" if engine in by_engine else "" for engine in engines)
-        print(f"| {work} | {' | '.join(cells)} | {ratio(by_engine):.2f} |")
+        cells = [f"{by_engine[engine] * 1e3:.4g}" if engine in by_engine else "" for engine in engines]
+        print_row(work, *cells, f"{ratio(by_engine):.2f}")
     if len(times) > 1:
         mean = statistics.geometric_mean(map(ratio, times.values()))
-        print(f"| geometric mean |{' |' * len(engines)} {mean:.2f} |", flush=True)
+        blanks = [""] * len(engines)
+        print_row("geometric mean", *blanks, f"{mean:.2f}")
+
+
+def print_heading(*columns: str) -> None:
+    """Begin a Markdown table."""
+    print_row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

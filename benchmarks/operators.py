@@ -24,50 +24,67 @@ CONVOLUTIONS = [f"Conv {side}×{side}×{channels}" for side, channels in ((56, 6
 OVERHEAD = ["Add 8"]
 
 
-def inputs_for(op: str, size: str) -> list[Any]:
+def input_shapes(op: str, size: str) -> list[tuple[int, ...]]:
     if size in PRODUCTS:
         batch, m, k, n = PRODUCTS[size]
-        shapes = [(*batch, m, k), (*batch, k, n)]
-    elif op == "Conv":
-        side, _, channels = map(int, size.split("×"))
-        shapes = [(1, channels, side, side), (channels, channels, 3, 3)]
-    else:
-        shape = tuple(map(int, size.split("×")))
-        shapes = {"Add": [shape, shape], "LayerNormalization": [shape, shape[-1:], shape[-1:]]}.get(
-            op, [shape]
-        )
+        return [(*batch, m, k), (*batch, k, n)]
+    shape = tuple(map(int, size.split("×")))
+    if op == "Conv":
+        height, width, channels = shape
+        return [(1, channels, height, width), (channels, channels, 3, 3)]
+    if op == "Add":
+        return [shape, shape]
+    if op == "LayerNormalization":
+        return [shape, shape[-1:], shape[-1:]]
+    return [shape]
+
+
+def inputs_for(op: str, size: str) -> list[np.ndarray]:
     random = np.random.default_rng(0)
-    return [random.standard_normal(shape, np.float32) for shape in shapes]
+    return [random.standard_normal(shape, np.float32) for shape in input_shapes(op, size)]
 
 
 def build(engine: str, work: str) -> Callable[[], Any]:
+    """A work's name is an operator and a size. "prepared" stands for a MatMul with a constant B."""
     op, size = work.split()
     inputs = inputs_for(op, size)
     if engine == "numpy":
         return partial(np.matmul, *inputs)
     if engine == OURS:
-        from kernelbay import Op, Runtime
+        return build_ours(op, inputs)
+    return build_torch(op, inputs)
 
-        runtime = Runtime(threads=THREADS)
-        if op in ("prepared", "Conv"):
-            prepared = Op(op, pads=[1] * 4) if op == "Conv" else "MatMul"
-            return partial(runtime.prepare(prepared, inputs, constants=[1]), inputs[0])
-        return partial(runtime.run, op, inputs)
+
+def build_ours(op: str, inputs: list[np.ndarray], **runtime_options: Any) -> Callable[[], Any]:
+    from kernelbay import Op, Runtime
+
+    runtime = Runtime(threads=THREADS, **runtime_options)
+    if op == "prepared":
+        return partial(runtime.prepare("MatMul", inputs, constants=[1]), inputs[0])
+    if op == "Conv":
+        return partial(runtime.prepare(Op("Conv", pads=[1, 1, 1, 1]), inputs, constants=[1]), inputs[0])
+    return partial(runtime.run, op, inputs)
+
+
+def build_torch(op: str, inputs: list[np.ndarray]) -> Callable[[], Any]:
     import torch
     from torch.nn import functional
 
     torch.set_num_threads(THREADS)
     tensors = [torch.from_numpy(array).clone() for array in inputs]
     if op == "LayerNormalization":
-        return partial(functional.layer_norm, tensors[0], tensors[1].shape, *tensors[1:])
+        x, scale, bias = tensors
+        return partial(functional.layer_norm, x, scale.shape, scale, bias)
     functions = {
         "Add": torch.add,
         "Conv": partial(functional.conv2d, padding=1),
         "Gelu": functional.gelu,
-        "Tanh": torch.tanh,
+        "MatMul": torch.matmul,
+        "prepared": torch.matmul,
         "Softmax": partial(torch.softmax, dim=-1),
+        "Tanh": torch.tanh,
     }
-    return partial(functions.get(op, torch.matmul), *tensors)
+    return partial(functions[op], *tensors)
 
 
 def main() -> None:
@@ -85,7 +102,7 @@ def main() -> None:
     ):
         report(f"{title}, ms", {work: times[work] for work in works if work in times})
 
-    from fma_limit import share_of_limit
+    from fma_limit import share_of_limit  # It imports numba, which the engines' processes must not.
 
     for work in selected(["prepared 1024×1024×1024", "prepared 197×768×3072"], given):
         _, m, k, n = PRODUCTS[work.split()[1]]

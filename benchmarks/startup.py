@@ -4,7 +4,7 @@ import statistics
 import tempfile
 import time
 
-from harness import THREADS, options, run_python
+from harness import THREADS, options, print_heading, print_row, run_python
 
 FIRST_MATMUL = f"""
 import sys, kernelbay, numpy
@@ -15,6 +15,7 @@ print(sys.modules["kernelbay_numba.code.cache"].compilations.total())
 
 
 def timed(script: str, cache: str) -> tuple[float, str]:
+    """The seconds that a new process takes to run the script, and the last line that it prints."""
     start = time.perf_counter()
     printed = run_python("-c", script, KERNELBAY_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE="")
     return time.perf_counter() - start, printed
@@ -22,17 +23,24 @@ def timed(script: str, cache: str) -> tuple[float, str]:
 
 def main() -> None:
     rounds = 3 * options(__doc__).rounds
+    numpy_times, warm_times = [], []
+    warm_compilations = 0
     with tempfile.TemporaryDirectory() as cache:
-        cold, compiled = timed(FIRST_MATMUL, cache)
-        pairs = [(timed("import numpy", cache), timed(FIRST_MATMUL, cache)) for _ in range(rounds)]
-    numpy, warm = (statistics.median(seconds for seconds, _ in runs) for runs in zip(*pairs))
-    print("| new process | ms | ratio | compilations |\n|---|---|---|---|")
+        cold, cold_compilations = timed(FIRST_MATMUL, cache)
+        for _ in range(rounds):
+            seconds, _ = timed("import numpy", cache)
+            numpy_times.append(seconds)
+            seconds, compilations = timed(FIRST_MATMUL, cache)
+            warm_times.append(seconds)
+            warm_compilations += int(compilations)
+    numpy = statistics.median(numpy_times)
+    print_heading("new process", "ms", "ratio", "compilations")
     for name, seconds, count in (
         ("import numpy", numpy, ""),
-        ("first MatMul, warm cache", warm, sum(int(printed) for _, (_, printed) in pairs)),
-        ("first MatMul, cold cache", cold, compiled),
+        ("first MatMul, warm cache", statistics.median(warm_times), warm_compilations),
+        ("first MatMul, cold cache", cold, cold_compilations),
     ):
-        print(f"| {name} | {seconds * 1e3:.0f} | {seconds / numpy:.2f} | {count} |")
+        print_row(name, f"{seconds * 1e3:.0f}", f"{seconds / numpy:.2f}", count)
 
 
 if __name__ == "__main__":

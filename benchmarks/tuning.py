@@ -6,13 +6,10 @@ Both run in one process, in short turns: two processes of the same code differ b
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from harness import OURS, THREADS, median_seconds, options, report, selected
-from operators import MATMULS, OVERHEAD, PREPARED, ROWWISE, inputs_for
+from harness import OURS, THREADS, median_seconds, options, print_heading, print_row, report, selected
+from operators import MATMULS, OVERHEAD, PREPARED, ROWWISE, build_ours, inputs_for
 
 from kernelbay import Runtime
 from kernelbay.records.codec import describe
@@ -20,32 +17,31 @@ from kernelbay.records.codec import describe
 _TURNS = 10  # in each round
 
 
-def tune(runtime: Runtime, work: str) -> str:
-    """A table row. The first tuning compiles, and is not counted."""
+def tune(runtime: Runtime, work: str) -> None:
+    """Tune the work, and print a row about it."""
     op, size = work.split()
-    call = ("MatMul", inputs_for(op, size), [1]) if op == "prepared" else (op, inputs_for(op, size))
-    runtime.tune(*call)
-    start = time.perf_counter()
-    choice = runtime.tune(*call)
-    seconds, chosen = time.perf_counter() - start, choice.chosen
-    tried = sum(len(candidate.trials) for candidate in choice.candidates)
-    best = chosen.trials[0]
-    settings = "its default" if best.default else describe(best.record)
-    return f"| {work} | {tried} | {seconds:.2f} | {chosen.backend}: {settings} |"
-
-
-def build(cache_dir: Path, work: str) -> Callable[[], Any]:
-    op, size = work.split()
-    runtime, inputs = Runtime(threads=THREADS, cache_dir=cache_dir), inputs_for(op, size)
+    inputs = inputs_for(op, size)
+    constants = []
     if op == "prepared":
-        return partial(runtime.prepare("MatMul", inputs, constants=[1]), inputs[0])
-    return partial(runtime.run, op, inputs)
+        op, constants = "MatMul", [1]
+    runtime.tune(op, inputs, constants)  # The first tuning compiles, and is not counted.
+    start = time.perf_counter()
+    choice = runtime.tune(op, inputs, constants)
+    seconds = time.perf_counter() - start
+    tried = sum(len(candidate.trials) for candidate in choice.candidates)
+    best = choice.chosen.trials[0]
+    settings = "its default" if best.default else describe(best.record)
+    print_row(work, tried, f"{seconds:.2f}", f"{choice.chosen.backend}: {settings}")
 
 
 def in_turns(caches: dict[str, Path], work: str, rounds: int, seconds: float) -> dict[str, float]:
+    """The work's median time with each of the cache folders."""
+    op, size = work.split()
     samples: dict[str, list[float]] = {engine: [] for engine in caches}
     for _ in range(rounds):  # built afresh, so that a lucky placement in memory does not count
-        runs = {engine: build(cache_dir, work) for engine, cache_dir in caches.items()}
+        runs = {
+            engine: build_ours(op, inputs_for(op, size), cache_dir=cache) for engine, cache in caches.items()
+        }
         for _ in range(_TURNS):
             for engine, run in runs.items():
                 samples[engine].append(median_seconds(run, seconds / _TURNS))
@@ -58,9 +54,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         caches = {engine: Path(folder, engine) for engine in (OURS, "untuned")}
         runtime = Runtime(threads=THREADS, cache_dir=caches[OURS])
-        print("| tuning | candidates | seconds | winner |\n|---|---|---|---|")
+        print_heading("tuning", "candidates", "seconds", "winner")
         for work in works:
-            print(tune(runtime, work), flush=True)
+            tune(runtime, work)
         times = {work: in_turns(caches, work, given.rounds, given.seconds) for work in works}
     report("tuned against untuned, ms", times)
 

@@ -14,12 +14,14 @@ Feeds = dict[str, Any]
 
 class Workload(NamedTuple):
     model: str
+    """Its name in `zoo`."""
     feeds: Callable[[], Feeds] | None
     peers: tuple[str, ...] = (ORT, OPENVINO)
     driver: Callable[[Run], Callable[[], Any]] | None = None
     """For work that is more than one run on the feeds."""
     tolerance: float = 1e-4
     options: dict[str, Any] = {}  # noqa: RUF012
+    """For Kernelbay's `Runtime`."""
 
 
 def floats(name: str, *shape: int) -> Feeds:
@@ -30,69 +32,23 @@ def pictures(batch: int = 1, side: int = 224, name: str = "pixels") -> Feeds:
     return floats(name, batch, 3, side, side)
 
 
-def tokens(batch: int, length: int, types: bool = True) -> Feeds:
+def tokens(batch: int, length: int) -> Feeds:
     ids = np.random.default_rng(length).integers(1000, 20_000, (batch, length))
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-    return feeds | {"token_type_ids": np.zeros_like(ids)} if types else feeds
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
 def phonemes() -> Feeds:
     """A sentence of fifty phonemes, with the noise off."""
     sounds = [
-        41,
-        59,
-        23,
-        35,
-        120,
-        74,
-        23,
-        3,
-        15,
-        88,
-        120,
-        14,
-        100,
-        26,
-        3,
-        19,
-        120,
-        51,
-        122,
-        23,
-        31,
-        3,
-        17,
-        108,
-    ]
-    sounds += [
-        120,
-        102,
-        25,
-        28,
-        31,
-        3,
-        121,
-        27,
-        100,
-        34,
-        60,
-        3,
-        41,
-        59,
-        3,
-        24,
-        120,
-        18,
-        74,
-        38,
-        21,
-        3,
-        17,
-        120,
-        51,
-        66,
-    ]
-    ids = np.array([[1, 0, *(n for sound in sounds for n in (sound, 0)), 2]])
+        41, 59, 23, 35, 120, 74, 23, 3, 15, 88, 120, 14, 100, 26, 3, 19, 120,
+        51, 122, 23, 31, 3, 17, 108, 120, 102, 25, 28, 31, 3, 121, 27, 100, 34,
+        60, 3, 41, 59, 3, 24, 120, 18, 74, 38, 21, 3, 17, 120, 51, 66,
+    ]  # fmt: skip
+    start, end, padding = 1, 2, 0
+    sequence = [start, padding]
+    for sound in sounds:
+        sequence += [sound, padding]
+    ids = np.array([[*sequence, end]])
     return {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
 
 
@@ -109,7 +65,8 @@ def greedy_tokens(run: Run) -> Once:
     names = [f"past_key_values.{layer}.{part}" for part in ("key", "value") for layer in range(30)]
 
     def generate(count: int) -> list[int]:
-        ids, chosen = np.array([[504, 3575, 282, 4649, 314]]), []
+        ids = np.array([[504, 3575, 282, 4649, 314]])
+        chosen = []
         caches = [np.zeros((1, 3, 0, 64), np.float32)] * len(names)
         for length in range(ids.size, ids.size + count):
             mask = np.ones((1, length), np.int64)
@@ -124,22 +81,22 @@ def greedy_tokens(run: Run) -> Once:
 
 _ALL = (ORT, OPTIMISED, OPENVINO)
 _LIGHT_INPUTS = dict.fromkeys(("resnet50", "shufflenet", "zfnet512"), "gpu_0/data_0")
+_GENERATION = Workload("smollm2", feeds=None, peers=(ORT,), driver=greedy_tokens, tolerance=0)
 TABLES = {
     "transformers": {
-        **{
-            f"MiniLM {b}×{n}": Workload("minilm", partial(tokens, b, n), _ALL)
-            for b, n in [(1, 16), (1, 128), (8, 128)]
-        },
-        "MiniLM, 200 sentences": Workload("minilm", None, _ALL, mixed_sentences),
-        "MiniLM optimised 1×128": Workload("minilm-optimised", partial(tokens, 1, 128), (ORT,)),
-        "ViT-B/16": Workload("vit", pictures, _ALL),
+        "MiniLM 1×16": Workload("minilm", partial(tokens, 1, 16), peers=_ALL),
+        "MiniLM 1×128": Workload("minilm", partial(tokens, 1, 128), peers=_ALL),
+        "MiniLM 8×128": Workload("minilm", partial(tokens, 8, 128), peers=_ALL),
+        "MiniLM, 200 sentences": Workload("minilm", feeds=None, peers=_ALL, driver=mixed_sentences),
+        "MiniLM optimised 1×128": Workload("minilm-optimised", partial(tokens, 1, 128), peers=(ORT,)),
+        "ViT-B/16": Workload("vit", pictures, peers=_ALL),
     },
     "convolutional": {
         "ResNet-18": Workload("resnet18", pictures),
         "ResNet-50": Workload("resnet50", pictures),
         "ResNet-50, batch 8": Workload("resnet50", partial(pictures, 8)),
         "MobileNetV2": Workload("mobilenet_v2", pictures),
-        "Piper, one sentence": Workload("piper", phonemes, (ORT,), tolerance=1e-3),
+        "Piper, one sentence": Workload("piper", phonemes, peers=(ORT,), tolerance=1e-3),
     },
     "onnx's light networks": {
         f"light {name}": Workload(f"light_{name}", partial(pictures, name=_LIGHT_INPUTS.get(name, "data_0")))
@@ -149,14 +106,10 @@ TABLES = {
         "MiniLM int8 1×128": Workload("minilm-int8", partial(tokens, 1, 128), tolerance=0.1),
         "MiniLM float16 1×128": Workload("minilm-float16", partial(tokens, 1, 128), tolerance=0.01),
         "ResNet-50 int8": Workload("resnet50-int8", pictures, tolerance=0.25),
-        "SmolLM2, 64 tokens": Workload("smollm2", None, (ORT,), greedy_tokens, tolerance=0),
-        "SmolLM2, float16 weights": Workload(
-            "smollm2", None, (ORT,), greedy_tokens, 0, {"weights": "float16"}
-        ),
-        **{
-            f"LSTM, batch {n}": Workload("lstm", partial(floats, "steps", 100, n, 256), (ORT,))
-            for n in (1, 16)
-        },
+        "SmolLM2, 64 tokens": _GENERATION,
+        "SmolLM2, float16 weights": _GENERATION._replace(options={"weights": "float16"}),
+        "LSTM, batch 1": Workload("lstm", partial(floats, "steps", 100, 1, 256), peers=(ORT,)),
+        "LSTM, batch 16": Workload("lstm", partial(floats, "steps", 100, 16, 256), peers=(ORT,)),
     },
 }
 WORKLOADS = {name: workload for table in TABLES.values() for name, workload in table.items()}

@@ -14,6 +14,9 @@ from platformdirs import user_cache_path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 FOLDER = Path(os.environ.get("KERNELBAY_MODELS") or user_cache_path("kernelbay-benchmarks", appauthor=False))
 
+Export = Callable[[Path], None]
+"""Writes a model to the path that it is given."""
+
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
@@ -31,7 +34,7 @@ def _export_image_model(module: Any, path: Path, *, dynamo: bool, free_size: boo
     torch.onnx.export(module.eval(), example, path, input_names=["pixels"], dynamo=dynamo, **options)
 
 
-def _classifier(name: str, *, dynamo: bool) -> Callable[[Path], None]:
+def _classifier(name: str, *, dynamo: bool) -> Export:
     def export(path: Path) -> None:
         from transformers import AutoModelForImageClassification
 
@@ -40,7 +43,7 @@ def _classifier(name: str, *, dynamo: bool) -> Callable[[Path], None]:
     return export
 
 
-def _torchvision(name: str) -> Callable[[Path], None]:
+def _torchvision(name: str) -> Export:
     """Seeded random weights, with the statistics of each BatchNorm taken from random pictures."""
 
     def export(path: Path) -> None:
@@ -59,7 +62,7 @@ def _torchvision(name: str) -> Callable[[Path], None]:
     return export
 
 
-def _encoder(name: str, *, dynamo: bool) -> Callable[[Path], None]:
+def _encoder(name: str, *, dynamo: bool) -> Export:
     def export(path: Path) -> None:
         import torch
         from transformers import AutoModel
@@ -82,21 +85,21 @@ def _encoder(name: str, *, dynamo: bool) -> Callable[[Path], None]:
     return export
 
 
-def _light(name: str) -> Callable[[Path], None]:
+def _light(name: str) -> Export:
     """One of onnx's networks, whose weights are all ConstantOfShape, with seeded random ones instead."""
 
     def export(path: Path) -> None:
         import onnx
 
         model = onnx.load(Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx")
-        graph, random = model.graph, np.random.default_rng(0)
+        graph = model.graph
+        random = np.random.default_rng(0)
         shapes = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
         for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
             shape = tuple(shapes[node.input[0]])
             if len(shape) > 1:  # He's scale keeps the activations' size
-                weights = random.standard_normal(shape, np.float32) * np.sqrt(
-                    2 / max(shape[-1], np.prod(shape[1:]))
-                )
+                fan_in = max(shape[-1], np.prod(shape[1:]))
+                weights = random.standard_normal(shape, np.float32) * np.sqrt(2 / fan_in)
             else:  # positive, since some are variances
                 weights = random.uniform(0.4, 0.8, shape)
             graph.initializer.append(onnx.numpy_helper.from_array(weights.astype(np.float32), node.output[0]))
@@ -113,7 +116,9 @@ def _light(name: str) -> Callable[[Path], None]:
     return export
 
 
-def _optimised(name: str, kind: str, heads: int, width: int) -> Callable[[Path], None]:
+def _optimised(name: str, kind: str, *, heads: int, width: int) -> Export:
+    """Another of these models, after ONNX Runtime's optimiser for transformers."""
+
     def export(path: Path) -> None:
         from onnxruntime.transformers.optimizer import optimize_model
 
@@ -153,7 +158,7 @@ def _lstm(path: Path) -> None:
     torch.onnx.export(torch.nn.LSTM(256, 256, 2).eval(), example, path, dynamo=False, **options)
 
 
-def _decoder(precision: str) -> Callable[[Path], None]:
+def _decoder(precision: str) -> Export:
     """SmolLM2, by ONNX Runtime's model builder."""
 
     def export(path: Path) -> None:
@@ -170,13 +175,20 @@ def _decoder(precision: str) -> Callable[[Path], None]:
 
 
 LIGHT = [
-    *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
-    *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
+    "bvlc_alexnet",
+    "densenet121",
+    "inception_v1",
+    "inception_v2",
+    "resnet50",
+    "shufflenet",
+    "squeezenet",
+    "vgg19",
+    "zfnet512",
 ]
 EXPORTS = {
     **{f"light_{name}": _light(name) for name in LIGHT},
-    "minilm-optimised": _optimised("minilm", "bert", 12, 384),
-    "vit-optimised": _optimised("vit", "vit", 12, 768),
+    "minilm-optimised": _optimised("minilm", "bert", heads=12, width=384),
+    "vit-optimised": _optimised("vit", "vit", heads=12, width=768),
     "minilm-float16": _half_minilm,
     "resnet50-int8": _quantised_resnet,
     "lstm": _lstm,
@@ -204,6 +216,7 @@ def fetch(name: str) -> Path:
 
 
 if __name__ == "__main__":
+    # The folder gets its name last, so that an interrupted export is not taken for a whole one.
     partial = FOLDER / f"{sys.argv[1]}.partial"
     partial.mkdir(parents=True, exist_ok=True)
     EXPORTS[sys.argv[1]](partial / "model.onnx")
