@@ -14,6 +14,7 @@ class Shell:
         return CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
 
     def __call__(self, line):
+        """What a command that must succeed prints."""
         result = self.result(line)
         assert result.exit_code == 0, result.output
         return result.stdout
@@ -22,6 +23,7 @@ class Shell:
         return json.loads(self(f"{line} --json"), parse_constant=pytest.fail)
 
     def failure(self, line):
+        """The one line in which a command that must fail gives its cause."""
         result = self.result(line)
         assert result.exit_code != 0
         (cause,) = result.stderr.splitlines()

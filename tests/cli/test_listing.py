@@ -28,10 +28,8 @@ def test_kernels_are_filtered_and_their_ids_are_described(shell):
 
 def test_describe_an_operator(shell):
     conv = shell.json("describe Conv")
-    assert [(found["input"], found["optional"]) for found in conv["inputs"]][1:] == [
-        ("W", False),
-        ("B", True),
-    ]
+    optional = {found["input"]: found["optional"] for found in conv["inputs"]}
+    assert optional == {"X": False, "W": False, "B": True}
     assert {found["attribute"]: found["default"] for found in conv["attributes"]}["group"] == 1
     assert "SAME_UPPER" in shell("describe Conv")
     assert "activation" in shell("describe kernelbay.FusedMatMul")

@@ -13,6 +13,8 @@ def start(tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "_wait_for_idle_threads", lambda: None)
 
     def make(*, tune=False, threads=2, cache_dir=tmp_path / "cache", **plugins):
-        return kernelbay.Runtime([], threads, tune, cache_dir, plugins=plugins)
+        return kernelbay.Runtime(
+            backends=[], threads=threads, tune=tune, cache_dir=cache_dir, plugins=plugins
+        )
 
     return make

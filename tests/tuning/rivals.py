@@ -21,12 +21,18 @@ class Clock:
 
 
 def plugin(*kernels, **hooks):
-    hooks = {"kernels": list(kernels), **hooks}
-    marked = {name: kernelbay.hookimpl(lambda *, value=value: value) for name, value in hooks.items()}
-    return SimpleNamespace(**{f"kernelbay_{name}": hook for name, hook in marked.items()})
+    """A backend that offers the kernels. Each keyword gives what the hook `kernelbay_<keyword>` returns."""
+
+    def hook_returning(value):
+        return kernelbay.hookimpl(lambda: value)
+
+    hooks["kernels"] = list(kernels)
+    return SimpleNamespace(**{f"kernelbay_{name}": hook_returning(value) for name, value in hooks.items()})
 
 
 def adder(name, seconds, compute=np.add, calls=None, **options):
+    """A kernel for Add that claims to take `seconds`, and notes each call's shape in the list `calls`."""
+
     def add(a, b):
         Clock.claimed += seconds
         if calls is not None:
@@ -66,7 +72,8 @@ class Blocked(kernelbay.Kernel):
         self.used.append(size)
         Clock.claimed += self.seconds[size] or 1e-6
         np.add(*inputs, out=outputs[0])
-        outputs[0] += self.seconds[size] is None
+        if self.seconds[size] is None:
+            outputs[0] += 1
 
 
 class Delegating(kernelbay.Kernel):
@@ -91,3 +98,5 @@ def add_delegate(name, seconds, compute=np.add, **options):
 
 
 RECORDS = {"blocks": Blocks, "routed": Routed}
+RIVALS = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3e-4))}
+"""Two backends: "a" has the default kernel, and "b" a faster one."""

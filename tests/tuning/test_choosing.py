@@ -3,14 +3,14 @@ import pytest
 
 import kernelbay
 from kernelbay import Op
-from tuning.rivals import RECORDS, Blocked, Blocks, Clock, Delegating, add_delegate, adder, plugin
+from tuning.rivals import RECORDS, RIVALS, Blocked, Blocks, Clock, Delegating, add_delegate, adder, plugin
 
 X = np.arange(12, dtype=np.float32)
 ZEROS = np.zeros(12, np.float32)
 
 
 def name_of(candidate):
-    return candidate.id.rpartition("/")[2]
+    return candidate.entry.kernel_id.name
 
 
 def by_name(choice):
@@ -22,13 +22,12 @@ def chosen(runtime, x=X, **options):
 
 
 def test_the_fastest_wins_and_a_later_process_knows(start):
-    rivals = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3e-4))}
-    first = start(**rivals)
+    first = start(**RIVALS)
     assert chosen(first) == "usual"
     choice = first.tune("Add", [X, X])
     assert [name_of(found) for found in choice.candidates] == ["quick", "usual", "numpy"]
     assert [found.seconds for found in choice.candidates] == pytest.approx([3e-4, 8e-4, 1e-3])
-    later = start(**rivals).explain("Add", [X, X])
+    later = start(**RIVALS).explain("Add", [X, X])
     assert (name_of(later.chosen), later.source) == ("quick", "stored record")
     assert later.chosen.record.seconds == choice.chosen.seconds
     assert all(text in str(later) for text in ("300 µs ± 0.0%", "2.67× the time", "stored record", "e-08"))
@@ -45,6 +44,7 @@ def test_a_lucky_screening_does_not_win_the_final(start):
     calls = []
 
     def lucky_at_first(a, b):
+        # The check and the screening's 15 rounds of two runs make 31 calls.
         Clock.claimed = 3e-4 if len(calls) <= 31 else 6e-4
         return a + b
 
@@ -94,7 +94,11 @@ def test_a_wrong_kernel_cannot_win_on_the_callers_zeros(start, compute, reason, 
 
 def test_a_kernel_that_is_right_only_at_first_cannot_win(start):
     calls = []
-    fading = adder("fading", 1e-4, lambda a, b: a + b + (len(calls) > 1), calls, priority=99)
+
+    def right_once(a, b):
+        return a + b if len(calls) == 1 else a - b
+
+    fading = adder("fading", 1e-4, right_once, calls, priority=99)
     assert start(a=plugin(fading)).tune("Add", [X, X]).chosen.backend == "ref"
 
 
@@ -103,7 +107,8 @@ def test_a_wrong_kernel_is_excluded_at_every_shape_until_it_changes(start):
     wrong = adder("wrong", 1e-4, np.subtract, calls)
     start(a=plugin(wrong, fingerprint="1")).tune("Add", [X, X])
     calls.clear()
-    later, long = start(a=plugin(wrong, fingerprint="1"), threads=1), np.ones(999, np.float32)
+    later = start(a=plugin(wrong, fingerprint="1"), threads=1)
+    long = np.ones(999, np.float32)
     assert "known to be wrong" in by_name(later.tune("Add", [long, long]))["wrong"].reason
     with pytest.raises(kernelbay.NoKernelError, match="known to be wrong"):
         later.run("Add", [X, X], backend="a")
@@ -181,14 +186,13 @@ def test_a_kernel_for_one_value_of_a_constant_is_checked_with_it(start):
 
 
 def test_records_are_keyed_on_threads_layout_constants_and_a_pin_outranks_them(start):
-    rivals = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3e-4))}
-    runtime = start(**rivals)
+    runtime = start(**RIVALS)
     runtime.tune("Add", [X, X])
     assert chosen(runtime) == "quick"
     assert chosen(runtime, constants=[1]) == "usual"
     assert chosen(runtime, np.ones(24, np.float32)[::2]) == "usual"
     assert chosen(runtime, backend="a") == "usual"
-    assert chosen(start(**rivals, threads=1)) == "usual"
+    assert chosen(start(**RIVALS, threads=1)) == "usual"
 
 
 def test_tables_pick_up_a_new_winner(start):
@@ -235,7 +239,8 @@ def test_indices_are_kept_and_a_bad_one_is_not_the_kernels_fault(start):
 
 
 def test_a_spent_budget_leaves_the_default(start):
-    calls, steps = [], []
+    calls = []
+    steps = []
     runtime = start(a=plugin(adder("usual", 8e-4, priority=90), adder("quick", 3e-4, calls=calls)))
     choice = runtime.tune("Add", [X, X], budget=1e-9, progress=lambda *step: steps.append(step))
     assert name_of(choice.chosen) == "usual"

@@ -21,13 +21,12 @@ from kernelbay.devices.device import HOST
 from kernelbay.records import store as store_module
 from kernelbay.records.exchange import from_document, to_document
 from onnx_helpers import parse
-from tuning.rivals import Clock, adder, plugin
+from tuning.rivals import RIVALS, Clock, adder, plugin
 
 pytestmark = pytest.mark.filterwarnings("error::kernelbay.KernelbayWarning")
 
 X = np.arange(12, dtype=np.float32)
 SHORT = X[:3]
-RIVALS = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3e-4))}
 ADD_MODEL = "g (float[n] x) => (float[n] y) { y = Add(x, x) }"
 
 

@@ -13,13 +13,13 @@ import pytest
 
 import kernelbay
 from onnx_helpers import parse
-from tuning.rivals import adder, plugin
+from tuning.rivals import RIVALS
 
 X = np.arange(12, dtype=np.float32)
 
 
 def test_a_used_runtime_is_pickled_as_its_arguments(tmp_path):
-    runtime = kernelbay.Runtime(["ref"], 3, True, tmp_path, fallback="warn")
+    runtime = kernelbay.Runtime(["ref"], threads=3, tune=True, cache_dir=tmp_path, fallback="warn")
     runtime.run("Neg", [X], backend="ref")
     copy = pickle.loads(pickle.dumps(runtime))
     assert (copy.threads, copy.tunes, copy.cache_dir, copy.fallback) == (3, True, tmp_path, "warn")
@@ -54,7 +54,8 @@ def model(tmp_path):
 
 @pytest.mark.parametrize("protocol", [4, 5])
 def test_a_pickled_model_keeps_its_pins_and_guards_its_constants(model, protocol):
-    copy, feeds = pickle.loads(pickle.dumps(model, protocol)), {"x": X[None], "c": True}
+    copy = pickle.loads(pickle.dumps(model, protocol))
+    feeds = {"x": X[None], "c": True}
     copy.run(feeds)["k"][:] = 9
     assert copy.run(feeds)["k"].tolist() == [1, 1]
     assert copy.explain(feeds).as_json() == model.explain(feeds).as_json()
@@ -70,18 +71,19 @@ def test_a_pickled_model_runs_in_another_process(model):
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 @pytest.mark.filterwarnings("error")
 def test_a_read_only_store_is_read_and_left_as_it_is(start):
-    rivals = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3e-4))}
     with tempfile.TemporaryDirectory() as name:  # pytest's own folders are closed to other users
-        folder, user = Path(name), os.geteuid()
-        start(**rivals, cache_dir=folder).tune("Add", [X, X])
+        folder = Path(name)
+        user = os.geteuid()
+        start(**RIVALS, cache_dir=folder).tune("Add", [X, X])
         (store,) = folder.iterdir()
-        before, later = store.read_bytes(), start(**rivals, cache_dir=folder)
+        before = store.read_bytes()
+        later = start(**RIVALS, cache_dir=folder)
         assert later.backends  # found while the checkout can still be read
         store.chmod(0o444)
         folder.chmod(0o555)
         os.seteuid(user or 65534)  # root becomes nobody, as in a container
         try:
-            later.explain("Add", [X, X])
+            assert later.explain("Add", [X, X]).is_stored
             with pytest.raises(kernelbay.StoreError, match="readonly"):
                 later.tune("Add", [X[:3], X[:3]])
         finally:

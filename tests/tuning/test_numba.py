@@ -23,10 +23,13 @@ def test_the_manuals_sample_runs(tmp_path, monkeypatch, capsys):
 def test_the_gemm_proposes_tiles_blocks_and_splits_that_survive_a_round_trip():
     runtime = kernelbay.Runtime(threads=2)
     choice = runtime.explain("MatMul", [np.ones((64, 64), np.float32)] * 2)
-    types, settings = runtime.registry.record_types, []
+    types = runtime.registry.record_types
+    settings = []
     for record in runtime.dispatcher.configs(choice.call, choice.chosen.entry):
-        back = decode(json.loads(json.dumps(encode(replace(record, seconds=4.5678e-6), types))), types)
+        text = json.dumps(encode(replace(record, seconds=4.5678e-6), types))
+        back = decode(json.loads(text), types)
         assert (back, back.seconds) == (record, 4.5678e-6)
-        settings += [record.settings] * (record.implementation == "numba")
+        if record.implementation == "numba":
+            settings.append(record.settings)
     for field in ("mr", "kc", "block_bytes", "split"):
         assert len({getattr(found, field) for found in settings}) > 1

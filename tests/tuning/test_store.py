@@ -14,10 +14,9 @@ import pytest
 import kernelbay
 from kernelbay.records.codec import decode, encode
 from kernelbay.records.exchange import from_document, to_document
-from tuning.rivals import RECORDS, Blocks, Routed, adder, plugin
+from tuning.rivals import RECORDS, RIVALS, Blocks, Routed, adder, plugin
 
 X = np.arange(12, dtype=np.float32)
-RIVALS = {"a": plugin(adder("usual", 8e-4, priority=90)), "b": plugin(adder("quick", 3.21e-4))}
 
 
 def winner(runtime):
@@ -84,7 +83,7 @@ def test_an_export_imports_however_it_was_saved(start, tmp_path, exported, save)
     assert [store.merge(from_document(save(exported))) for _ in range(2)] == [1, 0]
     assert json.loads(to_document(store.read())) == json.loads(exported)
     chosen = start(**RIVALS, cache_dir=tmp_path / "other").explain("Add", [X, X]).chosen
-    assert (chosen.backend, chosen.seconds) == ("b", 3.21e-4)
+    assert (chosen.backend, chosen.seconds) == ("b", 3e-4)
 
 
 @pytest.mark.parametrize(
