@@ -9,6 +9,7 @@ import numpy as np
 from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, OutOfRangeError, ShapeError
 from kernelbay.graph.control_flow import single
 from kernelbay.graph.ir import Graph
+from kernelbay.graph.maps import cast_map, dict_vectorizer, zip_map
 from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import normal_axis
@@ -74,29 +75,13 @@ def _element(optional: Any) -> Any:
     return optional
 
 
-def _zip_map(
-    x: Array, *, classlabels_int64s: tuple[int, ...] = (), classlabels_strings: tuple[str, ...] = ()
-) -> list[dict[Any, float]]:
-    labels = classlabels_int64s or classlabels_strings
-    return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()]
-
-
-def _vectorize(
-    x: dict[Any, Any], *, int64_vocabulary: tuple[int, ...] = (), string_vocabulary: tuple[str, ...] = ()
-) -> Array:
-    dtype = np.asarray(next(iter(x.values()), np.float32(0))).dtype
-    blank = "" if dtype.hasobject else 0
-    return np.array(
-        [[np.asarray(x.get(key, blank)).item() for key in int64_vocabulary or string_vocabulary]], dtype
-    )
-
-
 _GIVE_TENSORS: dict[str, Callable[..., Any]] = {
     "ConcatFromSequence": _concat,
     "OptionalHasElement": lambda optional=None: np.array(optional is not None),
     "SequenceAt": lambda sequence, position: sequence[_position(sequence, position)],
     "SequenceLength": lambda sequence: np.array(len(sequence), np.int64),
-    "ai.onnx.ml.DictVectorizer": _vectorize,
+    "ai.onnx.ml.CastMap": cast_map,
+    "ai.onnx.ml.DictVectorizer": dict_vectorizer,
 }
 _GIVE_CONTAINERS: dict[str, Callable[..., Any]] = {
     "Optional": lambda value=None, type=None: value,
@@ -106,7 +91,7 @@ _GIVE_CONTAINERS: dict[str, Callable[..., Any]] = {
     "SequenceErase": _erase,
     "SequenceInsert": _insert,
     "SplitToSequence": _split,
-    "ai.onnx.ml.ZipMap": _zip_map,
+    "ai.onnx.ml.ZipMap": zip_map,
     "kernelbay.Forward": lambda value: value,
 }
 CONTAINER_OPS = _GIVE_TENSORS | _GIVE_CONTAINERS

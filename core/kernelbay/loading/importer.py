@@ -12,6 +12,7 @@ from kernelbay.graph.order import in_running_order
 from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.size_check import check_limits
 from kernelbay.loading.values import ValueReader, declared_spec, value_info
+from kernelbay.ops.ml.tables import is_table
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array, Spec
 
@@ -106,6 +107,8 @@ class Importer:
         for key, (attribute, home) in _attributes(proto, scope).items():
             if attribute.type == AttributeProto.GRAPH and proto.op_type in CONTROL_FLOW:
                 subgraphs[key] = self.graph(attribute.g, home)
+            elif is_table(proto.domain, proto.op_type, key):
+                attributes[key] = self._reader.table(attribute)
             else:
                 attributes[key + "_" * (key in _OP_KEYWORDS)] = self._reader.attribute(attribute)
         domain = _domain(proto.domain)

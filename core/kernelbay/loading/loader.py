@@ -22,6 +22,7 @@ from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.lowering import Lowering, lowered
 from kernelbay.loading.microsoft import LOWERINGS
 from kernelbay.loading.size_check import TOO_DEEP, SizeCheck
+from kernelbay.loading.tabular import arranged
 from kernelbay.loading.values import ValueReader
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
@@ -47,7 +48,7 @@ def load_model(
     try:
         with opened_model(source) as (model, origin):
             graph = _imported(model, origin, Replacements(initializers))
-            graph = with_containers_marked(_lowered(graph, catalog))
+            graph = arranged(with_containers_marked(_lowered(graph, catalog)), catalog)
         _check_operators(graph, catalog)
     except KernelbayError:
         raise

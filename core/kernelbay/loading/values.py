@@ -99,6 +99,16 @@ class ValueReader:
         """An attribute's value, with no protobuf left in it."""
         return self._plain(helper.get_attribute_value(attribute))
 
+    def table(self, attribute: AttributeProto) -> Any:
+        """As `attribute`, but a list is an array. A forest's lists are too long to be read one by one."""
+        if attribute.type == AttributeProto.INTS:
+            return np.array(attribute.ints[:], np.int64)
+        if attribute.type == AttributeProto.FLOATS:
+            return np.array(attribute.floats[:], np.float32)
+        if attribute.type == AttributeProto.STRINGS:  # the modes of nodes, whose names are all shorter
+            return np.array(attribute.strings[:], "S14").astype(str)
+        return self.attribute(attribute)
+
     def _plain(self, value: object) -> object:
         if isinstance(value, list):
             return tuple(map(self._plain, value))

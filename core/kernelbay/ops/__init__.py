@@ -15,6 +15,12 @@ from kernelbay.ops.definition import (
     operator,
     static,
 )
+from kernelbay.ops.ml.forest import Forest
+from kernelbay.ops.ml.linear import LinearModel, SupportVectorMachine
+from kernelbay.ops.ml.lookup import Lookup
+from kernelbay.ops.ml.ngrams import NGrams
+from kernelbay.ops.ml.patterns import Pattern, compiled_pattern
+from kernelbay.ops.ml.scoring import Scoring
 from kernelbay.ops.onnx_types import as_dtype
 from kernelbay.ops.resampling import AxisSampling, cubic_weights, resize_samplings
 from kernelbay.ops.shapes import (
@@ -70,16 +76,24 @@ __all__ = [
     "Case",
     "DType",
     "Emit",
+    "Forest",
     "Input",
+    "LinearModel",
+    "Lookup",
+    "NGrams",
     "OpDefinition",
+    "Pattern",
     "Random",
+    "Scoring",
     "Shape",
+    "SupportVectorMachine",
     "Tensor",
     "Window",
     "as_dtype",
     "broadcast",
     "broadcast_strides",
     "broadcasts_to",
+    "compiled_pattern",
     "cubic_weights",
     "dense_strides",
     "dtype_name",

@@ -65,6 +65,8 @@ class Operation:
         }
         try:
             self.attributes = _checked_attributes(definition, given)
+            if definition.validate:
+                definition.validate(self.attributes)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from None
         self.key: Hashable = (definition.qualified_name, self.output_count, frozen(self.attributes))

@@ -1,6 +1,7 @@
 """The operators that a runtime knows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from weakref import WeakKeyDictionary
 
 from kernelbay.bounded import remember
 from kernelbay.errors import DTypeError, UnknownOperatorError, suggestion
@@ -20,6 +21,7 @@ class Catalog:
         self._definitions = {definition.qualified_name: definition for definition in definitions}
         self._borrow = borrow
         self._operations: dict[Op | str, Operation] = {}
+        self._large_operations: WeakKeyDictionary[Op, Operation] = WeakKeyDictionary()
 
     def __iter__(self) -> Iterator[OpDefinition]:
         return iter(self._definitions.values())
@@ -46,7 +48,12 @@ class Catalog:
         """`op` in its current form, with its attributes checked."""
         if not isinstance(op, Op | str):
             raise DTypeError(f"an operator is a name or an Op, got {type(op).__name__}")
-        return self._operations.get(op) or remember(self._operations, op, self._resolve(op), 4096)
+        if operation := self._operations.get(op):
+            return operation
+        if isinstance(op, Op) and self.find(op.name, op.domain).validate:
+            # Its attributes hold a model, such as a forest, which must be freed with the node that has it.
+            return self._large_operations.get(op) or self._large_operations.setdefault(op, self._resolve(op))
+        return remember(self._operations, op, self._resolve(op), 4096)
 
     def _resolve(self, op: Op | str) -> Operation:
         op = Op(op) if isinstance(op, str) else op

@@ -137,6 +137,11 @@ class OpDefinition(NamedTuple):
     """A NumPy kernel in function form, for an operator that `ref` does not know."""
     decompose: Callable[..., Any] | None = None
     """`decompose(emit, *inputs, **attributes)`: the same result, from other operators."""
+    validate: Callable[[Mapping[str, Any]], object] | None = None
+    """`validate(attributes)`, for an operator whose attributes hold a model or a vocabulary.
+
+    It raises `ArgumentError` if they contradict one another, so that a file with such a node does not load.
+    """
 
     @property
     def qualified_name(self) -> str:

@@ -14,7 +14,7 @@ class Op:
     `opset` selects an older meaning; `outputs` asks for optional outputs.
     """
 
-    __slots__ = ("_hash", "_key", "attributes", "domain", "name", "opset", "outputs")
+    __slots__ = ("__weakref__", "_hash", "_key", "attributes", "domain", "name", "opset", "outputs")
 
     def __init__(
         self,

@@ -1,0 +1,46 @@
+"""What the references for tabular and text operators share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelbay import Array, Context, Kernel
+
+ML = "ai.onnx.ml"
+
+
+class TableReference(Kernel):
+    """The reference of an operator with one input, whose attributes `prepare` turns into tables, once."""
+
+    domain = ML
+    name = "numpy"
+    priority = 0
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+    def compute(self, tables: Any, x: Array, /) -> list[Array]:
+        """All the outputs. A kernel that can write them in place has its own `run` instead."""
+        raise NotImplementedError
+
+    def run(self, launch: Any, inputs: Sequence[Any], outputs: Sequence[Array], context: Context) -> None:
+        with np.errstate(all="ignore"):  # infinity and NaN are answers, as in native kernels
+            results = self.compute(launch, inputs[0])
+        for output, result in zip(outputs, results):
+            output[...] = result
+
+
+def texts_of(x: Array) -> list[str]:
+    """The elements in a list. As in ONNX Runtime, a NaN or None in a column of text counts as its name."""
+    return [element if type(element) is str else _as_text(element) for element in x.ravel().tolist()]
+
+
+def _as_text(element: object) -> str:
+    return element.decode(errors="surrogateescape") if isinstance(element, bytes) else str(element)
+
+
+def elements_of(x: Array) -> list[Any]:
+    """The elements as Python's own numbers or strings."""
+    elements: list[Any] = texts_of(x) if x.dtype.hasobject else x.ravel().tolist()
+    return elements

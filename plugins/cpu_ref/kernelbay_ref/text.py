@@ -1,0 +1,205 @@
+"""Operators on text."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import chain, repeat
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from kernelbay import Array, Call, Context, PerfRecord
+from kernelbay.ops import NGrams, Pattern, Shape, compiled_pattern
+from kernelbay_ref.common import reference
+from kernelbay_ref.tables import TableReference, elements_of, texts_of
+
+_START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
+_ASCII_CASES = {
+    "LOWER": str.maketrans(ascii_uppercase, ascii_lowercase),
+    "UPPER": str.maketrans(ascii_lowercase, ascii_uppercase),
+}
+_TURKIC_CASES = {"LOWER": str.maketrans("Iİ", "ıi"), "UPPER": str.maketrans("i", "İ")}
+
+
+def _padded(rows: list[list[str]], shape: Shape, padding: str) -> Array:
+    """The rows along a new last axis after `shape`."""
+    width = max(map(len, rows), default=0)
+    for row in rows:
+        row += [padding] * (width - len(row))
+    return np.fromiter(chain.from_iterable(rows), object, len(rows) * width).reshape(*shape, width)
+
+
+@reference("StringConcat", widen=False)
+def string_concat(x: Array, y: Array) -> Array:
+    x, y = np.broadcast_arrays(x, y)
+    return np.array([first + second for first, second in zip(texts_of(x), texts_of(y))], object).reshape(
+        x.shape
+    )
+
+
+@reference("StringSplit", widen=False)
+def string_split(x: Array, *, delimiter: str | None, maxsplit: int | None) -> tuple[Array, Array]:
+    most = -1 if maxsplit is None else maxsplit
+    if delimiter:
+        rows = [text.split(delimiter, most) if text else [] for text in texts_of(x)]
+    else:
+        rows = [text.strip().split(None, most) for text in texts_of(x)]
+    counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
+    return _padded(rows, x.shape, ""), counts
+
+
+def _in_case(texts: list[str], action: str, locale: str | None) -> list[str]:
+    """Each character becomes one character, so an ß stays as it is. The system's locales play no part."""
+    if locale in ("C", "POSIX"):
+        change = str.lower if action == "LOWER" else str.upper
+        return [change(text) if text.isascii() else text.translate(_ASCII_CASES[action]) for text in texts]
+    if locale and locale.startswith(("tr_", "tr-", "az_", "az-")):
+        texts = [text.translate(_TURKIC_CASES[action]) for text in texts]
+    return [_keeping_length(str.lower if action == "LOWER" else str.upper, text) for text in texts]
+
+
+def _keeping_length(change: Callable[[str], str], text: str) -> str:
+    changed = change(text)
+    if len(changed) == len(text):
+        return changed
+    return "".join(change(letter) if len(change(letter)) == 1 else letter for letter in text)
+
+
+@reference("StringNormalizer", widen=False)
+def string_normalizer(
+    x: Array,
+    *,
+    case_change_action: str,
+    is_case_sensitive: int,
+    locale: str | None,
+    stopwords: tuple[str, ...] | None,
+) -> Array:
+    texts = texts_of(x)
+    if stopwords and texts:
+        dropped = set(stopwords if is_case_sensitive else _in_case(list(stopwords), "LOWER", locale))
+        compared = texts if is_case_sensitive else _in_case(texts, "LOWER", locale)
+        texts = [text for text, form in zip(texts, compared) if form not in dropped] or [""]
+    if case_change_action != "NONE":
+        texts = _in_case(texts, case_change_action, locale)
+    return np.array(texts if x.ndim == 1 else [texts], object)
+
+
+@reference("RegexFullMatch", widen=False)
+def regex_full_match(x: Array, *, pattern: str) -> Array:
+    matches = map(compiled_pattern(pattern).fullmatch, texts_of(x))
+    return np.array([match is not None for match in matches], bool).reshape(x.shape)
+
+
+def _matches(pattern: Pattern, text: str, shortest: int) -> list[str]:
+    """The search goes on after a match, or from its second character if it is too short."""
+    tokens, position = [], 0
+    while position < len(text) and (match := pattern.search(text, position)):
+        start, end = match.span()
+        if end - start >= shortest:
+            tokens.append(text[start:end])
+            position = end
+        else:
+            position = start + 1
+    return tokens
+
+
+def _between(separator: Pattern, text: str, shortest: int) -> list[str]:
+    """A separator that matches nothing takes the character after it."""
+    parts, position = [], 0
+    while position < len(text) and (match := separator.search(text, position)):
+        start, end = match.span()
+        parts.append(text[position:start])
+        position = max(end, start + 1)
+    parts.append(text[position:])
+    return [part for part in parts if len(part) >= shortest]
+
+
+def _tokens(
+    texts: list[str], separators: tuple[str, ...] | None, token: str | None, shortest: int
+) -> list[list[str]]:
+    if separators == ("",) or (not separators and token == "."):
+        return [list(text) for text in texts]
+    if separators:
+        rows = [[text] for text in texts]
+        for separator in (compiled_pattern(source, longest=True) for source in separators):
+            rows = [[part for text in row for part in _between(separator, text, shortest)] for row in rows]
+        return rows
+    pattern = compiled_pattern(token, longest=True)
+    if isinstance(pattern, re.Pattern) and shortest == 1:  # such a pattern has no groups and no empty match
+        return list(map(pattern.findall, texts))
+    return [_matches(pattern, text, shortest) for text in texts]
+
+
+@reference("Tokenizer", domain="com.microsoft", widen=False)
+def tokenizer(
+    x: Array,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: tuple[str, ...] | None,
+    tokenexp: str | None,
+) -> Array:
+    rows = _tokens(texts_of(x), separators, tokenexp, mincharnum)
+    if mark and any(rows):
+        rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
+    return _padded(rows, x.shape, pad_value)
+
+
+class _Vocabulary:
+    """Finds n-grams. A token is a key of the 1-grams, and a tuple of tokens is a key of the longer ones."""
+
+    def __init__(self, attributes: Any) -> None:
+        self.ngrams = NGrams.of(attributes)
+        self.counts_once = attributes["mode"] == "IDF"
+        self._most_skipped = attributes["max_skip_count"]
+        self._numbers: dict[int, dict[Any, int]] = {}
+        for length, pool in self.ngrams.pools.items():
+            keys = _windows(pool, length, apart=1, step=length)
+            self._numbers[length] = {key: n for n, key in enumerate(keys, self.ngrams.first_numbers[length])}
+
+    def occurrences(self, tokens: list[Any], width: int) -> tuple[Array, Array]:
+        """The row and the number of each n-gram that is found. `tokens` has one row after another."""
+        rows, numbers = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+        for length, known in self._numbers.items():
+            widest = 1 if length == 1 else min(self._most_skipped + 1, (width - 1) // (length - 1))
+            for apart in range(1, widest + 1):
+                found = np.fromiter(map(known.get, _windows(tokens, length, apart), repeat(-1)), np.intp)
+                (starts,) = (found >= 0).nonzero()
+                if length > 1:  # some windows reach into the next row
+                    starts = starts[starts % width + (length - 1) * apart < width]
+                rows.append(starts // width)
+                numbers.append(found[starts])
+        return np.concatenate(rows), np.concatenate(numbers)
+
+
+def _windows(tokens: Sequence[Any], length: int, apart: int, step: int = 1) -> Any:
+    """The key of each run of `length` tokens that lie `apart`, starting at every `step`."""
+    if length == 1:
+        return tokens
+    return zip(*(tokens[member * apart :: step] for member in range(length)))
+
+
+class TfIdf(TableReference):
+    """Looks each run of tokens up in a dict."""
+
+    domain = ""
+
+    def prepare(self, call: Call, record: PerfRecord, context: Context) -> _Vocabulary:
+        return _Vocabulary(call.attributes)
+
+    def run(
+        self, launch: _Vocabulary, inputs: Sequence[Any], outputs: Sequence[Array], context: Context
+    ) -> None:
+        (x,), (y,), ngrams = inputs, outputs, launch.ngrams
+        rows, numbers = launch.occurrences(elements_of(x), x.shape[-1] if x.ndim else 1)
+        places, flat = rows * y.shape[-1] + ngrams.columns[numbers], y.reshape(-1)
+        flat.fill(0)
+        if launch.counts_once:
+            flat[places] = ngrams.weights[numbers]
+        else:
+            np.add.at(flat, places, np.float32(1))
+            flat[places] *= ngrams.weights[numbers]
+
+
+tf_idf_vectorizer = TfIdf("TfIdfVectorizer")
