@@ -1,14 +1,19 @@
-"""ONNX's operators that have no definition here: run by their function bodies, or by `onnx.reference`."""
+"""ONNX's operators that have no definition here.
 
+Most are defined by ONNX as a function of other operators, and run as that function's body. The rest are
+newer than this release, and run on `onnx.reference` with a warning.
+"""
+
+import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import FunctionProto, NodeProto, helper
 from onnx.defs import OpSchema
 
 from kernelbay.bounded import remember
-from kernelbay.errors import ModelError
+from kernelbay.errors import KernelbayWarning, ModelError
 from kernelbay.graph.interpreter import Evaluator, Prepare
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.kernels.function import FunctionKernel, FunctionLaunch
@@ -25,9 +30,14 @@ from kernelbay.loading.schemas import (
 )
 from kernelbay.loading.values import ValueReader
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import OpDefinition
+from kernelbay.ops.definition import Emit, OpDefinition
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
+
+NodeRunner: TypeAlias = Callable[[dict[str, Array | None]], list[Array]]
+"""From a node's inputs by name to its outputs."""
+
+_MOST_BODIES = 64
 
 
 def borrow(name: str, domain: str) -> tuple[OpDefinition, list[Kernel]] | None:
@@ -36,16 +46,19 @@ def borrow(name: str, domain: str) -> tuple[OpDefinition, list[Kernel]] | None:
     if schema is None:
         return None
     definition = definition_of(name, schema)
-    if not all(formal.dtypes for formal in definition.inputs):  # it takes no tensors
+    takes_only_tensors = all(formal.dtypes for formal in definition.inputs)
+    if not takes_only_tensors:
         return None
-    has_body = bool(schema.all_function_opset_versions)  # type: ignore[attr-defined]
-    kernels: list[Kernel] = [FunctionBody(definition, schema)] if has_body else []
-    if has_body or _reference_knows(schema):
-        kernels.append(OnnxReference(definition, schema))
-    return (definition, kernels) if kernels else None
+    if schema.all_function_opset_versions:  # type: ignore[attr-defined]
+        return definition, [FunctionBody(definition, schema)]
+    if _reference_knows(schema):
+        return definition, [OnnxReference(definition, schema)]
+    return None
 
 
 class _Borrowed(FunctionKernel):
+    """A kernel that turns its call into an ONNX node, and has something of ONNX's run that."""
+
     def __init__(self, definition: OpDefinition, schema: OpSchema) -> None:
         super().__init__(lambda *inputs, **attributes: None, op=definition.name, domain=definition.domain)
         self._schema = schema
@@ -54,7 +67,7 @@ class _Borrowed(FunctionKernel):
     def summary(self) -> str:
         return type(self).__doc__ or ""
 
-    def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> FunctionLaunch:
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> FunctionLaunch:
         node = self._node(call)
         run = self._runner(node, call, context)
 
@@ -66,9 +79,7 @@ class _Borrowed(FunctionKernel):
     def _node(self, call: Call) -> NodeProto:
         return node_of(self._schema, call.inputs, call.attributes, call.output_count or 1)
 
-    def _runner(
-        self, node: NodeProto, call: Call, context: Context
-    ) -> Callable[[dict[str, Any]], list[Array]]:
+    def _runner(self, node: NodeProto, call: Call, context: Context) -> NodeRunner:
         raise NotImplementedError
 
 
@@ -86,8 +97,8 @@ class FunctionBody(_Borrowed):
         return None if self._body(self._node(call), call) else "ONNX has no function body for this call"
 
     def _body(self, node: NodeProto, call: Call) -> bytes:
-        """Empty where there is none."""
-        schema: Any = self._schema
+        """The serialised function for this node, which is empty where ONNX has none."""
+        schema: Any = self._schema  # ONNX's type stubs lack these members
         if versions := schema.function_opset_versions:
             return bytes(schema.get_function_with_opset_version(max(versions)))
         version = max(schema.context_dependent_function_opset_versions)
@@ -96,14 +107,12 @@ class FunctionBody(_Borrowed):
             schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         )
 
-    def _runner(
-        self, node: NodeProto, call: Call, context: Context
-    ) -> Callable[[dict[str, Any]], list[Array]]:
+    def _runner(self, node: NodeProto, call: Call, context: Context) -> NodeRunner:
         body = self._body(node, call)
         key = (body, node.SerializeToString(), context.emit)  # most bodies are the same for every shape
-        evaluator = self._evaluators.get(key) or remember(
-            self._evaluators, key, self._evaluator(body, node, context), 64
-        )
+        evaluator = self._evaluators.get(key)
+        if evaluator is None:
+            evaluator = remember(self._evaluators, key, self._evaluator(body, node, context), _MOST_BODIES)
         return lambda feeds: list(evaluator.run(feeds).values())
 
     def _evaluator(self, body: bytes, node: NodeProto, context: Context) -> Evaluator:
@@ -121,11 +130,15 @@ class OnnxReference(_Borrowed):
     priority = -1
     dependable = False
 
-    def _runner(
-        self, node: NodeProto, call: Call, context: Context
-    ) -> Callable[[dict[str, Any]], list[Array]]:
+    def _runner(self, node: NodeProto, call: Call, context: Context) -> NodeRunner:
         from onnx.reference import ReferenceEvaluator
 
+        warnings.warn(
+            f"{self.op} is newer than this release of Kernelbay, so it runs on onnx.reference, "
+            "which is slow and not always right",
+            KernelbayWarning,
+            stacklevel=2,
+        )
         types = zip(node.input, input_types(node, call.inputs))
         inputs = [helper.make_value_info(name, found) for name, found in types if name]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
@@ -133,9 +146,9 @@ class OnnxReference(_Borrowed):
         evaluator = ReferenceEvaluator(graph, opsets=opsets_for(self._schema))
         dtypes = [info.dtype for info in inferred_outputs(self._schema, node, call.inputs)]
 
-        def run(feeds: dict[str, Any]) -> list[Array]:
+        def run(feeds: dict[str, Array | None]) -> list[Array]:
             # The library writes to some inputs, and lets NumPy widen some results.
-            results = evaluator.run(None, {name: value.copy() for name, value in feeds.items()})
+            results = evaluator.run(None, {name: np.array(value) for name, value in feeds.items()})
             return [np.asarray(result, dtype) for result, dtype in zip(results, dtypes)]
 
         return run
@@ -144,24 +157,27 @@ class OnnxReference(_Borrowed):
 def _reference_knows(schema: OpSchema) -> bool:
     from onnx.reference import ReferenceEvaluator
 
+    node = helper.make_node(schema.name, [], [], domain=schema.domain)
     try:
-        ReferenceEvaluator(
-            helper.make_node(schema.name, [], [], domain=schema.domain), opsets=opsets_for(schema)
-        )
+        ReferenceEvaluator(node, opsets=opsets_for(schema))
     except NotImplementedError:
         return False
-    except Exception:  # it found the operator, and missed its attributes
+    except Exception:  # It found the operator, and then missed the attributes that this node lacks.
         return True
     return True
 
 
-def _by_emitting(emit: Callable[..., Any]) -> Prepare:
+def _by_emitting(emit: Emit) -> Prepare:
+    """A `prepare` for an evaluator, which prepares nothing and runs each node through `emit`."""
+
     def prepare(op: Op, inputs: Sequence[Any], constants: list[int]) -> Callable[..., Any]:
-        fixed, count = {position: inputs[position] for position in constants}, len(inputs)
+        fixed = {position: inputs[position] for position in constants}
+        count = len(inputs)
 
         def apply(*varying: Any) -> Any:
             rest = iter(varying)
-            return emit(op, *(fixed[p] if p in fixed else next(rest) for p in range(count)))
+            arranged = [fixed[position] if position in fixed else next(rest) for position in range(count)]
+            return emit(op, *arranged)
 
         return apply
 

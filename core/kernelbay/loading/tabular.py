@@ -24,8 +24,15 @@ _INTEGER_LABELS = {
 }
 _TREES = ("TreeEnsemble", "TreeEnsembleRegressor", "TreeEnsembleClassifier")
 _NUMBERS_FROM_TEXT = (
-    *("OneHotEncoder", "LabelEncoder", "CategoryMapper", "TfIdfVectorizer"),
-    *("MurmurHash3", "RegexFullMatch", "Equal", "Cast", "Shape"),
+    "OneHotEncoder",
+    "LabelEncoder",
+    "CategoryMapper",
+    "TfIdfVectorizer",
+    "MurmurHash3",
+    "RegexFullMatch",
+    "Equal",
+    "Cast",
+    "Shape",
 )
 
 

@@ -132,6 +132,12 @@ class Registry:
             self.entries(self.catalog.find(parsed.op), parsed.dtype) if parsed.op in self.catalog else []
         )
         known = {entry.id: entry for entry in entries}
+        if kernel_id not in known and (parsed.backend, parsed.name) == (REFERENCE, "onnx.reference"):
+            # Pins that were stored before the operator had a definition mean the reference of today.
+            place = Place(parsed.device, parsed.dtype, parsed.layout)
+            for entry in entries:
+                if entry.backend == REFERENCE and entry.place == place:
+                    return entry
         if kernel_id not in known:
             raise NoKernelError(f"no kernel {kernel_id!r} is installed{suggestion(kernel_id, known)}")
         return known[kernel_id]

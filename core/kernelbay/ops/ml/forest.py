@@ -296,8 +296,8 @@ def _checked(forest: Forest, targets_name: str, describe: Callable[[int], str]) 
         raise ArgumentError(f"{describe(node)} reads feature {feature[node]}, but features count from 0")
     things = "targets" if scoring.labels is None else "classes"
     _require_below(targets_name, votes.target, len(scoring.base), things)
-    if (node := _node_on_a_cycle(forest, is_leaf)) is not None:
-        raise ArgumentError(f"the nodes form a cycle, through {describe(node)}")
+    if (on_cycle := _node_on_a_cycle(forest, is_leaf)) is not None:
+        raise ArgumentError(f"the nodes form a cycle, through {describe(on_cycle)}")
     # Old exporters gave weights to branches too, which no walk ends at.
     kept = np.flatnonzero(is_leaf[votes.leaf])
     kept = kept[np.argsort(votes.leaf[kept], kind="stable")]

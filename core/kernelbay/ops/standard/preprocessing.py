@@ -107,7 +107,7 @@ def _imputed(emit: Emit, x: Tensor, **attributes: Any) -> Any:
 
 
 def _imputer_cases() -> Iterator[Case]:
-    values = {"imputed_value_floats": [7.5, 8, 9], "imputed_value_int64s": [7, 8, 9]}
+    values: dict[str, Any] = {"imputed_value_floats": [7.5, 8, 9], "imputed_value_int64s": [7, 8, 9]}
     yield Case([[0, 1, 0], [2, 0, 3]], **values)
     yield Case(Random((6, 3), -2, 2), replaced_value_float=np.nan, replaced_value_int64=-1, **values)
     yield Case([2, 1], imputed_value_floats=[5], imputed_value_int64s=[5], replaced_value_int64=1)

@@ -96,7 +96,7 @@ def _validate_tokenizer(attributes: Attributes) -> None:
 
 def _tokenizer_cases() -> Iterator[Case]:
     lines = _texts("A red fox, a hen.", "", "été")
-    plain = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
+    plain: dict[str, Any] = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
     yield from (Case(lines, tokenexp=token, **plain) for token in ("[a-z]+", ".", r"\pL+|,"))
     yield from (Case(lines[None], separators=found, **plain) for found in ([""], [" ", "[.,]"]))
     yield from (Case((0,), tokenexp="a", **plain), Case((2, 3), tokenexp="[0-4]", **plain))
@@ -126,7 +126,12 @@ def tokenizer(x: Spec, **attributes: Any) -> None:
 def _tf_idf_cases() -> Iterator[Case]:
     pool = [2, 3, 0, 2, 3, 0, 0, 1, 2]
     for tokens in ({"pool_int64s": pool}, {"pool_strings": [str(token) for token in pool]}):
-        common = {"ngram_counts": [0, 3], "ngram_indexes": [4, 0, 1, 6, 2, 3], "max_gram_length": 2, **tokens}
+        common: dict[str, Any] = {
+            "ngram_counts": [0, 3],
+            "ngram_indexes": [4, 0, 1, 6, 2, 3],
+            "max_gram_length": 2,
+            **tokens,
+        }
         for x in (Random((3, 20), 0, 3), Random((9,), 0, 3), (2, 0), (0, 4)):
             yield Case(x, mode="TF", min_gram_length=1, max_skip_count=0, **common)
         for mode in ("IDF", "TFIDF"):

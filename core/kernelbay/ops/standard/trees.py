@@ -76,7 +76,8 @@ def tree_ensemble_regressor(x: Spec, **attributes: Any) -> list[Spec]:
 def _classifier_cases() -> Iterator[Case]:
     from kernelbay.ops.ml.examples import by_identifier
 
-    two, three = {"classlabels_int64s": [-4, 9]}, {"classlabels_int64s": [30, 10, 20]}
+    two: dict[str, Any] = {"classlabels_int64s": [-4, 9]}
+    three: dict[str, Any] = {"classlabels_int64s": [30, 10, 20]}
     shares, margins = by_identifier("class", 10, 1, weights=(0, 0.1)), by_identifier("class", 10, 1)
     yield from (Case(x, **two, **shares) for x in (_ROWS, _ONE_ROW, _NO_ROWS))
     yield Case(_ROWS, **two, **margins)
