@@ -11,7 +11,7 @@ core_extras_test := [test]
 cuda_extras_test := [test]
 core_extras_lint := [lint]
 
-.PHONY: demo test lint wheels gpu-check
+.PHONY: demo test lint wheels libraries gpu-check
 
 demo: $(VENV)/.ready-for-demo
 	$(BIN)/python examples/quickstart.py
@@ -22,6 +22,10 @@ test: $(VENV)/.ready-for-test
 # Installs the packages in fresh environments, so it needs a package index.
 wheels: $(VENV)/.ready-for-test
 	$(BIN)/python -m pytest -m wheels tests/wheels $(PYTEST_ARGS)
+
+# Runs other libraries on Kernelbay. They need an environment of their own, and models from the Hugging Face hub.
+libraries: $(VENV)/libraries/.ready
+	$(VENV)/libraries/bin/python -m pytest -m libraries tests/libraries $(PYTEST_ARGS)
 
 # Runs the checkout as it stands, so it needs no network. See docs/cuda.md.
 gpu-check: export PYTHONPATH := core:plugins/cpu_ref:plugins/cuda:$(PYTHONPATH)
@@ -44,6 +48,13 @@ $(VENV)/.ready-for-demo: $(PROJECTS) | $(BIN)/pip
 $(VENV)/.ready-for-%: $(PROJECTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
 		-e ".$(core_extras_$*)" -e plugins/numba_jit -e "plugins/cuda$(cuda_extras_$*)"
+	touch $@
+
+# Little of these large packages is ever imported, so compiling all of their modules would be wasted time.
+$(VENV)/libraries/.ready: $(PROJECTS)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		-e ".[libraries]" -e plugins/numba_jit
 	touch $@
 
 $(BIN)/pip:

@@ -1,46 +1,49 @@
-"""ONNX Runtime's common calls, on Kernelbay."""
+"""`InferenceSession`, for a program that chooses Kernelbay by its import. It needs no ONNX Runtime."""
 
+import warnings
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-import kernelbay
 from kernelbay._runtime import Runtime
-from kernelbay.graph.feeds import owned
-from kernelbay.graph.ir import ValueInfo
+from kernelbay.errors import KernelbayError, KernelbayWarning
 from kernelbay.loading.loader import About
-from kernelbay.loading.values import type_string
-
-_PROVIDER = "CPUExecutionProvider"
-_runtimes: dict[int, Runtime] = {}
-
-
-@dataclass
-class SessionOptions:
-    """For programs without ONNX Runtime. Other settings may be assigned, and have no effect."""
-
-    intra_op_num_threads: int = 0
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Accepted and ignored: these settings are about ONNX Runtime's own workings."""
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-    @classmethod
-    def of(cls, info: ValueInfo) -> "NodeArg":
-        return cls(info.name, type_string(info), [] if info.kind == "sequence" else list(info.shape or ()))
+from kernelbay.onnx import peer
+from kernelbay.onnx.background import Callback, run_in_background
+from kernelbay.onnx.binding import IOBinding, run_bound
+from kernelbay.onnx.engine import Engine
+from kernelbay.onnx.errors import like_their_load_error, like_their_run_error
+from kernelbay.onnx.handover import SessionRecord
+from kernelbay.onnx.hooks import install_hooks, stand_in_of
+from kernelbay.onnx.metadata import NodeArg, host_memory_infos
+from kernelbay.onnx.options import SessionOptions
+from kernelbay.onnx.settings import settings_for, unmet_requests
+from kernelbay.onnx.source import ModelSource
+from kernelbay.onnx.stand_ins import SessionStandIn
+from kernelbay.onnx.values import OrtValue, contents_of, value_holding
 
 
-class InferenceSession:
-    """Takes what `onnxruntime.InferenceSession` takes.
+def get_available_providers() -> list[str]:
+    """The one provider that a session reports. Its `runtime` decides where it computes."""
+    return [peer.CPU_PROVIDER]
 
-    Of the options, the thread count is honoured. Providers are preferences, and the CPU serves all of them;
-    pass `runtime` to choose backends or a device.
+
+class _CountingReplacedSessions(ABCMeta):
+    """Makes `isinstance(session, InferenceSession)` say whether any session runs on Kernelbay."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        stand_in = stand_in_of(instance)
+        if cls is InferenceSession and stand_in is not None:
+            return stand_in.engine is not None
+        return super().__instancecheck__(instance)
+
+
+class InferenceSession(metaclass=_CountingReplacedSessions):
+    """Takes what `onnxruntime.InferenceSession` takes, and has its methods.
+
+    Providers are preferences, and this session serves all of them; pass `runtime` to choose backends or a
+    device. It never falls back to ONNX Runtime: what Kernelbay cannot run is an error.
     """
 
     def __init__(
@@ -53,47 +56,174 @@ class InferenceSession:
         runtime: Runtime | None = None,
         **ignored: Any,
     ) -> None:
-        self._options = SessionOptions() if sess_options is None else sess_options
-        self.runtime = runtime or _runtime_with(getattr(self._options, "intra_op_num_threads", 0))
-        self.model = self.runtime.load(path_or_bytes)
+        source = ModelSource(path_or_bytes)
+        try:
+            self._engine = Engine(source, settings_for(source, sess_options), runtime)
+        except KernelbayError as error:
+            raise like_their_load_error(error) from error.__cause__
+        for request in unmet_requests(sess_options):
+            warnings.warn(f"Kernelbay does not support {request}", KernelbayWarning, stacklevel=2)
+        self.model = self._engine.model
+        """The `Model` that it runs, for `explain`, `profile` and `tune`."""
+        self.runtime = self.model.runtime
+
+        # Libraries read these private attributes of ONNX Runtime's session.
+        self._model_path = source.path
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options = SessionOptions() if sess_options is None else sess_options
+        self._inputs_meta = self._engine.inputs
+        self._outputs_meta = self._engine.outputs
+        self._overridable_initializers = self._engine.overridable_initializers
+        self._model_meta = self.model.about
+        self._providers = get_available_providers()
+        self._provider_options: dict[str, dict[str, str]] = {peer.CPU_PROVIDER: {}}
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Any]:
         """The outputs named, or all of them for None or an empty list."""
-        names = output_names or [info.name for info in self.model.outputs]
-        results = self.model.run(input_feed, names)
-        listed = [results[name] for name in names]
-        return listed if len(listed) == len(results) else owned(listed)
+        try:
+            return self._engine.run(output_names, input_feed, run_options)
+        except KernelbayError as error:
+            raise like_their_run_error(error) from error.__cause__
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: Any = None,
+    ) -> None:
+        """Return at once, and call `callback(outputs, user_data, error_message)` on another thread."""
+        run = partial(self._engine.run, list(output_names or ()), dict(input_feed), run_options)
+        run_in_background(run, callback, user_data)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        """As `run`, with each output in an `OrtValue`."""
+        results = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
+        return [value_holding(result) for result in results]
+
+    def io_binding(self) -> IOBinding:
+        """A new binding, for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
+        """Run on a binding of this session: Kernelbay's, or an `onnxruntime.IOBinding`."""
+        binding = iobinding if isinstance(iobinding, IOBinding) else iobinding._iobinding.binding
+        try:
+            run_bound(self._engine, binding, run_options)
+        except KernelbayError as error:
+            raise like_their_run_error(error) from error.__cause__
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: Any,
+        feed_names: Sequence[str],
+        feeds: Any,
+        fetch_names: Sequence[str],
+        fetches: Any,
+        fetch_devices: Sequence[Any],
+    ) -> None:
+        """Run on ONNX Runtime's `OrtValueVector`s. The outputs are appended to `fetches`."""
+        self._sess.run_with_ortvaluevector(
+            run_options, feed_names, feeds, fetch_names, fetches, fetch_devices
+        )
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> Any:
+        """A value of zeros, to bind as an input or an output."""
+        zeros = OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
+        return value_holding(contents_of(zeros))
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg.of(info) for info in self.model.inputs]
+        """The inputs that must be fed."""
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.of(info) for info in self.model.outputs]
+        """The outputs, with their shapes inferred where the model leaves them open."""
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        graph = self.model.graph
-        return [NodeArg.of(info) for info in graph.inputs if info.name in graph.constants]
+        """The inputs that have a default."""
+        return list(self._overridable_initializers)
 
     def get_modelmeta(self) -> About:
-        return self.model.about
-
-    def get_providers(self) -> list[str]:
-        return [_PROVIDER]
-
-    def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_PROVIDER: {}}
-
-    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        """Accepted and ignored, as the constructor's providers are."""
+        """What the model says of itself: its producer, description, version and metadata."""
+        return self._model_meta
 
     def get_session_options(self) -> Any:
-        return self._options
+        """The options that the session was made with."""
+        return self._sess_options
 
+    def end_profiling(self) -> str:
+        """Write the profile and give its file's name, which is empty unless `enable_profiling` was set."""
+        return self._engine.end_profiling()
 
-def _runtime_with(threads: int) -> Runtime:
-    """Sessions with one thread count share a runtime, and so its plugins and choices."""
-    if not threads:
-        return kernelbay.runtime
-    return _runtimes.setdefault(threads, Runtime(threads=threads))
+    def get_profiling_start_time_ns(self) -> int:
+        """When the profile began, on the clock of `time.time_ns`; 0 without a profile."""
+        return self._engine.profiling_start_time_ns
+
+    def get_providers(self) -> list[str]:
+        """The CPU's provider, whichever were asked for."""
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The provider's options, of which there are none."""
+        return self._provider_options
+
+    def get_input_memory_infos(self) -> list[Any]:
+        """For each input, ONNX Runtime's description of the host's memory; None without ONNX Runtime."""
+        return host_memory_infos(len(self._inputs_meta))
+
+    def get_output_memory_infos(self) -> list[Any]:
+        """The same as `get_input_memory_infos`, for each output."""
+        return host_memory_infos(len(self._outputs_meta))
+
+    def get_input_epdevices(self) -> list[None]:
+        """None for each input, since no provider of ONNX Runtime's reads it."""
+        return [None] * len(self._inputs_meta)
+
+    def get_provider_graph_assignment_info(self) -> list[Any]:
+        """Raises, since ONNX Runtime's providers are given no node. `model.explain()` shows the kernels."""
+        return self._sess.get_provider_graph_assignment_info()
+
+    def get_tuning_results(self) -> list[Any]:
+        """An empty list, as for ONNX Runtime's CPU provider. Kernelbay's own tuning is `model.tune()`."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        """Has no effect, since such results belong to other providers."""
+        self._sess.set_tuning_results(results, error_on_invalid)
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """Has no effect, as the constructor's providers have none."""
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Has no effect, as on ONNX Runtime's CPU provider."""
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """Has no effect, as on ONNX Runtime's CPU provider."""
+
+    def enable_fallback(self) -> None:
+        """Has no effect: there is no other provider to fall back to."""
+
+    def disable_fallback(self) -> None:
+        """Has no effect, as `enable_fallback`."""
+
+    @property
+    def _sess(self) -> SessionStandIn:
+        """Where ONNX Runtime keeps its C++ session. `onnxruntime.IOBinding(session)` binds to it."""
+        if peer.onnxruntime() is not None:
+            install_hooks()
+        return self._stand_in
+
+    @cached_property
+    def _stand_in(self) -> SessionStandIn:
+        return SessionStandIn(self._engine, SessionRecord(self._model_path))
