@@ -1,11 +1,12 @@
 import json
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import onnx
 import pytest
 
+from full_disk import no_room
 from onnx_helpers import parse
 
 CALL = "Relu 3x4 --backends ref"
@@ -52,18 +53,6 @@ def test_list_and_export_say_that_they_skip_a_bad_row(shell, exported):
     result = shell.result("records export")
     assert "skipped 1 unreadable row" in result.stderr
     assert result.stdout == exported.read_text()
-
-
-@contextmanager
-def no_room():
-    """No file can be written to, as on a full disk."""
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import kernelbay
+from full_disk import no_room
 from kernelbay.devices.device import HOST
 from kernelbay.records import store as store_module
 from kernelbay.records.exchange import from_document, to_document
@@ -212,15 +213,8 @@ def full_disk(path, monkeypatch):
         yield
 
 
-@contextmanager
 def failing_writes(path, monkeypatch):
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    return no_room()
 
 
 @contextmanager
