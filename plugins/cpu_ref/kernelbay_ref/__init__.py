@@ -1,4 +1,7 @@
-"""The reference backend: each operator's definition, in NumPy. A new module's kernels are found unasked."""
+"""The reference backend computes each operator's definition in NumPy.
+
+Every module of this package is searched for kernels, so a new one needs no entry in a list.
+"""
 
 from importlib import import_module
 from pkgutil import iter_modules

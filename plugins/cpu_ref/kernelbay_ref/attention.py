@@ -1,17 +1,20 @@
 """Attention, its cache of keys and values, and rotary position embedding."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelbay import Array, OutOfRangeError
-from kernelbay.ops import FROM_CACHE
+from kernelbay.ops import FROM_CACHE, DType
 from kernelbay_ref.bounds import check_indices
 from kernelbay_ref.common import reference, widened
 
 
-def _split_heads(x: Array, heads: Any) -> Array:
-    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+def _split_heads(x: Array, heads: int | None) -> Array:
+    """Return [batch, heads, tokens, head size], from that or from [batch, tokens, heads · head size]."""
+    if x.ndim == 4:
+        return x
+    assert heads
+    batch, tokens, width = x.shape
+    return x.reshape(batch, tokens, heads, width // heads).swapaxes(1, 2)
 
 
 def _join_heads(x: Array, ndim: int) -> Array:
@@ -20,29 +23,38 @@ def _join_heads(x: Array, ndim: int) -> Array:
 
 
 def _grouped_product(left: Array, right: Array) -> Array:
-    """A matrix product in which each of `right`'s heads serves a run of `left`'s."""
+    """Multiply matrices, where each of `right`'s heads serves a run of `left`'s."""
     batch, heads, rows, depth = left.shape
     shared = right.shape[1]
-    product: Array = left.reshape(batch, shared, heads // shared * rows, depth) @ right
+    product = left.reshape(batch, shared, heads // shared * rows, depth) @ right
     return product.reshape(batch, heads, rows, right.shape[3])
 
 
-def _masked(scores: Array, mask: Array | None, past: int, lengths: Array | None, **attributes: Any) -> Array:
-    queries, keys = scores.shape[2:]
-    key, position = np.arange(keys), np.arange(queries)[:, None] + past
+def _visible_by_position(
+    queries: int, keys: int, past: int, lengths: Array | None, *, is_causal: int, left: int, right: int
+) -> Array:
+    """Tell which keys each query may see, before any mask. `left` and `right` are the window's sizes."""
+    key = np.arange(keys)
+    own_position = np.arange(queries)[:, None] + past
     visible: Array = np.ones(keys, bool)
-    if lengths is not None:
+    if lengths is not None:  # The queries are the last tokens of a cache that is filled to these lengths.
         check_indices("nonpad_kv_seqlen", lengths, keys + 1)
         lengths = lengths[:, None, None, None]
-        position, visible = position + lengths - queries, key < lengths
-    if attributes["is_causal"]:
-        visible = visible & (key <= position)
-    if attributes["left_window_size"] >= 0:
-        visible = visible & (position - key <= attributes["left_window_size"])
-    if attributes["right_window_size"] >= 0:
-        visible = visible & (key - position <= attributes["right_window_size"])
+        own_position = own_position + lengths - queries
+        visible = key < lengths
+    if is_causal:
+        visible = visible & (key <= own_position)
+    if left >= 0:
+        visible = visible & (own_position - key <= left)
+    if right >= 0:
+        visible = visible & (key - own_position <= right)
+    return visible
+
+
+def _masked(scores: Array, mask: Array | None, visible: Array) -> Array:
     if mask is not None:
-        visible = visible & (key < mask.shape[-1])
+        keys = scores.shape[-1]
+        visible = visible & (np.arange(keys) < mask.shape[-1])  # A mask that is short hides the other keys.
         mask = np.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, keys - mask.shape[-1])])
         if mask.dtype == bool:
             visible = visible & mask
@@ -52,6 +64,7 @@ def _masked(scores: Array, mask: Array | None, past: int, lengths: Array | None,
 
 
 def _softmax(scores: Array) -> Array:
+    """A row in which every key is hidden gets weights of 0."""
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     shifted = np.exp(scores - peak)
     return np.where(peak == -np.inf, 0, shifted / shifted.sum(-1, keepdims=True))
@@ -66,30 +79,55 @@ def attention(
     past_key: Array | None,
     past_value: Array | None,
     lengths: Array | None,
-    **attributes: Any,
+    *,
+    q_num_heads: int | None,
+    kv_num_heads: int | None,
+    scale: float | None,
+    softcap: float,
+    is_causal: int,
+    left_window_size: int,
+    right_window_size: int,
+    softmax_precision: DType | None,
+    qk_matmul_output_mode: int,
 ) -> list[Array]:
-    q = widened(_split_heads(query, attributes["q_num_heads"]))
-    k, v = (_split_heads(x, attributes["kv_num_heads"]) for x in (key, value))
+    q = widened(_split_heads(query, q_num_heads))
+    k = _split_heads(key, kv_num_heads)
+    v = _split_heads(value, kv_num_heads)
     past = 0
     if past_key is not None and past_value is not None:
-        k, v, past = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2), past_key.shape[2]
-    scale, cap = attributes["scale"], attributes["softcap"]
-    scores = _grouped_product(q * (max(q.shape[3], 1) ** -0.5 if scale is None else scale), widened(k).mT)
-    capped = cap * np.tanh(scores / cap) if cap else scores
-    masked = _masked(capped, mask, past, lengths, **attributes)
+        past = past_key.shape[2]
+        k = np.concatenate([past_key, k], axis=2)
+        v = np.concatenate([past_value, v], axis=2)
+    if scale is None:
+        scale = max(q.shape[3], 1) ** -0.5
+    scores = _grouped_product(q * scale, widened(k).mT)
+    capped = softcap * np.tanh(scores / softcap) if softcap else scores
+    visible = _visible_by_position(
+        q.shape[2],
+        k.shape[2],
+        past,
+        lengths,
+        is_causal=is_causal,
+        left=left_window_size,
+        right=right_window_size,
+    )
+    masked = _masked(capped, mask, visible)
     # Sums never run in less than float32, so only a request for float64 changes anything.
-    weights = _softmax(masked.astype(np.float64) if attributes["softmax_precision"] == np.float64 else masked)
+    weights = _softmax(masked.astype(np.float64) if softmax_precision == np.float64 else masked)
     y = _join_heads(_grouped_product(weights, widened(v)), query.ndim)
-    shown = [scores, capped, masked, weights][attributes["qk_matmul_output_mode"]]
+    shown = [scores, capped, masked, weights][qk_matmul_output_mode]
     return [y.astype(query.dtype, copy=False), k, v, shown.astype(query.dtype, copy=False)]
 
 
 @reference("CacheAppend", domain="kernelbay", widen=False)
 def cache_append(new: Array, ends: Array, capacity: Array, past: Array | None, *, num_heads: int) -> Array:
     new = _split_heads(new, num_heads)
-    past, tokens = new[:, :, :0] if past is None else past, new.shape[2]
-    cache = np.zeros((*new.shape[:2], max(capacity.item(), past.shape[2]), new.shape[3]), new.dtype)
-    last = min(cache.shape[2], past.shape[2] + tokens)
+    batch, heads, tokens, size = new.shape
+    if past is None:
+        past = new[:, :, :0]
+    rows = max(capacity.item(), past.shape[2])
+    cache = np.zeros((batch, heads, rows, size), new.dtype)
+    last = min(rows, past.shape[2] + tokens)
     for entry, end in enumerate(ends.tolist()):
         if not tokens <= end <= last:
             raise OutOfRangeError(f"ends holds {end}, which is outside [{tokens}, {last}]")
@@ -112,7 +150,8 @@ def rotary_embedding(
     if positions is not None:
         check_indices("position_ids", positions, len(cos))
         cos, sin = cos[positions], sin[positions]
-    cos, sin, pairs = cos[:, None], sin[:, None], cos.shape[-1]
+    cos, sin = cos[:, None], sin[:, None]  # Every head has the same angles.
+    pairs = cos.shape[-1]
     first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
     second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
     heads = _split_heads(x, x.shape[-1] // (2 * pairs) if num_heads == FROM_CACHE else num_heads)

@@ -1,4 +1,4 @@
-"""Keeping indices and integers within their bounds."""
+"""These functions keep indices and integers within their bounds."""
 
 import numpy as np
 
@@ -7,14 +7,14 @@ from kernelbay.ops import DType
 
 
 def check_indices(name: str, indices: Array, size: int) -> None:
-    """For indices that may not count from the end."""
+    """Raise unless each index lies in [0, size). None may count from the end."""
     outside = indices[(indices < 0) | (indices >= size)]
     if outside.size:
         raise OutOfRangeError(f"{name} holds {outside[0]}, which is outside [0, {size - 1}]")
 
 
 def saturated(x: Array, dtype: DType) -> Array:
-    """float64 values cast to one of NumPy's integer types, stopping at its limits."""
+    """Cast float64 values to one of NumPy's integer types, and stop at its limits."""
     limits = np.iinfo(dtype)
     # The largest 64-bit integers round up as floats, so they cannot come from a cast.
     return np.where(x >= limits.max, dtype.type(limits.max), np.maximum(x, limits.min).astype(dtype))

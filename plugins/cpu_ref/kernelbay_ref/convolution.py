@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelbay import Array
 from kernelbay.ops import Shape, sliding_window, transposed_window
-from kernelbay_ref.common import reference
+from kernelbay_ref.common import listed, per_channel, reference
 from kernelbay_ref.windows import overlap_add, windows_of
 
 _COLUMN_ELEMENTS = 1 << 21
@@ -16,24 +16,23 @@ _COLUMN_ELEMENTS = 1 << 21
 
 
 def convolve(x: Array, w: Array, attributes: Mapping[str, Any]) -> Array:
-    """Each group's filters, as a matrix, times its windows."""
+    """Multiply each group's filters, as a matrix, by its windows."""
     window = sliding_window(x.shape[2:], w.shape[2:], attributes)
-    windows = windows_of(x, window, 0)
-    batch, groups, depth = len(x), attributes["group"], prod(w.shape[1:])
+    batch, groups = len(x), attributes["group"]
+    depth = prod(w.shape[1:])
     filters = w.reshape(groups, len(w) // groups, depth)
+    windows = windows_of(x, window, 0)
     y = np.empty((batch, len(w), *window.output), x.dtype)
-    rows, *rest = window.output
-    step = max(1, _COLUMN_ELEMENTS * rows // max(1, windows.size))
-    for start in range(0, rows, step):
-        band: Any = (..., slice(start, start + step), *[slice(None)] * len(rest))
-        columns = windows[band].reshape(batch, groups, depth, prod(y[band].shape[2:]))
-        y[band] = (filters @ np.ascontiguousarray(columns)).reshape(y[band].shape)
+    rows = window.output[0]
+    row_axis = windows.ndim - len(window.output)
+    band_height = max(1, _COLUMN_ELEMENTS * rows // max(1, windows.size))
+    for start in range(0, rows, band_height):
+        band = slice(start, start + band_height)
+        results = y[:, :, band]
+        in_band = windows[(slice(None),) * row_axis + (band,)]
+        columns = in_band.reshape(batch, groups, depth, prod(results.shape[2:]))
+        results[...] = (filters @ np.ascontiguousarray(columns)).reshape(results.shape)
     return y
-
-
-def per_channel(values: Array, ndim: int) -> Array:
-    """A vector or scalar, shaped to broadcast along axis 1 of an array with `ndim` axes."""
-    return values.reshape(values.size, *[1] * (ndim - 2))
 
 
 @reference("Conv")
@@ -52,8 +51,7 @@ def conv_transpose(x: Array, w: Array, bias: Array | None, **attributes: Any) ->
 
     def contribution(tap: Shape) -> Array:
         weights = np.ascontiguousarray(by_tap[tap]).reshape(groups, channels // groups, filters)
-        product: Array = weights.mT @ grouped
-        return product.reshape(batch, groups * filters, *sizes)
+        return (weights.mT @ grouped).reshape(batch, groups * filters, *sizes)
 
     # The convolution that this one transposes has X's shape as its output.
     forward = window._replace(output=tuple(sizes))
@@ -63,7 +61,7 @@ def conv_transpose(x: Array, w: Array, bias: Array | None, **attributes: Any) ->
 
 @reference("Col2Im")
 def col2im(columns: Array, image_shape: Array, block_shape: Array, **attributes: Any) -> Array:
-    image, block = image_shape.ravel().tolist(), block_shape.ravel().tolist()
+    image, block = listed(image_shape), listed(block_shape)
     window = sliding_window(image, block, attributes)
     batch, channels = len(columns), columns.shape[1] // prod(block)
     blocks = columns.reshape(batch, channels, *block, *window.output)

@@ -1,7 +1,6 @@
 """Arithmetic, functions, comparisons and logic."""
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from kernelbay_ref.common import Function, reference
 
 
 def _unary(op: str, function: Function) -> Function:
+    # A kernel's signature says what it takes, and a NumPy ufunc's says too much. So each is wrapped.
     return reference(op)(lambda x: function(x))
 
 
@@ -31,24 +31,28 @@ total = _variadic("Sum", np.add)
 
 
 @reference("Mean")
-def mean(*inputs: Array) -> Any:
-    return reduce(np.add, inputs) / len(inputs)
+def mean(*inputs: Array) -> Array:
+    # In the inputs' own dtype, the sum could overflow where the mean does not.
+    sums = reduce(np.add, (x.astype(np.float64) for x in inputs))
+    return (sums / len(inputs)).astype(inputs[0].dtype)
 
 
 @reference("Div")
-def div(a: Array, b: Array) -> Any:
+def div(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return a / b
     # Without its remainder, the quotient is whole, so rounding down is the same as truncating.
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return (a - np.fmod(a, b)) // b
 
 
 @reference("Mod")
-def mod(a: Array, b: Array, *, fmod: int) -> Any:
+def mod(a: Array, b: Array, *, fmod: int) -> Array:
     return np.fmod(a, b) if fmod else np.mod(a, b)
 
 
 @reference("Pow")
-def power(x: Array, y: Array) -> Any:
-    if "f" in (x.dtype.kind, y.dtype.kind):
+def power(x: Array, y: Array) -> Array:
+    if x.dtype.kind == "f" or y.dtype.kind == "f":
         return np.power(x, y).astype(x.dtype, copy=False)
     # Unsigned powers wrap as signed ones do, and NumPy takes every exponent for them.
     wrapped = np.power(x.astype(np.uint64), y.astype(np.uint64)).astype(x.dtype)
@@ -90,7 +94,7 @@ is_nan = _unary("IsNaN", np.isnan)
 
 
 @reference("IsInf")
-def is_inf(x: Array, *, detect_negative: int, detect_positive: int) -> Any:
+def is_inf(x: Array, *, detect_negative: int, detect_positive: int) -> Array:
     return np.isinf(x) & np.where(np.signbit(x), bool(detect_negative), bool(detect_positive))
 
 
@@ -105,10 +109,10 @@ bitwise_xor = _binary("BitwiseXor", np.bitwise_xor)
 
 
 @reference("BitShift")
-def bit_shift(x: Array, y: Array, *, direction: str) -> Any:
+def bit_shift(x: Array, y: Array, *, direction: str) -> Array:
     return x << y if direction == "LEFT" else x >> y
 
 
 @reference("Where", widen=False)
-def where(condition: Array, x: Array, y: Array) -> Any:
+def where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)

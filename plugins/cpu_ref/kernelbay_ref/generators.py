@@ -1,7 +1,5 @@
 """Operators that make a tensor from a few numbers."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelbay import Array
@@ -15,7 +13,7 @@ def constant_of_shape(shape: Array, *, value: Array | None) -> Array:
 
 
 @reference("Range")
-def arange(start: Array, limit: Array, delta: Array, *, stash_type: int) -> Any:
+def arange(start: Array, limit: Array, delta: Array, *, stash_type: int) -> Array:
     length = range_length(start.item(), limit.item(), delta.item(), whole=start.dtype.kind == "i")
     return (start.item() + np.arange(length) * delta.item()).astype(start.dtype, copy=False)
 

@@ -27,10 +27,14 @@ def split(x: Array, sizes: Array | None, *, axis: int, num_outputs: int | None, 
 
 @reference("Slice", widen=False)
 def sliced(x: Array, starts: Array, ends: Array, axes: Array | None, steps: Array | None) -> Array:
-    options = (None if given is None else listed(given) for given in (axes, steps))
-    ranges = slice_ranges(x.shape, listed(starts), listed(ends), *options)
-    onwards = x[tuple(slice(start, None, step) for start, _, step in ranges) or ...]
-    return onwards[tuple(slice(count) for _, count, _ in ranges) or ...]
+    if x.ndim == 0:
+        return x
+    listed_axes = None if axes is None else listed(axes)
+    listed_steps = None if steps is None else listed(steps)
+    ranges = slice_ranges(x.shape, listed(starts), listed(ends), listed_axes, listed_steps)
+    # Python cannot name the stop of a backward slice that ends at 0, so the elements are counted instead.
+    onwards = x[tuple(slice(start, None, step) for start, _, step in ranges)]
+    return onwards[tuple(slice(count) for _, count, _ in ranges)]
 
 
 @reference("Expand", widen=False)
@@ -48,6 +52,7 @@ def _zero(x: Array) -> Array:
 
 
 def _padded(x: Array, widths: list[tuple[int, int]], mode: Any, value: Array) -> Array:
+    """Pad each axis by (before, after). A negative width removes elements."""
     if not widths:
         return x
     kept = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)]
@@ -70,13 +75,14 @@ def center_crop_pad(x: Array, shape: Array, *, axes: Shape | None) -> Array:
     widths = [(0, 0)] * x.ndim
     for axis, size in zip(axes or range(x.ndim), listed(shape)):
         growth = size - x.shape[axis]
-        widths[axis] = (int(growth / 2), growth - int(growth / 2))  # the odd element is at the end
+        widths[axis] = (int(growth / 2), growth - int(growth / 2))  # The odd element is at the end.
     return _padded(x, widths, "constant", _zero(x))
 
 
 @reference("Trilu", widen=False)
 def trilu(x: Array, k: Array | None, *, upper: int) -> Array:
-    diagonals, edge = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None], 0 if k is None else k.item()
+    diagonals = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    edge = 0 if k is None else k.item()
     return np.where(diagonals >= edge if upper else diagonals <= edge, x, _zero(x))
 
 

@@ -1,7 +1,5 @@
 """Operators on weights of a few bits each."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelbay import Array
@@ -9,22 +7,25 @@ from kernelbay_ref.bounds import check_indices
 from kernelbay_ref.common import reference, widened
 
 
-def _unpacked(x: Array, bits: int) -> Any:
-    """An element for each field of the bytes along the last axis. Other dtypes are not packed."""
+def _unpacked(x: Array, bits: int) -> Array:
+    """Give each field of the bytes along the last axis an element of its own. Only uint8 is packed."""
     if x.dtype != np.uint8:
         return x
-    fields = x[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    fields = (x[..., None] >> shifts) & (2**bits - 1)
     return fields.reshape(*x.shape[:-1], x.shape[-1] * 8 // bits)
 
 
-def _dequantized(x: Array, scales: Array, zero_points: Array | None, bits: int, blocks: Array) -> Any:
-    """`blocks` gives the block of each element along the last axis."""
-    levels = _unpacked(x, bits)[..., : len(blocks)].astype(scales.dtype)
+def _dequantized(
+    x: Array, scales: Array, zero_points: Array | None, bits: int, blocks: Array, axis: int = -1
+) -> Array:
+    """Dequantise `x`, where `blocks` gives the block of each element along `axis`."""
+    levels = _unpacked(x, bits).take(np.arange(len(blocks)), axis).astype(scales.dtype)
     if zero_points is not None:
-        levels -= _unpacked(zero_points, bits).astype(scales.dtype).take(blocks, -1)
+        levels -= _unpacked(zero_points, bits).astype(scales.dtype).take(blocks, axis)
     elif x.dtype == np.uint8:
         levels -= 2 ** (bits - 1)
-    return levels * scales.take(blocks, -1)
+    return levels * scales.take(blocks, axis)
 
 
 @reference("MatMulNBits", domain="com.microsoft")
@@ -41,7 +42,7 @@ def matmul_nbits(
     bits: int,
     block_size: int,
     **_: int,
-) -> Any:
+) -> Array:
     blocks = np.arange(K) // block_size if groups is None else groups[:K]
     check_indices("g_idx", blocks, scales.size // N)
     zero_points = None if zero_points is None else zero_points.reshape(N, -1)
@@ -58,13 +59,27 @@ def gather_block_quantized(
     *,
     bits: int,
     block_size: int,
-    **_: int,
-) -> Any:
-    inside = (-len(data) <= indices) & (indices < len(data))
-    rows, width = indices[inside], _unpacked(data[:0], bits).shape[-1]
-    zero_points = None if zero_points is None else zero_points[rows]
-    y = np.zeros((*indices.shape, *data.shape[1:-1], width), scales.dtype)
-    y[inside] = _dequantized(
-        data[rows], widened(scales[rows]), zero_points, bits, np.arange(width) // block_size
+    gather_axis: int,
+    quantize_axis: int,
+) -> Array:
+    gather_axis, quantize_axis = gather_axis % data.ndim, quantize_axis % data.ndim
+    shape = (*data.shape[:-1], _unpacked(data[:0], bits).shape[-1])
+    is_inside = (-shape[gather_axis] <= indices) & (indices < shape[gather_axis])
+    chosen = indices[is_inside]
+    blocks = np.arange(shape[quantize_axis]) // block_size
+    if gather_axis == quantize_axis:  # Each slice then lies in one block, whose parameters it takes along.
+        parameter_places = blocks[chosen]
+        blocks = np.arange(len(chosen))
+    else:
+        parameter_places = chosen
+    slices = _dequantized(
+        data.take(chosen, gather_axis),
+        widened(scales.take(parameter_places, gather_axis)),
+        None if zero_points is None else zero_points.take(parameter_places, gather_axis),
+        bits,
+        blocks,
+        quantize_axis,
     )
-    return y
+    y = np.zeros((*shape[:gather_axis], indices.size, *shape[gather_axis + 1 :]), scales.dtype)
+    np.moveaxis(y, gather_axis, 0)[is_inside.ravel()] = np.moveaxis(slices, gather_axis, 0)
+    return y.reshape(shape[:gather_axis] + indices.shape + shape[gather_axis + 1 :])

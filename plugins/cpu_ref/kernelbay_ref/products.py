@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelbay import Array
@@ -18,13 +16,15 @@ def matmul(a: Array, b: Array) -> Array:
 def gemm(
     a: Array, b: Array, c: Array | None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Array:
-    y: Array = _scaled((a.T if transA else a) @ (b.T if transB else b), alpha)
+    left = a.T if transA else a
+    right = b.T if transB else b
+    y = _scaled(left @ right, alpha)
     if c is not None and beta != 0:
         y = y + _scaled(c, beta)
     return y.astype(a.dtype, copy=False)
 
 
-def _scaled(x: Array, factor: float) -> Any:
+def _scaled(x: Array, factor: float) -> Array:
     """A whole factor keeps integers out of floating point, where they would lose their low bits."""
     if x.dtype.kind != "f" and factor.is_integer():
         return x * np.array(int(factor)).astype(x.dtype)
@@ -43,10 +43,10 @@ def grouped_matmul(x: Array, weights: Array, chosen: Array, bias: Array | None, 
 
 
 @reference("Einsum")
-def einsum(*inputs: Array, equation: str) -> Any:
+def einsum(*inputs: Array, equation: str) -> Array:
     return np.asarray(np.einsum(equation.replace(" ", ""), *inputs, optimize=True), inputs[0].dtype)
 
 
 @reference("Det")
-def det(x: Array) -> Any:
+def det(x: Array) -> Array:
     return np.linalg.det(x.astype(np.float64)).astype(x.dtype)

@@ -6,27 +6,28 @@ import numpy as np
 
 from kernelbay import Array
 from kernelbay.ops import FLOATS, DType, dtype_name
-from kernelbay_ref.common import reference
-from kernelbay_ref.convolution import convolve, per_channel
+from kernelbay_ref.common import along_axis, per_channel, reference
+from kernelbay_ref.convolution import convolve
 
 
 def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
-    """A scale or zero point, shaped to broadcast over `x`."""
+    """Shape a scale or a zero point to broadcast over `x`."""
     if parameter.ndim <= 1 and parameter.size == 1:
         return parameter.reshape(())
     if block_size:
         return parameter.take(np.arange(x.shape[axis]) // block_size, axis)
-    return parameter.reshape(parameter.size, *[1] * (x.ndim - 1 - axis % x.ndim))
+    return along_axis(parameter, axis % x.ndim, x.ndim)
 
 
-def _quantized(steps: Array, zero: Any, dtype: DType, *, saturate: int = 1) -> Array:
-    """A number of steps away from the zero point, as `dtype`."""
-    import ml_dtypes  # knows the limits of the narrow types, and of NumPy's own
+def _quantized(steps: Array, zero: Array | int, dtype: DType, *, saturate: int = 1) -> Array:
+    """Return the values of `dtype` that lie so many steps away from the zero point."""
+    import ml_dtypes  # It knows the limits of the narrow types, and of NumPy's own.
 
     name = dtype_name(dtype)
     if "int" in name:
         limits = ml_dtypes.iinfo(dtype)
-        steps = np.clip(np.rint(np.where(np.isnan(steps), 0, steps)) + zero, limits.min, limits.max)
+        whole = np.rint(np.where(np.isnan(steps), 0, steps))
+        steps = np.clip(whole + zero, limits.min, limits.max)
     elif saturate or not name.startswith("float8"):
         largest = float(ml_dtypes.finfo(dtype).max)
         steps = np.clip(steps + zero, -largest, largest)
@@ -53,9 +54,8 @@ def quantize_linear(
     if zero is None:
         zero = np.zeros((), np.uint8 if output_dtype is None else output_dtype)
     offset = _spread(zero.astype(np.float32), x, axis, block_size)
-    return _quantized(
-        steps.astype(np.promote_types(precision, np.float32)), offset, zero.dtype, saturate=saturate
-    )
+    wide_steps = steps.astype(np.promote_types(precision, np.float32))
+    return _quantized(wide_steps, offset, zero.dtype, saturate=saturate)
 
 
 @reference("DequantizeLinear", widen=False)
@@ -71,26 +71,29 @@ def dequantize_linear(
 
 @reference("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Array) -> list[Array]:
-    low, high, byte = x.min(initial=0), x.max(initial=0), np.dtype(np.uint8)
-    scale = (high - low) / 255 or x.dtype.type(1)
+    byte = np.dtype(np.uint8)
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / 255
+    if scale == 0:
+        scale = x.dtype.type(1)
     zero = _quantized(-low / scale, 0, byte)
     return [_quantized(x / scale, zero, byte), scale, zero]
 
 
 def _centred(x: Array, zero: Array | None) -> Array:
-    """As float64, in which NumPy's fast products are exact: their sums stay far below 2⁵³."""
+    """Take off the zero point, in float64. NumPy's fast products are exact there: sums stay far below 2⁵³."""
     return x.astype(np.float64) if zero is None else x.astype(np.float64) - zero.astype(np.float64)
 
 
 def _int32(sums: Array) -> Array:
-    return sums.astype(np.int64).astype(np.int32)  # by way of int64, so that an overflow wraps
+    return sums.astype(np.int64).astype(np.int32)  # By way of int64, an overflow wraps.
 
 
-def _per_row(parameter: Array, *others: int) -> Array:
-    """A single value, or a vector shaped to broadcast along the axis that has the axes `others` after it."""
+def _per_row(parameter: Array) -> Array:
+    """Shape a parameter of A to broadcast over it. A vector has one entry for each row."""
     if parameter.size == 1:
         return parameter.reshape(())
-    return parameter.reshape(parameter.size, *others) if parameter.ndim == 1 else parameter
+    return parameter[:, None] if parameter.ndim == 1 else parameter
 
 
 def _multiplier(first: Array, second: Array, y_scale: Array) -> Array:
@@ -99,7 +102,8 @@ def _multiplier(first: Array, second: Array, y_scale: Array) -> Array:
 
 @reference("MatMulInteger")
 def matmul_integer(a: Array, b: Array, a_zero: Array | None, b_zero: Array | None) -> Array:
-    return _int32(_centred(a, None if a_zero is None else _per_row(a_zero, 1)) @ _centred(b, b_zero))
+    left = _centred(a, None if a_zero is None else _per_row(a_zero))
+    return _int32(left @ _centred(b, b_zero))
 
 
 @reference("QLinearMatMul")
@@ -113,16 +117,19 @@ def qlinear_matmul(
     y_scale: Array,
     y_zero: Array,
 ) -> Array:
-    left, right = _centred(a, _per_row(a_zero, 1)), _centred(b, b_zero)
+    left, right = _centred(a, _per_row(a_zero)), _centred(b, b_zero)
     # Vectors become matrices for a while, so that the scales meet the right axes.
     sums = np.atleast_2d(left) @ (right if b.ndim > 1 else right[:, None])
-    steps = sums.astype(np.float32) * _multiplier(_per_row(a_scale, 1), b_scale, y_scale)
-    steps = steps.squeeze(tuple(axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1))
+    steps = sums.astype(np.float32) * _multiplier(_per_row(a_scale), b_scale, y_scale)
+    if a.ndim == 1:
+        steps = steps.squeeze(-2)
+    if b.ndim == 1:
+        steps = steps.squeeze(-1)
     return _quantized(steps, y_zero.astype(np.float32).reshape(()), y_zero.dtype)
 
 
 def _convolved(x: Array, w: Array, x_zero: Array | None, w_zero: Array | None, **attributes: Any) -> Array:
-    per_filter = None if w_zero is None else _per_row(w_zero, *[1] * (w.ndim - 1))
+    per_filter = None if w_zero is None else along_axis(w_zero, 0, w.ndim)
     return _int32(convolve(_centred(x, x_zero), _centred(w, per_filter), attributes))
 
 

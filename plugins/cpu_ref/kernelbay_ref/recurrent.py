@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,30 +14,39 @@ Activation = Callable[[Array], Array]
 Step = Callable[..., Sequence[Array]]
 """`step(direction, x · Wᵀ + Wb, Rb, activations, *state)` gives the next state, hidden first."""
 
-# Each function, with the defaults of the parameters that it takes: alpha, then beta.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
-    "relu": (lambda x: np.maximum(x, 0), ()),
-    "tanh": (np.tanh, ()),
-    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
-    "affine": (lambda alpha, beta, x: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda alpha, x: np.where(x < 0, alpha * x, x), (0.01,)),
-    "thresholdedrelu": (lambda alpha, x: np.where(x < alpha, 0, x), (1.0,)),
-    "scaledtanh": (lambda alpha, beta, x: alpha * np.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda alpha, beta, x: np.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
-    "elu": (lambda alpha, x: np.where(x < 0, alpha * np.expm1(x), x), (1.0,)),
-    "softsign": (lambda x: x / (1 + np.abs(x)), ()),
-    "softplus": (lambda x: np.logaddexp(x, 0), ()),
+
+class _Function(NamedTuple):
+    compute: Callable[..., Array]
+    defaults: dict[str, float]
+    """These are the parameters that it takes, alpha and perhaps beta."""
+
+
+_FUNCTIONS = {
+    "relu": _Function(lambda x: np.maximum(x, 0), {}),
+    "tanh": _Function(np.tanh, {}),
+    "sigmoid": _Function(lambda x: 1 / (1 + np.exp(-x)), {}),
+    "affine": _Function(lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
+    "leakyrelu": _Function(lambda x, alpha: np.where(x < 0, alpha * x, x), {"alpha": 0.01}),
+    "thresholdedrelu": _Function(lambda x, alpha: np.where(x < alpha, 0, x), {"alpha": 1.0}),
+    "scaledtanh": _Function(lambda x, alpha, beta: alpha * np.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
+    "hardsigmoid": _Function(
+        lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), {"alpha": 0.2, "beta": 0.5}
+    ),
+    "elu": _Function(lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x), {"alpha": 1.0}),
+    "softsign": _Function(lambda x: x / (1 + np.abs(x)), {}),
+    "softplus": _Function(lambda x: np.logaddexp(x, 0), {}),
 }
 
 
-def _activations(defaults: list[str], attributes: Mapping[str, Any]) -> list[list[Activation]]:
-    """Each direction's functions. Alphas and betas go, in order, to those that take them."""
-    parameters = [iter(attributes[name] or ()) for name in ("activation_alpha", "activation_beta")]
+def _activations(usual: list[str], attributes: Mapping[str, Any]) -> list[list[Activation]]:
+    """List each direction's functions. The alphas and betas go, in order, to those that take them."""
+    given = {name: iter(attributes[f"activation_{name}"] or ()) for name in ("alpha", "beta")}
     functions: list[Activation] = []
-    for name in attributes["activations"] or defaults * 2:
-        function, usual = _ACTIVATIONS[name.lower()]
-        functions.append(partial(function, *[next(given, value) for given, value in zip(parameters, usual)]))
-    return [functions[: len(defaults)], functions[len(defaults) :]]
+    for name in attributes["activations"] or usual * 2:
+        function = _FUNCTIONS[name.lower()]
+        parameters = {key: next(given[key], default) for key, default in function.defaults.items()}
+        functions.append(partial(function.compute, **parameters))
+    return [functions[: len(usual)], functions[len(usual) :]]
 
 
 def _clipper(limit: float | None) -> Activation:
@@ -46,21 +55,30 @@ def _clipper(limit: float | None) -> Activation:
 
 def _unroll(
     step: Step,
-    defaults: list[str],
-    inputs: tuple[Array, Array, Array, Array | None, Array | None],
+    usual_activations: list[str],
+    x: Array,
+    w: Array,
+    r: Array,
+    bias: Array | None,
+    lengths: Array | None,
     initial: list[Array | None],
     attributes: Mapping[str, Any],
 ) -> list[Array]:
-    x, w, r, bias, lengths = inputs
-    if attributes["layout"]:
-        x, initial = x.swapaxes(0, 1), [None if state is None else state.swapaxes(0, 1) for state in initial]
-    (steps, batch, _), (directions, rows, hidden) = x.shape, r.shape
-    bias = np.zeros((directions, 2 * rows), x.dtype) if bias is None else bias
-    lengths = np.full(batch, steps) if lengths is None else lengths
+    """Run `step` along the sequence in each direction. Return all hidden states, then the last states."""
+    has_batch_first = attributes["layout"]
+    if has_batch_first:
+        x = x.swapaxes(0, 1)
+        initial = [None if state is None else state.swapaxes(0, 1) for state in initial]
+    steps, batch, _ = x.shape
+    directions, rows, hidden = r.shape
+    if bias is None:
+        bias = np.zeros((directions, 2 * rows), x.dtype)
+    if lengths is None:
+        lengths = np.full(batch, steps)
     check_indices("sequence_lens", lengths, steps + 1)
     y = np.zeros((steps, directions, batch, hidden), x.dtype)
     states = np.array([np.zeros(y.shape[1:], x.dtype) if state is None else state for state in initial])
-    for direction, activations in zip(range(directions), _activations(defaults, attributes)):
+    for direction, activations in zip(range(directions), _activations(usual_activations, attributes)):
         projected = np.tensordot(x, w[direction], (2, 1)) + bias[direction, :rows]
         backwards = direction == 1 or attributes["direction"] == "reverse"
         state = states[:, direction]
@@ -69,8 +87,10 @@ def _unroll(
             stepped = step(direction, projected[time], bias[direction, rows:], activations, *state)
             np.copyto(state, stepped, where=live)
             np.copyto(y[time, direction], stepped[0], where=live)
-    states[:, :, lengths == 0] = 0  # an empty sequence has no last state
-    return [y.transpose(2, 0, 1, 3), *states.swapaxes(1, 2)] if attributes["layout"] else [y, *states]
+    states[:, :, lengths == 0] = 0  # An empty sequence has no last state.
+    if has_batch_first:
+        return [y.transpose(2, 0, 1, 3), *states.swapaxes(1, 2)]
+    return [y, *states]
 
 
 @reference("RNN")
@@ -88,7 +108,7 @@ def rnn(
     def step(direction: int, xw: Array, rb: Array, activations: list[Activation], h: Array) -> list[Array]:
         return [activations[0](clip(xw + h @ r[direction].T + rb))]
 
-    return _unroll(step, ["Tanh"], (x, w, r, bias, lengths), [h0], attributes)
+    return _unroll(step, ["Tanh"], x, w, r, bias, lengths, [h0], attributes)
 
 
 @reference("GRU")
@@ -101,7 +121,8 @@ def gru(
     h0: Array | None,
     **attributes: Any,
 ) -> list[Array]:
-    clip, gates = _clipper(attributes["clip"]), 2 * r.shape[2]
+    clip = _clipper(attributes["clip"])
+    gates = 2 * r.shape[2]  # The rows of the update and reset gates come first.
 
     def step(direction: int, xw: Array, rb: Array, activations: list[Activation], h: Array) -> list[Array]:
         f, g = activations
@@ -113,7 +134,7 @@ def gru(
             recurrence = (reset * h) @ r_hidden + rb[gates:]
         return [(1 - update) * g(clip(xw[:, gates:] + recurrence)) + update * h]
 
-    return _unroll(step, ["Sigmoid", "Tanh"], (x, w, r, bias, lengths), [h0], attributes)
+    return _unroll(step, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [h0], attributes)
 
 
 @reference("LSTM")
@@ -130,7 +151,7 @@ def lstm(
 ) -> list[Array]:
     clip = _clipper(attributes["clip"])
 
-    def peep(direction: int, gate: int, cell: Array) -> Any:
+    def peep(direction: int, gate: int, cell: Array) -> Array | int:
         return 0 if peepholes is None else np.split(peepholes[direction], 3)[gate] * cell
 
     def step(
@@ -143,4 +164,4 @@ def lstm(
         c = keep * c + admit * g(clip(to_cell))
         return [f(clip(to_output + peep(direction, 1, c))) * squash(c), c]
 
-    return _unroll(step, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [h0, c0], attributes)
+    return _unroll(step, ["Sigmoid", "Tanh", "Tanh"], x, w, r, bias, lengths, [h0, c0], attributes)

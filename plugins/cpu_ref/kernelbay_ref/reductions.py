@@ -1,7 +1,6 @@
 """Operators that fold axes away, or run along one."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from kernelbay_ref.common import Function, listed, reference
 
 
 def _reduction(op: str, fold: Function) -> Function:
-    """`fold(x, axes)` keeps the axes, at size 1, and may give a wider dtype."""
+    """Make the kernel of a reduction. `fold(x, axes)` keeps the axes at size 1, and may widen the dtype."""
 
     @reference(op)
-    def kernel(x: Array, axes: Array | None, *, keepdims: int, noop_with_empty_axes: int) -> Any:
+    def kernel(x: Array, axes: Array | None, *, keepdims: int, noop_with_empty_axes: int) -> Array:
         folded = reduced_axes(x.ndim, None if axes is None else listed(axes), noop_with_empty_axes)
         y = np.asarray(fold(x, folded)).astype(x.dtype, copy=False)
         return y if keepdims else y.squeeze(folded)
@@ -22,38 +21,40 @@ def _reduction(op: str, fold: Function) -> Function:
     return kernel
 
 
-def _accumulator(x: Array) -> Any:
+def _accumulator(x: Array) -> type[np.float64] | None:
     """NumPy adds along outer axes one element at a time, so that float32 would drift."""
     return np.float64 if x.dtype.kind == "f" else None
 
 
-def _sum(x: Array, axes: Shape) -> Any:
+def _sum(x: Array, axes: Shape) -> Array:
     return x.sum(axes, _accumulator(x), keepdims=True)
 
 
-def _mean(x: Array, axes: Shape) -> Any:
+def _mean(x: Array, axes: Shape) -> Array:
     total, count = _sum(x, axes), prod(x.shape[axis] for axis in axes)
-    return total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count
+    if x.dtype.kind == "f":
+        return total / count
+    return (total - np.fmod(total, count)) // count  # Integers round towards zero.
 
 
-def _extremes(x: Array) -> tuple[Any, Any]:
-    """The least and the greatest value of the dtype."""
+def _extremes(x: Array) -> tuple[float, float]:
+    """Return the least and the greatest value of the dtype."""
     if x.dtype.kind in "iu":
         return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     return (False, True) if x.dtype.kind == "b" else (-np.inf, np.inf)
 
 
-def _max(x: Array, axes: Shape) -> Any:
+def _max(x: Array, axes: Shape) -> Array:
     return x.max(axes, keepdims=True, initial=_extremes(x)[0])
 
 
-def _min(x: Array, axes: Shape) -> Any:
+def _min(x: Array, axes: Shape) -> Array:
     return x.min(axes, keepdims=True, initial=_extremes(x)[1])
 
 
-def _log_sum_exp(x: Array, axes: Shape) -> Any:
+def _log_sum_exp(x: Array, axes: Shape) -> Array:
     x = x.astype(np.float64)
-    shift = np.nan_to_num(_max(x, axes), posinf=0, neginf=0)  # infinity minus itself would be NaN
+    shift = np.nan_to_num(_max(x, axes), posinf=0, neginf=0)  # Infinity minus itself would be NaN.
     return np.log(_sum(np.exp(x - shift), axes)) + shift
 
 
@@ -62,7 +63,9 @@ reduce_mean = _reduction("ReduceMean", _mean)
 reduce_prod = _reduction("ReduceProd", lambda x, axes: x.prod(axes, _accumulator(x), keepdims=True))
 reduce_max = _reduction("ReduceMax", _max)
 reduce_min = _reduction("ReduceMin", _min)
-reduce_sum_square = _reduction("ReduceSumSquare", lambda x, axes: _sum(np.square(x), axes))
+reduce_sum_square = _reduction(
+    "ReduceSumSquare", lambda x, axes: _sum(np.square(x, dtype=_accumulator(x)), axes)
+)
 reduce_l1 = _reduction("ReduceL1", lambda x, axes: _sum(np.abs(x), axes))
 reduce_l2 = _reduction("ReduceL2", lambda x, axes: np.sqrt(_sum(np.square(x, dtype=np.float64), axes)))
 reduce_log_sum = _reduction("ReduceLogSum", lambda x, axes: np.log(_sum(x, axes)))
@@ -71,9 +74,12 @@ reduce_log_sum_exp = _reduction("ReduceLogSumExp", _log_sum_exp)
 
 def _position_of(op: str, find: Function) -> Function:
     @reference(op)
-    def kernel(x: Array, *, axis: int, keepdims: int, select_last_index: int) -> Any:
-        found = find(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
-        return np.asarray(x.shape[axis] - 1 - found if select_last_index else found, np.int64)
+    def kernel(x: Array, *, axis: int, keepdims: int, select_last_index: int) -> Array:
+        if select_last_index:
+            found = x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims))
+        else:
+            found = find(x, axis, keepdims=bool(keepdims))
+        return np.asarray(found, np.int64)
 
     return kernel
 
@@ -84,11 +90,12 @@ arg_min = _position_of("ArgMin", np.argmin)
 
 def _running(op: str, accumulate: Function) -> Function:
     @reference(op)
-    def kernel(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
+    def kernel(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
         step = -1 if reverse else 1
         lines = x.swapaxes(0, axis.item())[::step]
         totals = accumulate(lines, axis=0, dtype=_accumulator(x), include_initial=True)
-        return (totals[:-1] if exclusive else totals[1:])[::step].swapaxes(0, axis.item()).astype(x.dtype)
+        wanted = totals[:-1] if exclusive else totals[1:]
+        return wanted[::step].swapaxes(0, axis.item()).astype(x.dtype)
 
     return kernel
 
@@ -98,13 +105,13 @@ cum_prod = _running("CumProd", np.cumulative_prod)
 
 
 @reference("LogCumSumExp")
-def log_cum_sum_exp(x: Array, *, axis: int) -> Any:
+def log_cum_sum_exp(x: Array, *, axis: int) -> Array:
     return np.logaddexp.accumulate(x, axis, np.float64).astype(x.dtype)
 
 
 @reference("TopK")
-def top_k(x: Array, k: Array, *, axis: int, largest: int, sorted: int) -> Any:
-    if largest:  # Sorted backwards, since negating would break on unsigned numbers and move NaN.
+def top_k(x: Array, k: Array, *, axis: int, largest: int, sorted: int) -> tuple[Array, Array]:
+    if largest:  # The sort runs backwards, since negating would break on unsigned numbers and move NaN.
         order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
     else:
         order = np.argsort(x, axis, stable=True)

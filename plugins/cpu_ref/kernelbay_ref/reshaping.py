@@ -15,9 +15,10 @@ def identity(x: Array) -> Array:
 
 @reference("Reshape", widen=False)
 def reshape(x: Array, shape: Array, *, allowzero: int) -> Array:
-    return x.reshape(
-        [size if size or allowzero else x.shape[axis] for axis, size in enumerate(listed(shape))]
-    )
+    sizes = listed(shape)
+    if not allowzero:  # A 0 then stands for the input's own size.
+        sizes = tuple(x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes))
+    return x.reshape(sizes)
 
 
 @reference("Flatten", widen=False)

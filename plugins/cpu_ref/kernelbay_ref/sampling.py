@@ -2,69 +2,94 @@
 
 from itertools import product
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay import ArgumentError, Array
 from kernelbay.ops import cubic_weights
 from kernelbay_ref.bounds import check_indices, saturated
-from kernelbay_ref.common import reference
-
-Tap = tuple[Array, Array, Array]
-"""Along one axis: an index for each point, its weight, and whether it counts."""
+from kernelbay_ref.common import along_axis, listed, reference
 
 
-def _grid_taps(points: Array, size: int, mode: str, padding: str, align_corners: int) -> list[Tap]:
+class _Tap(NamedTuple):
+    """A tap is one of the neighbours that each point has along one axis."""
+
+    indices: Array
+    weights: Array
+    is_counted: Array
+
+
+def _reflected(indices: Array, size: int, align_corners: int) -> Array:
+    """Mirror indices about the centres of the end elements, or else about their outer edges."""
+    if align_corners:
+        period = max(2 * size - 2, 1)
+        indices = indices % period
+        return np.minimum(indices, period - indices)
+    indices = indices % (2 * size)
+    return np.minimum(indices, 2 * size - 1 - indices)
+
+
+def _grid_taps(points: Array, size: int, mode: str, padding: str, align_corners: int) -> list[_Tap]:
     at = (points + 1) / 2 * (size - 1) if align_corners else ((points + 1) * size - 1) / 2
-    at = np.clip(at, -(2.0**40), 2.0**40)  # far outside any image, and still an integer
+    at = np.clip(at, -(2.0**40), 2.0**40)  # That is far outside any image, and still fits an integer.
     offsets = {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]
     base = np.rint(at) if mode == "nearest" else np.floor(at)
     taps = []
     for offset in offsets:
         distance = np.abs(at - base - offset)
-        weight = cubic_weights(distance, -0.75) if mode == "cubic" else 1 - distance
-        index = np.nan_to_num(base).astype(np.int64) + offset
-        if padding == "reflection":  # about the centres of the end elements, or about their outer edges
-            mirror = 2 * size - 2 if align_corners else 2 * size - 1
-            index %= max(mirror, 1) if align_corners else 2 * size
-            index = np.minimum(index, mirror - index)
-        inside = np.clip(index, 0, size - 1)
-        taps.append((inside, weight, (index == inside) | (padding != "zeros")))
+        weights = cubic_weights(distance, -0.75) if mode == "cubic" else 1 - distance
+        indices = np.nan_to_num(base).astype(np.int64) + offset
+        if padding == "reflection":
+            indices = _reflected(indices, size, align_corners)
+        inside = np.clip(indices, 0, size - 1)
+        taps.append(_Tap(inside, weights, is_counted=(indices == inside) | (padding != "zeros")))
     return taps
 
 
 @reference("GridSample")
 def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int) -> Array:
-    coordinates = np.moveaxis(grid, -1, 0)[::-1]
-    axes = [_grid_taps(*axis, mode, padding_mode, align_corners) for axis in zip(coordinates, x.shape[2:])]
-    image, batch = np.moveaxis(x, 1, -1), np.arange(len(x)).reshape(len(x), *[1] * len(axes))
+    coordinates = np.moveaxis(grid, -1, 0)[::-1]  # A grid names the innermost axis first.
+    taps_by_axis = [
+        _grid_taps(points, size, mode, padding_mode, align_corners)
+        for points, size in zip(coordinates, x.shape[2:])
+    ]
+    image = np.moveaxis(x, 1, -1)
+    batch = along_axis(np.arange(len(x)), 0, grid.ndim - 1)
     zero = np.array("" if x.dtype.hasobject else 0, x.dtype)
     y = zero
-    for corner in product(*axes):
-        indices, weights, counted = zip(*corner)
-        values = np.where(np.all(counted, axis=0)[..., None], image[batch, *indices], zero)
-        y = values if mode == "nearest" else y + values * np.prod(weights, axis=0)[..., None]
+    for corner in product(*taps_by_axis):
+        place = (batch, *(tap.indices for tap in corner))
+        is_counted = np.all([tap.is_counted for tap in corner], axis=0)
+        values = np.where(is_counted[..., None], image[place], zero)
+        if mode == "nearest":
+            y = values
+        else:
+            y = y + values * np.prod([tap.weights for tap in corner], axis=0)[..., None]
     y = np.moveaxis(y, -1, 1)
-    return saturated(y, x.dtype) if y.dtype != x.dtype and x.dtype.kind in "iu" else y.astype(x.dtype)
+    if x.dtype.kind in "iu" and y.dtype != x.dtype:
+        return saturated(y, x.dtype)
+    return y.astype(x.dtype)
 
 
 @reference("AffineGrid")
 def affine_grid(theta: Array, size: Array, *, align_corners: int) -> Array:
-    sizes = size.ravel().tolist()[2:]
+    sizes = listed(size)[2:]
     axes = [(2 * np.arange(n) - (n - 1)) / max(n - align_corners, 1) for n in sizes]
-    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sizes)], axis=-1)
-    grid: Array = np.einsum("...j,nij->n...i", points.astype(theta.dtype), theta)
-    return grid
+    coordinates = np.meshgrid(*axes, indexing="ij")[::-1]  # A grid names the innermost axis first.
+    homogeneous = np.stack([*coordinates, np.ones(sizes)], axis=-1)
+    return np.einsum("...j,nij->n...i", homogeneous.astype(theta.dtype), theta)
 
 
 def _roi_taps(start: float, length: float, bins: int, ratio: int, size: int) -> list[tuple[Array, Array]]:
-    """Along one axis, the two neighbours of every sample, and their weights: [bins, samples in a bin]."""
+    """Return each sample's two neighbours along an axis, with their weights: [bins, samples in a bin]."""
     samples = ratio or max(ceil(length / bins), 0)
     at = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples) * length / bins
-    counted = (at >= -1) & (at <= size)
+    is_counted = (at >= -1) & (at <= size)
     at = np.clip(at, 0, size - 1)
     low = at.astype(np.int64)
-    return [(low, (1 - at + low) * counted), (np.minimum(low + 1, size - 1), (at - low) * counted)]
+    high = np.minimum(low + 1, size - 1)
+    return [(low, np.where(is_counted, 1 - at + low, 0)), (high, np.where(is_counted, at - low, 0))]
 
 
 @reference("RoiAlign")
@@ -83,10 +108,12 @@ def roi_align(
     check_indices("batch_indices", batch_indices, len(x))
     if not np.isfinite(rois * spatial_scale).all():
         raise ArgumentError("rois and spatial_scale must be finite")
-    centred = coordinate_transformation_mode == "half_pixel"
-    starts = rois[:, :2] * spatial_scale - 0.5 * centred
-    lengths = rois[:, 2:] * spatial_scale - 0.5 * centred - starts
-    lengths = lengths if centred else np.maximum(lengths, 1)
+    is_centred = coordinate_transformation_mode == "half_pixel"
+    edges = rois * spatial_scale - (0.5 if is_centred else 0.0)
+    starts = edges[:, :2]
+    lengths = edges[:, 2:] - starts
+    if not is_centred:
+        lengths = np.maximum(lengths, 1)
     y = np.zeros((len(rois), x.shape[1], output_height, output_width), x.dtype)
     for pooled, batch, (left, top), (width, height) in zip(y, batch_indices, starts, lengths):
         rows = _roi_taps(top, height, output_height, sampling_ratio, x.shape[2])
@@ -102,12 +129,15 @@ def roi_align(
 
 
 def _survivors(low: Array, high: Array, order: Array, limit: int, threshold: float) -> list[int]:
+    """Take boxes in `order`, and drop those that overlap one already taken by more than the threshold."""
     areas = (high - low).prod(axis=1)
     kept: list[int] = []
     while order.size and len(kept) < limit:
         best, rest = order[0], order[1:]
-        shared = np.maximum(np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest]), 0).prod(1)
-        order = rest[~(shared / (areas[best] + areas[rest] - shared) > threshold)]
+        overlap = np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest])
+        intersection = np.maximum(overlap, 0).prod(axis=1)
+        union = areas[best] + areas[rest] - intersection
+        order = rest[~(intersection / union > threshold)]  # Empty boxes give NaN, and stay.
         kept.append(best)
     return kept
 
@@ -133,11 +163,9 @@ def non_max_suppression(
     rows = []
     for batch, label in np.ndindex(scores.shape[:2]):
         score = scores[batch, label]
-        passed = (
-            np.arange(score.size)
-            if score_threshold is None
-            else np.flatnonzero(score > score_threshold.item())
-        )
+        passed = np.arange(score.size)
+        if score_threshold is not None:
+            passed = passed[score > score_threshold.item()]
         order = passed[np.argsort(-score[passed], kind="stable")]
         rows += [(batch, label, box) for box in _survivors(low[batch], high[batch], order, limit, threshold)]
     return np.array(rows, np.int64).reshape(len(rows), 3)

@@ -1,7 +1,5 @@
 """Operators whose outputs' shapes depend on the data."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelbay import Array, OutOfRangeError
@@ -15,18 +13,21 @@ def non_zero(x: Array) -> Array:
 
 @reference("Compress", widen=False)
 def compress(x: Array, condition: Array, *, axis: int | None) -> Array:
-    chosen, size = np.flatnonzero(condition), x.size if axis is None else x.shape[axis]
+    chosen = np.flatnonzero(condition)
+    size = x.size if axis is None else x.shape[axis]
     if chosen.size and chosen[-1] >= size:
         raise OutOfRangeError(f"condition holds at {chosen[-1]}, but there are only {size} to choose from")
     return x.take(chosen, axis)
 
 
 @reference("Unique")
-def unique(x: Array, *, axis: int | None, sorted: int) -> Any:
+def unique(x: Array, *, axis: int | None, sorted: int) -> list[Array]:
     # Slices are compared by their elements' ranks, which works for text and NaN too.
     keys = x.ravel() if axis is None else np.unique(x.ravel(), return_inverse=True)[1].reshape(x.shape)
-    _, first, inverse, counts = np.unique(keys, True, True, True, axis)
+    _, first, inverse, counts = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True, axis=axis
+    )
     if not sorted:
         order = np.argsort(first)
         first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
-    return x.take(first, axis), *(numbers.ravel().astype(np.int64) for numbers in (first, inverse, counts))
+    return [x.take(first, axis)] + [numbers.ravel().astype(np.int64) for numbers in (first, inverse, counts)]

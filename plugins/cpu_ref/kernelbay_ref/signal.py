@@ -1,6 +1,9 @@
-"""Fourier transforms and their windows."""
+"""Fourier transforms and their windows.
 
-from typing import Any
+A spectrum is computed in float64 and rounded once. In float32, the faint bins of a steady signal cancel
+to exact zeros, and a model that takes their phase as Atan(im / re) then gives NaN. An inverse transform
+stays in its input's precision, because ONNX's own tests expect the rounding errors of float32 there.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,6 +14,7 @@ from kernelbay_ref.common import reference
 
 
 def _numbers(parts: Array) -> Array:
+    """Read the last axis as real numbers, or as the two parts of complex ones."""
     if parts.shape[-1] == 2:
         parts = np.ascontiguousarray(parts).view(np.promote_types(parts.dtype, np.complex64))
     return parts[..., 0]
@@ -28,14 +32,16 @@ def dft(x: Array, length: Array | None, axis: Array | None, *, inverse: int, one
     else:
         transform = np.fft.ifft if inverse else np.fft.fft
     along = (-2 if axis is None else axis.item()) % x.ndim
-    return _parts(transform(_numbers(x), None if length is None else length.item(), along), x.dtype)
+    numbers = _numbers(x if inverse else x.astype(np.float64))
+    return _parts(transform(numbers, None if length is None else length.item(), along), x.dtype)
 
 
 @reference("STFT")
 def stft(signal: Array, step: Array, window: Array | None, length: Array | None, *, onesided: int) -> Array:
     if window is None:
         window = np.ones(signal.shape[1] if length is None else length.item())
-    frames = sliding_window_view(_numbers(np.atleast_3d(signal)), len(window), 1)[:, :: step.item()] * window
+    samples = _numbers(np.atleast_3d(signal).astype(np.float64))
+    frames = sliding_window_view(samples, len(window), axis=1)[:, :: step.item()] * window
     return _parts(np.fft.rfft(frames) if onesided else np.fft.fft(frames), signal.dtype)
 
 
@@ -64,11 +70,12 @@ def blackman_window(size: Array, *, periodic: int, output_datatype: DType) -> Ar
 
 
 @reference("MelWeightMatrix", widen=False)
-def mel_weight_matrix(*inputs: Array, output_datatype: DType) -> Any:
+def mel_weight_matrix(*inputs: Array, output_datatype: DType) -> Array:
     bands, length, rate, lower, upper = (given.item() for given in inputs)
     # The mel scale's constant factor cancels. ONNX stops one step short of the upper edge.
     mels = np.linspace(np.log1p(lower / 700), np.log1p(upper / 700), bands + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels) // rate
-    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
     widths = np.maximum(np.where(bins < peak, peak - left, right - peak), 1)
     return np.maximum(1 - np.abs(bins - peak) / widths, 0).astype(output_datatype)

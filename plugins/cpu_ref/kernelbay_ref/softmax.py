@@ -1,7 +1,5 @@
 """Softmax and its kin."""
 
-from typing import Any
-
 import numpy as np
 
 from kernelbay import Array
@@ -9,22 +7,23 @@ from kernelbay_ref.common import reference
 
 
 @reference("Softmax")
-def softmax(x: Array, *, axis: int) -> Any:
+def softmax(x: Array, *, axis: int) -> Array:
     powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     return powers / powers.sum(axis, np.float64, keepdims=True).astype(x.dtype)
 
 
 @reference("LogSoftmax")
-def log_softmax(x: Array, *, axis: int) -> Any:
+def log_softmax(x: Array, *, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     # The peak's own 1 stays out of the sum, where it would swamp terms that log1p can keep.
     peaks = shifted == 0
     others = np.exp(shifted).sum(axis, np.float64, keepdims=True, where=~peaks)
-    return shifted - np.log1p(others + (peaks.sum(axis, keepdims=True) - 1)).astype(x.dtype)
+    further_peaks = np.count_nonzero(peaks, axis, keepdims=True) - 1
+    return shifted - np.log1p(others + further_peaks).astype(x.dtype)
 
 
 @reference("Hardmax")
-def hardmax(x: Array, *, axis: int) -> Any:
+def hardmax(x: Array, *, axis: int) -> Array:
     y = np.zeros(x.shape, x.dtype)
     if x.size:
         np.put_along_axis(y, x.argmax(axis, keepdims=True), 1, axis)

@@ -12,17 +12,16 @@ import numpy as np
 from kernelbay import Array
 
 _POINTS_PER_UNIT = 128
-_LIMIT = 28  # erfc underflows in float64 before this
+_LIMIT = 28  # erfc underflows in float64 before this.
 _TERMS = 12
 
 
 def erf(x: Array) -> Array:
-    y: Array = np.copysign(_evaluate(_coefficients(math.erf, 1), x), x)
-    return y
+    return np.copysign(_evaluate(_coefficients(math.erf, 1), x), x)
 
 
 def erfc(x: Array) -> Array:
-    """1 - erf(x), keeping its relative accuracy where it is tiny."""
+    """Return 1 - erf(x), keeping its relative accuracy where it is tiny."""
     return _evaluate(_coefficients(math.erfc, -1), x)
 
 
@@ -42,10 +41,11 @@ def _coefficients(function: Callable[[float], float], sign: int) -> Array:
 def _evaluate(coefficients: Array, x: Array) -> Array:
     bounded = np.clip(x, -_LIMIT, _LIMIT, dtype=np.float64)
     nearest = np.rint(bounded * _POINTS_PER_UNIT)
-    offset = bounded - nearest / _POINTS_PER_UNIT  # NaN reaches the result through this
+    offset = bounded - nearest / _POINTS_PER_UNIT  # NaN reaches the result through this.
     column = np.nan_to_num(nearest).astype(np.intp) + _LIMIT * _POINTS_PER_UNIT
     total: Array = np.zeros_like(offset)
-    for row in coefficients[: _TERMS if x.dtype == np.float64 else _TERMS // 2][::-1]:
+    terms = _TERMS if x.dtype == np.float64 else _TERMS // 2
+    for row in reversed(coefficients[:terms]):  # This is Horner's rule.
         total *= offset
         total += row.take(column)
     return total.astype(x.dtype, copy=False)

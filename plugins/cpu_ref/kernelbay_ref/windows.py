@@ -1,7 +1,7 @@
 """Reading windows out of an image, and adding them back into one."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,8 +10,8 @@ from kernelbay import Array
 from kernelbay.ops import DType, Shape, Window
 
 
-def windows_of(x: Array, window: Window, fill: Any) -> Array:
-    """A view [N, C, *kernel, *output] of `x` [N, C, ...], with `fill` wherever a tap lies outside."""
+def windows_of(x: Array, window: Window, fill: float) -> Array:
+    """Return a view [N, C, *kernel, *output] of `x` [N, C, ...], with `fill` wherever a tap lies outside."""
     sizes = x.shape[2:]
     lengths = _padded_lengths(sizes, window)
     if lengths != sizes:
@@ -19,18 +19,19 @@ def windows_of(x: Array, window: Window, fill: Any) -> Array:
         padded[_interior(sizes, window)] = x
         x = padded
     every = sliding_window_view(x, _spans(window), tuple(range(2, x.ndim)))
-    taps = (slice(0, extent, step) for extent, step in zip(window.extents, window.dilations))
-    return every[:, :, *taps, *(slice(None, None, step) for step in window.strides)]
+    taps = [slice(0, extent, step) for extent, step in zip(window.extents, window.dilations)]
+    outputs = [slice(None, None, step) for step in window.strides]
+    return every[:, :, *taps, *outputs]
 
 
-def taps_of(x: Array, window: Window, fill: Any) -> Iterator[Array]:
-    """For each position in the kernel, in row-major order, what it reads: [N, C, *output]."""
+def taps_of(x: Array, window: Window, fill: float) -> Iterator[Array]:
+    """Yield what each position in the kernel reads, in row-major order: [N, C, *output]."""
     windows = windows_of(x, window, fill)
     return (windows[:, :, *tap] for tap in np.ndindex(window.kernel))
 
 
 def overlap_add(shape: Shape, dtype: DType, window: Window, contribution: Callable[[Shape], Array]) -> Array:
-    """The transpose of `taps_of`: zeros, with `contribution(tap)` added where that tap would have read."""
+    """Add `contribution(tap)` to zeros, where that tap would read. This is the transpose of `taps_of`."""
     sizes = shape[2:]
     padded = np.zeros((*shape[:2], *_padded_lengths(sizes, window)), dtype)
     for tap in np.ndindex(window.kernel):
@@ -41,7 +42,7 @@ def overlap_add(shape: Shape, dtype: DType, window: Window, contribution: Callab
 
 
 def _spans(window: Window) -> Shape:
-    """The distance that one tap travels."""
+    """Return the distance that one tap travels."""
     return tuple((count - 1) * step + 1 for count, step in zip(window.output, window.strides))
 
 
@@ -50,5 +51,5 @@ def _padded_lengths(sizes: Shape, window: Window) -> Shape:
     return tuple(max(begin + size, span + extent - 1) for size, begin, span, extent in axes)
 
 
-def _interior(sizes: Shape, window: Window) -> tuple[Any, ...]:
+def _interior(sizes: Shape, window: Window) -> tuple[EllipsisType | slice, ...]:
     return (..., *(slice(begin, begin + size) for begin, size in zip(window.pads_begin, sizes)))

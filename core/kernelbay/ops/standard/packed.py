@@ -127,7 +127,7 @@ def _gather_cases() -> Iterator[Case]:
     attributes={
         "bits": _BITS,
         "block_size": Attribute("int", 128),
-        "gather_axis": Attribute("int", 0, (0,)),
+        "gather_axis": Attribute("int", 0),
         "quantize_axis": Attribute("int", 1),
     },
     family="elementwise",
@@ -141,22 +141,28 @@ def gather_block_quantized(
     *,
     bits: int,
     block_size: int,
+    gather_axis: int,
     quantize_axis: int,
-    **_: int,
 ) -> Spec:
-    """The rows of (data - zero_points) · scales that the indices name; zeros for an index out of range.
+    """The slices of (data - zero_points) · scales that the indices name; zeros for an index out of range.
 
-    The blocks lie along the last axis. uint8 is packed as for MatMulNBits, with the same default zero point.
+    uint8 is packed as for MatMulNBits, with the same default zero point. It is gathered along its first axis,
+    and its blocks lie along the last.
     """
-    if data.ndim < 2 or normal_axis(quantize_axis, data.ndim) != data.ndim - 1 or block_size < 1:
-        raise ArgumentError("block_size must be positive, and quantize_axis the last of two or more axes")
-    per_element = 8 // bits if data.dtype == np.uint8 else 1
-    width = data.shape[-1] * per_element
-    blocks = -(-width // block_size)
+    if data.ndim < 2 or block_size < 1:
+        raise ArgumentError("data needs two or more axes, and block_size must be positive")
+    gather_axis, quantize_axis = normal_axis(gather_axis, data.ndim), normal_axis(quantize_axis, data.ndim)
+    is_packed = data.dtype == np.uint8
+    if is_packed and (gather_axis, quantize_axis) != (0, data.ndim - 1):
+        raise ArgumentError("for uint8, gather_axis must be the first axis and quantize_axis the last")
+    per_element = 8 // bits if is_packed else 1
+    unpacked = (*data.shape[:-1], data.shape[-1] * per_element)
+    blocks = -(-unpacked[quantize_axis] // block_size)
     for name, spec, size in (
         ("scales", scales, blocks),
         ("zero_points", zero_points, -(-blocks // per_element)),
     ):
-        if spec and spec.shape != (*data.shape[:-1], size):
-            raise ShapeError(f"{name} must have the shape {[*data.shape[:-1], size]}")
-    return Spec((*indices.shape, *data.shape[1:-1], width), scales.dtype)
+        wanted = (*data.shape[:quantize_axis], size, *data.shape[quantize_axis + 1 :])
+        if spec and spec.shape != wanted:
+            raise ShapeError(f"{name} must have the shape {list(wanted)}")
+    return Spec((*unpacked[:gather_axis], *indices.shape, *unpacked[gather_axis + 1 :]), scales.dtype)
