@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
@@ -10,6 +11,7 @@ from kernelbay.graph.control_flow import CONTROL_FLOW, Bodies
 from kernelbay.graph.dry_run import DryRun
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import needed_nodes
+from kernelbay.graph.seeds import for_draw, has_seed
 from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
 from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op
@@ -49,6 +51,7 @@ class Evaluator:
         self._schedules: dict[tuple[str, ...], list[tuple[Node, list[str]]]] = {}
         self._prepared: dict[Node, tuple[Callable[..., Any], list[int]]] = {}
         self._bodies: dict[Node, dict[str, Evaluator]] = {}
+        self._draws: dict[Node, count[int]] = {}
 
     def run(self, values: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """The graph's outputs, or the values named in `outputs`, running only the nodes that they need."""
@@ -76,6 +79,8 @@ class Evaluator:
                 return CONTROL_FLOW[name](node, inputs, bodies)
             if name in CONTAINER_OPS:
                 return [run_container_op(name, inputs, node.op.attributes)]
+            if has_seed(node.op):
+                return self._draw(node, inputs)
             return self._run_operator(node, inputs)
         except (KernelbayError, MemoryError) as error:
             raise at_node(error, node.op.name, node.name) from error.__cause__
@@ -94,6 +99,11 @@ class Evaluator:
 
     def _prepare_node(self, node: Node, inputs: list[Any], constants: list[int]) -> Callable[..., Any]:
         return self._prepare(node.op, inputs, constants)
+
+    def _draw(self, node: Node, inputs: list[Any]) -> list[Any]:
+        op = for_draw(node.op, next(self._draws.setdefault(node, count())))
+        results = self._prepare(op, inputs, [])(*inputs)
+        return list(results) if isinstance(results, tuple) else [results]
 
     def _run_body(self, node: Node, values: Mapping[str, Any], key: str, inputs: Sequence[Any]) -> list[Any]:
         if node not in self._bodies:

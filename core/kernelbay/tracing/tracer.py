@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelbay.graph.seeds import draws_from_seed
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.op import Op
@@ -62,6 +63,8 @@ class Tracer:
         if earlier in self.flow.applies and earlier.position[: len(self.position)] <= self.position:
             return earlier.outputs
         call = self._bind(operation, inputs)
+        if draws_from_seed(call):  # Each draw has another seed, and a plan's steps are fixed.
+            raise Untraceable
         if not as_written and (values := self._folded(operation, call, inputs)) is not None:
             self._known[key] = values
             return values

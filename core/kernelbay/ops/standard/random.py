@@ -1,4 +1,4 @@
-"""Operators that draw random numbers. With a seed, every call draws the same ones."""
+"""Operators that draw random numbers. One seed always gives the same; `graph/seeds.py` moves a node's on."""
 
 from math import isfinite
 from typing import Any
