@@ -120,5 +120,7 @@ def assert_close(results, expected, tolerance=None):
             got, right = got.astype(np.float64), right.astype(np.float64)
             atol = share * np.abs(right[np.isfinite(right)]).max(initial=1)
             np.testing.assert_allclose(got, right, rtol=0, atol=atol, err_msg=name)
+        elif right.dtype.name.startswith("float"):  # NumPy does not see that a float8 is NaN.
+            np.testing.assert_array_equal(got.astype(np.float32), right.astype(np.float32), err_msg=name)
         else:
             np.testing.assert_array_equal(got, right, err_msg=name)

@@ -1,144 +1,26 @@
 """Each rule on a graph that it should rewrite, and on near misses that it must leave. All must stay right."""
 
-import re
+import sys
 
 import numpy as np
 import pytest
 
-from graph.helpers import assert_matches_reference, model_of, ops_of, strict_runtime
-from kernelbay.rewrite import rules
+from graph.helpers import (
+    REFERENCE,
+    assert_close,
+    assert_matches_reference,
+    model_of,
+    ops_of,
+    strict_runtime,
+)
+from graph.rule_cases import CASES, OWN_TYPES, USUAL_TYPES, VARIANTS, Types, as_type, feeds_of, graph_of
+from kernelbay import ArgumentError, DTypeError, Runtime, ShapeError
+from kernelbay.graph.interpreter import Interpreter
+from kernelbay.rewrite import either, node, rules
 from kernelbay.rewrite.builtin import RULES
+from kernelbay.tensors import EVERY, FLOATS, STRING
 
 RUNTIME = strict_runtime()
-random = np.random.default_rng(0)
-
-
-def floats(*shape):
-    return random.standard_normal(shape, np.float32)
-
-
-SHAPES = {"x": (2, 4, 6, 6), "z": (2, 4, 6, 6), "m": (6, 6), "n": (6, 6)}
-CONSTANTS = {
-    **{"w": floats(6, 6), "w2": floats(6, 6), "row": floats(6), "column": floats(6, 1)},
-    **{
-        "filters": floats(4, 4, 1, 1),
-        "four": floats(4),
-        "positive": abs(floats(4)),
-        "planes": floats(4, 1, 1),
-    },
-    **{"two": floats(2), "filters8": random.integers(-99, 99, (4, 4, 1, 1), np.int8)},
-    **{"w8": random.integers(-99, 99, (6, 6), np.int8), "whole": np.arange(4, dtype=np.int32)},
-    **{"zp": np.uint8(120), "yes": np.True_},
-}
-MEAN = "ReduceMean(%s, {-1})"
-LAYER_NORM = f"d = Sub(x, {MEAN % 'x'}); y = Div(d, Sqrt(Add({MEAN % 'Pow(d, 2.)'}, 1e-5)))"
-ATTENTION = "MatMul(Softmax(Add(Mul(MatMul(x, z), .3), m)), z)"
-HEADS = "Transpose<perm = [0, 2, 1, 3]>"
-X8, Z8 = (f"DequantizeLinear(QuantizeLinear({name}, .02, zp), .02, zp)" for name in "xz")
-SCALED = "Mul(Cast<to = 1>(MatMulInteger(QuantizeLinear(x, .02, zp), w8, zp)), .01)"
-
-# A graph, and then the edits that each make a near miss of it.
-CASES = {
-    "no_op": ("Relu(Expand(x, {1, 1, 6}))", ("{1, 1, 6}", "{2, 1, 1, 1, 6}")),
-    "unit_factor": ("Relu(Div(x, 1.))", ("x, 1.", "1., x"), ("1.", "1.0001")),
-    "inference_dropout": ("Relu(Dropout(x, 0.))", ("0.)", "0., yes)")),
-    "double_reshape": (
-        "a = Flatten(x); y = Reshape(a, {8, 36})",
-        ("Reshape(a, {8, 36})", "Add(Reshape(a, {2, 1, 144}), a)"),
-    ),
-    "double_transpose": (f"a = {HEADS}(x); y = Transpose(a)", ("Transpose(a)", "Transpose(Relu(a))")),
-    "swapped_matrices": (
-        "Reshape(Transpose<perm = [0, 2, 1]>(Reshape(x, {8, 6, 6})), {2, 4, 6, 6})",
-        ("{8, 6, 6}", "{8, 4, 9}"),
-        ("0, 2, 1", "1, 0, 2"),
-    ),
-    "layer_norm": (LAYER_NORM, ("x, {-1}", "x, {-2}"), ("2.", "4.")),
-    "rms_norm": (f"Div(x, Sqrt(Add({MEAN % 'Mul(x, x)'}, 1e-5)))", ("{-1}", "{1}"), ("Div(x", "Div(z")),
-    "norm_scale": ("Mul(LayerNormalization(x, 1.), row)", ("row", "column"), ("1.", "2.")),
-    "norm_bias": ("Add(LayerNormalization(x, row), row)", ("), row", "), column")),
-    "batch_norm": (
-        "BatchNormalization(x, four, four, four, positive)",
-        ("x, four", "x, ReduceMax<keepdims = 0>(z, {0, 2, 3})"),
-    ),
-    "grouped_instance_norm": (
-        "Reshape(InstanceNormalization(Reshape(x, {2, 2, -1}), two, two), {2, 4, 6, 6})",
-        ("{2, 2, -1}", "{4, 2, -1}"),
-    ),
-    "group_norm": (
-        "GroupNormalization<num_groups = 2>(x, four, four)",
-        ("(x,", "(ReduceMax<keepdims = 0>(x, {2, 3}),"),
-    ),
-    "gelu": ("Mul(Mul(x, Add(Erf(Div(x, 1.4142135)), 1.)), .5)", ("1.4142135", "1.414"), ("Div(x", "Div(z")),
-    "gelu_tanh": (
-        "Mul(Mul(x, .5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3.), .044715)), .7978846)), 1.))",
-        ("3.", "2."),
-    ),
-    "silu": ("Mul(x, Sigmoid(x))", ("Sigmoid(x", "Sigmoid(z")),
-    "hard_swish": ("Div(Mul(x, Clip(Add(x, 3.), 0., 6.)), 6.)", ("0., 6.", "0., 5.")),
-    "attention": (ATTENTION, ("Softmax", "Softmax<axis = 2>"), (".3", "0.")),
-    "attention_heads_last": (f"{HEADS}({ATTENTION})", ("0, 2, 1, 3", "0, 1, 3, 2")),
-    "gemm_as_matmul": ("Gemm<transB = 1>(m, w, row)", ("transB = 1", "beta = 2.0")),
-    "unflattened_matmul": (
-        "Reshape(MatMul(Reshape(x, {48, 6}), w), {2, 4, 6, 6})",
-        ("{2, 4, 6, 6}", "{4, 2, 6, 6}"),
-    ),
-    "matmul_bias": ("Add(MatMul(x, w), row)", ("row", "column")),
-    "matmul_residual": ("Add(MatMul(x, w), z)", ("), z", "), m"), ("), z", "), MatMul(x, w)")),
-    "matmul_activation": ("a = MatMul(x, w); y = Relu(a)", ("Relu(a)", "Mul(Relu(a), a)")),
-    "merged_projections": (
-        "MatMul(Softmax(MatMul(MatMul(x, w), MatMul(x, w2))), z)",
-        ("x, w2", "z, w2"),
-        ("x, w2", "x, m"),
-    ),
-    "conv_padding": (
-        "Conv(Pad(x, {0, 0, 1, 2, 0, 0, 0, 1}, 0.), filters)",
-        ("0.)", "1.)"),
-        ("Pad", 'Pad<mode = "edge">'),
-        ("1, 2", "-1, 2"),
-    ),
-    "conv_affine": ("Add(Mul(Conv(x, filters, four), planes), planes)", ("planes), planes", "row), column")),
-    "conv_residual": ("Add(Conv(x, filters), z)", ("), z", "), m")),
-    "conv_activation": ("Clip(Conv(x, filters), 0., 1.)", ("1.)", "ReduceMax<keepdims = 0>(z))")),
-    "quantized_conv": (
-        f"QuantizeLinear(Relu(Conv({X8}, DequantizeLinear(filters8, .5), "
-        "DequantizeLinear(whole, .01))), 3.1, zp)",
-        (".01", ".02"),
-        ("DequantizeLinear(filters8, .5)", "DequantizeLinear<axis = 1>(filters8, positive)"),
-    ),
-    "quantized_arithmetic": (f"QuantizeLinear(Add({X8}, {Z8}), .031, zp)", (Z8, "z")),
-    "quantized_move": (f"QuantizeLinear(MaxPool<kernel_shape = [2, 2]>({X8}), 0.02, zp)", ("0.02", "0.03")),
-    "dequantized_matmul": (
-        f"MatMul({X8}, DequantizeLinear<axis = 1>(w8, row))",
-        ("axis = 1", "axis = 0"),
-    ),
-    "scaled_matmul": (SCALED, (".01", "column")),
-    "scaled_matmul_term": (f"Add(Add({SCALED}, row), z)", ("row", "column")),
-    "scaled_matmul_activation": (f"Gelu({SCALED})", ("Gelu", "Swish<alpha = 2.0>")),
-    "elementwise_chain": ("Mul(Exp(Neg(x)), z)", ("Exp(Neg(x))", "Exp(m)")),
-}
-
-
-def graph_of(text):
-    """From nested calls, in which `2.` is a float and `{1, 2}` a list."""
-    constants, lines = dict(CONSTANTS), []
-
-    def constant(match):
-        name, given = f"c{len(constants)}", match[0]
-        constants[name] = np.array(given[1:-1].split(","), np.int64) if "{" in given else np.float32(given)
-        return name
-
-    def call(match):
-        lines.append(f"t{len(lines)} = {match[0]}")
-        return f"t{len(lines) - 1}"
-
-    for statement in text.split("; "):
-        target, value = re.fullmatch(r"(?:(\w+) = )?(.*)", statement).groups()
-        value = re.sub(r"\{.*?\}|(?<![\w.])(?<!= )(\d*\.\d*|\de-\d)", constant, value)
-        while "(" in value:
-            value = re.sub(r"\w+(<[^>]*>)?\([^()]*\)", call, value, count=1)
-        lines = [re.sub(rf"\b{value}\b", target or "y", line) for line in lines]
-    inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in SHAPES.items())
-    return model_of(f"g ({inputs}) => (y) {{ {' '.join(lines)} }}", 24, **constants)
 
 
 def fires(name, text, monkeypatch):
@@ -149,15 +31,35 @@ def fires(name, text, monkeypatch):
             patch.setattr(rules, "replace", lambda *given: replace(*given) and not replaced.append(rule.name))
             apply(tracer, rule, *arguments)
 
+    types = OWN_TYPES.get(name, USUAL_TYPES)
     with monkeypatch.context() as patch:
         patch.setattr(rules, "_apply", watched_apply)
-        feeds = {name: floats(*shape) for name, shape in SHAPES.items()}
-        assert_matches_reference(RUNTIME.load(graph_of(text)), feeds)
+        assert_matches_reference(RUNTIME.load(graph_of(text, types)), feeds_of(types))
     return name in replaced
+
+
+def graphs_for(name):
+    return [CASES[name][0], *VARIANTS.get(name, ())]
+
+
+def operators_in(pattern):
+    if isinstance(pattern, either):
+        return {op for choice in pattern.choices for op in operators_in(choice)}
+    if isinstance(pattern, node):
+        return {*pattern.ops, *(op for operand in pattern.inputs for op in operators_in(operand))}
+    return set()
 
 
 def test_every_rule_has_a_case():
     assert set(CASES) == {rule.name for rule in RULES}
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_each_operator_of_a_pattern_is_in_a_case(rule):
+    """The fused operators are left out, since only other rules make them."""
+    texts = " ".join(graphs_for(rule.name))
+    for op in operators_in(rule.pattern):
+        assert op.startswith("kernelbay.") or f"{op}(" in texts or f"{op}<" in texts, op
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -167,6 +69,136 @@ def test_a_rule_and_its_near_misses(name, monkeypatch):
     for old, new in edits:
         assert old in text
         assert not fires(name, text.replace(old, new, 1), monkeypatch), new
+
+
+def roles_of(dtype, text):
+    """Each way in which a graph can hold the dtype: in its plain tensors, its activations or its weights."""
+    yield Types(real=dtype)
+    if "zp" in text or "table" in text:
+        yield Types(levels=dtype)
+    if "table" in text:
+        yield Types(real=dtype, levels="int4")
+    if "w8" in text or "filters8" in text:
+        yield from (Types(weights=dtype), Types(levels=dtype, weights=dtype))
+
+
+def is_valid_and_right(text, types):
+    """Hold the plan to the plain reference, unless the operators themselves refuse these dtypes."""
+    source, feeds = graph_of(text, types), feeds_of(types)
+    # Without widening, the rules get to see half precision.
+    model = RUNTIME.load(source, disable=["widening"])
+    try:
+        expected = Interpreter(REFERENCE, model.graph, "ref").run(feeds)
+    except (DTypeError, ShapeError, ArgumentError):
+        return False
+    try:
+        assert_close(model.run(feeds), expected)
+    except Exception as error:
+        error.add_note(f"{text} in {types}")
+        raise
+    return True
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        dtype if dtype in ("int32", "int4") else pytest.param(dtype, marks=pytest.mark.slow)
+        for dtype in EVERY
+        if dtype not in STRING  # A plan never holds text.
+    ],
+)
+def test_every_rule_on_every_dtype_that_its_operators_take(dtype):
+    texts = dict.fromkeys(text for name in CASES for text in graphs_for(name))
+    tried = [is_valid_and_right(text, types) for text in texts for types in roles_of(dtype, text)]
+    assert any(tried)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_variant_is_a_valid_graph(name):
+    """One that every dtype refuses would pass the test above without being tried."""
+    for text in VARIANTS[name]:
+        assert any(is_valid_and_right(text, types) for types in (USUAL_TYPES, Types(levels="int4"))), text
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, "int32", "int64"])
+@pytest.mark.parametrize("weights", ["float16", "bfloat16", "int8"])
+def test_narrowing_rounds_only_float32(dtype, weights):
+    table = as_type(np.random.default_rng(0).standard_normal((128, 256)), dtype)
+    source = model_of(
+        "g (int64[2] i) => (y) { rows = Gather(table, i)  y = MatMul(rows, w) }", table=table, w=table.T
+    )
+    feeds = {"i": np.array([3, -1])}
+    got = Runtime(["ref"], weights=weights).load(source).run(feeds)
+    expected = REFERENCE.load(source).run(feeds)
+    assert_close(got, expected, tolerance=0.02)
+    assert np.array_equal(got["y"], expected["y"]) == (dtype != "float32")
+
+
+def lines_run_in_planning(source, types):
+    """Count the lines of Python that a first run executes. Repeated nodes are kept apart."""
+    model, count = RUNTIME.load(source, disable=["repeated_nodes"]), 0
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += 1
+        return trace
+
+    feeds = {value.name: feeds_of(types)[value.name] for value in model.inputs}
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        model.run(feeds)
+    finally:
+        sys.settrace(earlier)
+    return count
+
+
+def assert_linear(build, size, types=USUAL_TYPES):
+    """Equal steps in size must cost about the same. What every size costs cancels out."""
+    lines_run_in_planning(build(2), types)  # This fills the runtime's caches.
+    small, medium, large = (lines_run_in_planning(build(size * factor), types) for factor in (1, 2, 3))
+    assert large - medium < 1.01 * (medium - small)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_planning_is_linear_in_the_matches_of_a_rule(name, monkeypatch):
+    monkeypatch.setattr("kernelbay.rewrite.builtin.projections._MOST_READERS", 4)
+    types = OWN_TYPES.get(name, USUAL_TYPES)
+    assert_linear(lambda copies: graph_of(CASES[name][0], types, copies), 12, types)
+
+
+def fan_out(shared, each, size):
+    nodes = " ".join(f"y{k} = {each}" for k in range(size))
+    return f"g (float[6, 6] m) => ({', '.join(f'y{k}' for k in range(size))}) {{ {shared} {nodes} }}"
+
+
+def chain_of_reshapes(size):
+    nodes = " ".join(f"t{k + 1} = Flatten<axis = {2 * (k % 2)}>(t{k})" for k in range(size))
+    return f"g (float[6, 6] m) => (t{size}) {{ t0 = Relu(m) {nodes} }}"
+
+
+def fan_in(each, size):
+    nodes = " ".join(f"t{k} = {each}" for k in range(size))
+    parts = ", ".join(f"t{k}" for k in range(size))
+    return f"g (float[6, 6] m) => (y) {{ {nodes} y = Concat<axis = 0>({parts}) }}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(lambda size: fan_out("", "MatMul(m, w)", size), id="products of one tensor"),
+        pytest.param(
+            lambda size: fan_out("t = Transpose(m)", "Transpose(t)", size), id="a shared inner value"
+        ),
+        pytest.param(lambda size: fan_in("Identity(m)", size), id="one reader of many"),
+        pytest.param(chain_of_reshapes, id="a chain that collapses"),
+    ],
+)
+def test_planning_is_linear_in_the_size_of_a_graph(text, monkeypatch):
+    monkeypatch.setattr(rules, "_MOST_NODES", 4)
+    assert_linear(lambda size: model_of(text(size), w=np.eye(6, dtype=np.float32)), 40)
 
 
 @pytest.mark.parametrize(

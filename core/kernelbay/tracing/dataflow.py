@@ -19,7 +19,8 @@ class Value:
     key: Hashable = None
     """Equal for known values with the same contents."""
     producer: "Apply | None" = None
-    users: "dict[Apply, None]" = field(default_factory=dict)
+    users: "dict[Apply, list[int]]" = field(default_factory=dict)
+    """Each apply that reads it, with the positions of the inputs at which it does."""
     exported: bool = False
     """Something outside the trace reads it."""
     widened_from: DType | None = None
@@ -94,6 +95,7 @@ class Dataflow:
         """An ordered set."""
         self.ever_added: list[Apply] = []
         """Those that have since been dropped too."""
+        self._export_names: dict[Value, list[str]] = {}
 
     def __del__(self) -> None:
         # Values and applies refer to one another, and hold constants. Cutting the links that lead from
@@ -111,23 +113,25 @@ class Dataflow:
         self.ever_added.append(apply)
         for value in apply.outputs:
             value.producer = apply
-        for value in filter(None, apply.inputs):
-            value.users[apply] = None
+        for position, operand in enumerate(apply.inputs):
+            if operand:
+                operand.users.setdefault(apply, []).append(position)
 
     def export(self, name: str, value: Value) -> None:
         self.outputs[name] = value
+        self._export_names.setdefault(value, []).append(name)
         value.exported = True
 
     def substitute(self, old: Value, new: Value, except_for: Iterable[Apply] = ()) -> None:
         """Make what reads `old` read `new`."""
         spared = set(except_for)
         for user in [user for user in old.users if user not in spared]:
-            user.inputs = [new if value is old else value for value in user.inputs]
-            new.users[user] = old.users.pop(user)
-        if old.exported:
-            old.exported = False
-            for name in [name for name, value in self.outputs.items() if value is old]:
-                self.export(name, new)
+            for position in old.users.pop(user):
+                user.inputs[position] = new
+                new.users.setdefault(user, []).append(position)
+        old.exported = False
+        for name in self._export_names.pop(old, ()):
+            self.export(name, new)
 
     def prune(self, suspects: Iterable[Apply | None]) -> None:
         """Drop those that nothing reads, and then what only they read."""

@@ -45,6 +45,16 @@ def _labelled(term: str, shape: Shape) -> dict[str, Shape]:
     return found
 
 
+def einsum_permutation(equation: str, rank: int) -> Shape | None:
+    """Return the order of axes that a valid equation of one input gives, if it does nothing but reorder."""
+    (term,), output = _parsed(equation)
+    if len(set(term)) < len(term):  # It takes a diagonal.
+        return None
+    axes = _labelled(term, tuple(range(rank)))
+    order = tuple(axis for label in output for axis in axes.get(label, ()))
+    return order if len(order) == rank else None
+
+
 def _cases() -> Iterator[Case]:
     yield from (Case((3, 3), equation=equation) for equation in ("ij->ji", "ii->i", "ii", "ij->", "ba"))
     yield from (Case((5, 7), (7, 9), equation="ij,jk"), Case((7,), (7,), equation="i, i -> "))

@@ -1,18 +1,17 @@
 """Attention: Softmax(a·Q · b·Kᵀ · c + mask) · V = FusedAttention(Q, Kᵀ, V, mask; scale = a·b·c)."""
 
-from math import isfinite, prod
-from typing import Any
+from math import isfinite
 
-from kernelbay.ops.definition import Emit
 from kernelbay.ops.fused import DOMAIN
 from kernelbay.ops.op import Op
 from kernelbay.rewrite.builtin.identities import permutation
-from kernelbay.rewrite.patterns import either, node, number
-from kernelbay.rewrite.rules import rule
+from kernelbay.rewrite.patterns import Pattern, either, node, number
+from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tracing.dataflow import Apply, Value
 
 
-def _scaled(x: Any, name: str) -> either:
+def _scaled(x: Pattern, name: str) -> either:
+    """Match x, which may be multiplied by a number `times_<name>` or divided by one, `over_<name>`."""
     return either(node("Mul", x, number(f"times_{name}")), node("Div", x, number(f"over_{name}")), x)
 
 
@@ -24,7 +23,7 @@ _GUARDED = node("Where", node("IsNaN", _WEIGHTS), 0, _WEIGHTS, name="guard")
 
 @rule(node("MatMul", either(_GUARDED, _WEIGHTS), "v"))
 def attention(
-    emit: Emit,
+    emit: EmitValue,
     q: Value,
     k: Value,
     v: Value,
@@ -32,16 +31,21 @@ def attention(
     mask: Value | None = None,
     guard: Apply | None = None,
     **factors: float,
-) -> Any:
-    if softmax.attributes["axis"] not in (-1, softmax.outputs[0].ndim - 1) or 0 in factors.values():
+) -> Value | None:
+    is_over_keys = softmax.attributes["axis"] in (-1, softmax.outputs[0].ndim - 1)
+    if not is_over_keys or 0 in factors.values():
         return None
-    scale = prod(factor if name.startswith("times") else 1 / factor for name, factor in factors.items())
-    op = Op("FusedAttention", domain=DOMAIN, scale=float(scale), zero_nan=int(bool(guard)))
-    return emit(op, q, k, v, mask) if isfinite(scale) else None
+    scale = 1.0
+    for name, factor in factors.items():
+        scale *= factor if name.startswith("times_") else 1 / factor
+    if not isfinite(scale):
+        return None
+    fused = Op("FusedAttention", domain=DOMAIN, scale=scale, zero_nan=1 if guard else 0)
+    return emit(fused, q, k, v, mask)
 
 
 @rule(node("Transpose", node("kernelbay.FusedAttention", ..., name="fused"), name="transpose"))
-def attention_heads_last(emit: Emit, fused: Apply, transpose: Apply) -> Any:
+def attention_heads_last(emit: EmitValue, fused: Apply, transpose: Apply) -> Value | None:
     """The heads are written side by side, so that joining them moves nothing."""
     if permutation(transpose) != (0, 2, 1, 3) or fused.attributes["heads_last"]:
         return None

@@ -1,58 +1,75 @@
 """Elementwise operators in a row become one program, which makes one pass over memory."""
 
-from typing import Any
+from typing import NamedTuple
 
-from kernelbay.ops.definition import Emit
 from kernelbay.ops.fused import CHAINABLE, DOMAIN
 from kernelbay.ops.op import Op
 from kernelbay.rewrite.patterns import either, node
-from kernelbay.rewrite.rules import rule
+from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tracing.dataflow import Apply, Value
 
 _CHAIN = "kernelbay.Elementwise"
-_MOST_INPUTS = 10  # each input is a stream through the cache
-_LINKS = (*CHAINABLE, _CHAIN)
-_FIRST = node(_LINKS, ..., name="first")
-_SECOND = node(_LINKS, ..., name="second")
-
-Program = list[tuple[str, tuple[Any, ...], Any]]
-"""An argument is a value from outside the chain, or the number of an earlier instruction."""
+_MOST_INPUTS = 10  # Each input is a stream through the cache.
+_MOST_INSTRUCTIONS = 20
+_OPERATORS = tuple(CHAINABLE)
+_FIRST = node((*_OPERATORS, _CHAIN), ..., name="first")
+_SECOND = node((*_OPERATORS, _CHAIN), ..., name="second")
 
 
-def _append(program: Program, apply: Apply, computed: dict[Value | None, int]) -> None:
-    arguments: list[Any] = [computed.get(value, value) for value in apply.inputs]
-    if apply.op == _CHAIN:
-        for name, numbers, attributes in apply.attributes["program"]:
-            program.append((name, tuple(arguments[number] for number in numbers), attributes))
-            arguments.append(len(program) - 1)
-    else:
-        program.append((apply.op, tuple(arguments), tuple(apply.attributes.items())))
-    computed[apply.outputs[0]] = len(program) - 1
+class _Instruction(NamedTuple):
+    op: str
+    arguments: list[Value | int]
+    """An argument is a value from outside the chain, or the index of an earlier instruction."""
+    attributes: tuple[tuple[str, object], ...]
 
 
 @rule(
     either(
-        node(tuple(CHAINABLE), _FIRST, _SECOND, name="last"),
-        node(tuple(CHAINABLE), _FIRST, ..., name="last"),
-        node(tuple(CHAINABLE), "other", _SECOND, name="last"),
+        node(_OPERATORS, _FIRST, _SECOND, name="last"),
+        node(_OPERATORS, _FIRST, ..., name="last"),
+        node(_OPERATORS, "other", _SECOND, name="last"),
     )
 )
 def elementwise_chain(
-    emit: Emit, last: Apply, first: Apply | None = None, second: Apply | None = None, **_: Value
-) -> Any:
-    links = list(dict.fromkeys(filter(None, (first, second, last))))
-    # A smaller result would be computed again for each element that it is broadcast to.
-    if any(link.outputs[0].shape != last.outputs[0].shape or None in link.inputs for link in links):
+    emit: EmitValue,
+    last: Apply,
+    first: Apply | None = None,
+    second: Apply | None = None,
+    other: Value | None = None,
+) -> Value | None:
+    links = sorted({link for link in (first, second, last) if link}, key=lambda link: link.position)
+    for link in links:
+        # A smaller result would be computed again for each element that it is broadcast to.
+        if link.outputs[0].shape != last.outputs[0].shape or None in link.inputs:
+            return None
+    instructions = _instructions(links)
+    arguments = (argument for instruction in instructions for argument in instruction.arguments)
+    inputs = list(dict.fromkeys(argument for argument in arguments if isinstance(argument, Value)))
+    if len(inputs) > _MOST_INPUTS or len(instructions) > _MOST_INSTRUCTIONS:
         return None
-    program: Program = []
-    computed: dict[Value | None, int] = {}
-    for link in sorted(links, key=lambda link: link.position):
-        _append(program, link, computed)
-    inputs = list(dict.fromkeys(x for _, arguments, _ in program for x in arguments if isinstance(x, Value)))
-    if len(inputs) > _MOST_INPUTS or len(program) > 2 * _MOST_INPUTS:
-        return None
-    numbered = tuple(
-        (name, tuple(inputs.index(x) if isinstance(x, Value) else len(inputs) + x for x in given), attributes)
-        for name, given, attributes in program
+
+    def numbered(argument: Value | int) -> int:
+        """A program numbers its inputs first, and then the results of its instructions."""
+        return inputs.index(argument) if isinstance(argument, Value) else len(inputs) + argument
+
+    program = tuple(
+        (instruction.op, tuple(map(numbered, instruction.arguments)), instruction.attributes)
+        for instruction in instructions
     )
-    return emit(Op("Elementwise", domain=DOMAIN, program=numbered), *inputs)
+    return emit(Op("Elementwise", domain=DOMAIN, program=program), *inputs)
+
+
+def _instructions(links: list[Apply]) -> list[_Instruction]:
+    """List what the links compute. A link that is a chain already brings its whole program."""
+    instructions: list[_Instruction] = []
+    computed_by: dict[Value, int] = {}
+    for link in links:
+        operands: list[Value | int] = [computed_by.get(value, value) for value in link.inputs if value]
+        if link.op == _CHAIN:
+            for op, numbers, attributes in link.attributes["program"]:
+                instructions.append(_Instruction(op, [operands[number] for number in numbers], attributes))
+                operands.append(len(instructions) - 1)
+        else:
+            instructions.append(_Instruction(link.op, operands, tuple(link.attributes.items())))
+        computed_by[link.outputs[0]] = len(instructions) - 1
+    return instructions

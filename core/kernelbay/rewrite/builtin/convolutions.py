@@ -9,73 +9,83 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay.ops.definition import Emit
 from kernelbay.ops.fused import DOMAIN
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import pad_widths
 from kernelbay.rewrite.builtin.products import ACTIVATION_OPS, activation_name
 from kernelbay.rewrite.patterns import constant, either, node, number
-from kernelbay.rewrite.rules import rule
+from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tracing.dataflow import Apply, Value
 
-_CONVOLUTIONS = ("Conv", "kernelbay.FusedConv")
-_CONSTANT = node("Conv", "x", constant("w"), either(None, constant("bias")), name="conv")
+_ANY_CONV = node(("Conv", "kernelbay.FusedConv"), ..., name="conv")
+_CONV_WITH_CONSTANTS = node("Conv", "x", constant("w"), either(None, constant("bias")), name="conv")
 
 
 def _fused(conv: Apply, **changes: Any) -> Op:
     return Op("FusedConv", domain=DOMAIN, **conv.attributes | changes)
 
 
-def _by_channel(emit: Emit, term: Value, y: Value) -> Any:
-    """A finite constant as one entry for each of y's channels, if that is all that it varies by."""
+def _by_channel(emit: EmitValue, term: Value, y: Value) -> Value | None:
+    """Return a constant as one entry for each of y's channels, if it is finite and varies in no other way."""
     shape = (1,) * (y.ndim - term.ndim) + term.shape
-    if any(size != 1 for size in (shape[0], *shape[2:])) or not np.isfinite(term.constant).all():  # type: ignore[arg-type]
+    if any(size != 1 for axis, size in enumerate(shape) if axis != 1):
+        return None
+    if term.constant is None or not np.isfinite(term.constant).all():
         return None
     return emit("Expand", emit("Reshape", term, [-1]), [y.shape[1]])
 
 
 @rule(node("Conv", node("Pad", "x", constant("pads"), either(None, 0), "axes", name="pad"), ..., name="conv"))
-def conv_padding(emit: Emit, x: Value, pads: Value, axes: Value | None, pad: Apply, conv: Apply) -> Any:
+def conv_padding(
+    emit: EmitValue, x: Value, pads: Value, axes: Value | None, pad: Apply, conv: Apply
+) -> Value | None:
     widths = pad_widths(x.ndim, pads.spec.tolist(), axes.spec.tolist() if axes else None)
-    added = [width[side] for side in range(2) for width in widths[2:]]
-    if pad.attributes["mode"] != "constant" or widths[:2] != [(0, 0)] * 2 or min(added) < 0:
+    is_only_spatial = widths[:2] == [(0, 0), (0, 0)]
+    added = [before for before, _ in widths[2:]] + [after for _, after in widths[2:]]
+    if pad.attributes["mode"] != "constant" or not is_only_spatial or min(added) < 0:
         return None
     if conv.attributes["auto_pad"] not in ("NOTSET", "VALID"):
         return None
-    total = [more + own for more, own in zip(added, conv.attributes["pads"] or [0] * len(added))]
+    own_pads = conv.attributes["pads"] or [0] * len(added)
+    total = [more + own for more, own in zip(added, own_pads)]
     return emit(conv.changed(pads=total, auto_pad="NOTSET"), x, *conv.inputs[1:])
 
 
-@rule(node(("Mul", "Add"), _CONSTANT, constant("term"), name="last"))
+@rule(node(("Mul", "Add"), _CONV_WITH_CONSTANTS, constant("term"), name="last"))
 def conv_affine(
-    emit: Emit, x: Value, w: Value, conv: Apply, last: Apply, term: Value, bias: Value | None = None
-) -> Any:
+    emit: EmitValue, x: Value, w: Value, conv: Apply, last: Apply, term: Value, bias: Value | None = None
+) -> Value | None:
     entries = _by_channel(emit, term, conv.outputs[0])
-    if entries is None or w.dtype.itemsize < 4:  # narrow weights would be rounded a second time
+    if entries is None or w.dtype.itemsize < 4:  # Narrow weights would be rounded a second time.
         return None
     if last.op == "Add":
         return emit(conv.changed(), x, w, emit("Add", bias, entries) if bias else entries)
-    filters = emit("Mul", w, emit("Reshape", entries, [-1, *[1] * (w.ndim - 1)]))
-    return emit(conv.changed(), x, filters, bias and emit("Mul", bias, entries))
+    filters = emit("Mul", w, emit("Reshape", entries, [-1] + [1] * (w.ndim - 1)))
+    return emit(conv.changed(), x, filters, emit("Mul", bias, entries) if bias else None)
 
 
 @rule(node(("Add", "Sum"), node("Conv", ..., name="conv"), "residual"))
-def conv_residual(emit: Emit, conv: Apply, residual: Value) -> Any:
+def conv_residual(emit: EmitValue, conv: Apply, residual: Value) -> Value:
     return emit(_fused(conv), *conv.inputs, residual)
-
-
-_PRODUCT = node(_CONVOLUTIONS, ..., name="conv")
 
 
 @rule(
     either(
-        node("Clip", _PRODUCT, either(None, number("low")), either(None, number("high")), name="last"),
-        node((*ACTIVATION_OPS, "LeakyRelu"), _PRODUCT, name="last"),
+        node("Clip", _ANY_CONV, either(None, number("low")), either(None, number("high")), name="last"),
+        node((*ACTIVATION_OPS, "LeakyRelu"), _ANY_CONV, name="last"),
     )
 )
-def conv_activation(emit: Emit, conv: Apply, last: Apply, low: float = -inf, high: float = inf) -> Any:
-    parameters = {"Clip": (low, high), "LeakyRelu": (last.attributes.get("alpha"),)}.get(last.op)
-    name = last.op if parameters else activation_name(last)
-    if name is None or conv.attributes.get("activation"):
+def conv_activation(
+    emit: EmitValue, conv: Apply, last: Apply, low: float = -inf, high: float = inf
+) -> Value | None:
+    if conv.attributes.get("activation"):
         return None
-    return emit(_fused(conv, activation=name, parameters=parameters), *conv.inputs)
+    if last.op == "Clip":
+        fused = _fused(conv, activation="Clip", parameters=(low, high))
+    elif last.op == "LeakyRelu":
+        fused = _fused(conv, activation="LeakyRelu", parameters=(last.attributes["alpha"],))
+    elif name := activation_name(last):
+        fused = _fused(conv, activation=name)
+    else:
+        return None
+    return emit(fused, *conv.inputs)

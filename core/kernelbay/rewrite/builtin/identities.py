@@ -1,11 +1,9 @@
-"""Nodes that do nothing, and pairs that one node can do. They would hide the patterns of later rules."""
+"""These rules drop nodes that do nothing, and respell others that would hide later rules' patterns."""
 
-from typing import Any
-
-from kernelbay.ops.definition import Emit
 from kernelbay.ops.op import Op
+from kernelbay.ops.standard.einsum import einsum_permutation
 from kernelbay.rewrite.patterns import either, node
-from kernelbay.rewrite.rules import rule
+from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tensors import Shape
 from kernelbay.tracing.dataflow import Apply, Value
 
@@ -16,7 +14,7 @@ def permutation(transpose: Apply) -> Shape:
     return tuple(transpose.attributes["perm"] or reversed(range(transpose.outputs[0].ndim)))
 
 
-def reshaped(emit: Emit, x: Value, shape: Shape) -> Any:
+def reshaped(emit: EmitValue, x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else emit(Op("Reshape", allowzero=1), x, list(shape))
 
 
@@ -25,35 +23,51 @@ def reshaped(emit: Emit, x: Value, shape: Shape) -> Any:
         node(("Identity", "Cast", "CastLike", "Expand", *RESHAPES), "x", ...), node(("Concat", "Sum"), "x")
     )
 )
-def no_op(emit: Emit, x: Value) -> Value:
+def no_op(emit: EmitValue, x: Value) -> Value:
     """These change nothing unless they change the shape or dtype, and then the replacement is dropped."""
     return x
 
 
+@rule(node("CastLike", "x", "peer", name="cast"))
+def cast_like(emit: EmitValue, x: Value, peer: Value, cast: Apply) -> Value:
+    """The peer's dtype is known by now. A plain Cast has fast kernels, and that of a constant is folded."""
+    return emit(Op("Cast", to=peer.dtype, **cast.attributes), x)
+
+
+@rule(node("Einsum", "x", name="einsum"))
+def einsum_as_transpose(emit: EmitValue, x: Value, einsum: Apply) -> Value | None:
+    """An equation with an ellipsis is how a graph transposes a tensor whose rank it does not know."""
+    order = einsum_permutation(einsum.attributes["equation"], x.ndim)
+    return None if order is None else emit(Op("Transpose", perm=order), x)
+
+
 @rule(node(("Mul", "Div"), "x", 1))
-def unit_factor(emit: Emit, x: Value) -> Value:
+def unit_factor(emit: EmitValue, x: Value) -> Value:
     return x
 
 
 @rule(node("Dropout", "x", "ratio", either(None, 0)))
-def inference_dropout(emit: Emit, x: Value, ratio: Value | None) -> Value:
+def inference_dropout(emit: EmitValue, x: Value, ratio: Value | None) -> Value:
     return x
 
 
 @rule(node(RESHAPES, node(RESHAPES, "x", ...), ..., name="outer"))
-def double_reshape(emit: Emit, x: Value, outer: Apply) -> Any:
+def double_reshape(emit: EmitValue, x: Value, outer: Apply) -> Value:
     return reshaped(emit, x, outer.outputs[0].shape)
 
 
 @rule(node("Transpose", node("Transpose", "x", name="inner"), name="outer"))
-def double_transpose(emit: Emit, x: Value, inner: Apply, outer: Apply) -> Any:
+def double_transpose(emit: EmitValue, x: Value, inner: Apply, outer: Apply) -> Value:
     order = [permutation(inner)[axis] for axis in permutation(outer)]
     return x if order == sorted(order) else emit(Op("Transpose", perm=order), x)
 
 
 @rule(node("Reshape", node("Transpose", node("Reshape", "x", ...), name="swap"), ..., name="outer"))
-def swapped_matrices(emit: Emit, x: Value, swap: Apply, outer: Apply) -> Any:
-    """Flattening a batch, transposing its matrices and restoring it: torch.export's Kᵀ."""
-    if permutation(swap) != (0, 2, 1) or swap.outputs[0].shape[:0:-1] != x.shape[-2:]:
+def swapped_matrices(emit: EmitValue, x: Value, swap: Apply, outer: Apply) -> Value | None:
+    """torch.export writes Kᵀ by flattening the batch, transposing its matrices and restoring the batch."""
+    if permutation(swap) != (0, 2, 1):
+        return None
+    _, columns, rows = swap.outputs[0].shape
+    if x.shape[-2:] != (rows, columns):
         return None
     return emit(Op("Transpose", perm=[*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]), x)
