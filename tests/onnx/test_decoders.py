@@ -35,6 +35,8 @@ def test_skip_simplified_layer_normalization(either_runtime, count):
         ((2, 3, 32), 4, {}),
         ((2, 4, 3, 8), 4, {"interleaved": 1}),
         ((2, 3, 32), 2, {"num_heads": 4, "rotary_embedding_dim": 4}),
+        ((2, 3, 32), 4, {"num_heads": 4, "rotary_embedding_dim": 4}),
+        ((2, 4, 3, 8), 4, {"num_heads": 4, "rotary_embedding_dim": 6, "interleaved": 1}),
     ],
 )
 def test_rotary_embedding(either_runtime, shape, pairs, attributes, positions, ranked):
@@ -73,7 +75,13 @@ def test_group_query_attention(either_runtime, step, do_rotary):
 @pytest.mark.parametrize("step", ["a prompt", "a token"])
 @pytest.mark.parametrize(
     "attributes",
-    [{"local_window_size": 2}, {"softcap": 0.5, "scale": 0.4}, {"rotary_interleaved": 1}, {"causal": 0}],
+    [
+        *({"local_window_size": size} for size in (-2, 0, 1, 2)),
+        {"softcap": 0.5, "scale": 0.4},
+        {"softcap": -1.0},
+        {"rotary_interleaved": 1},
+        {"causal": 0},
+    ],
     ids=str,
 )
 def test_group_query_attention_attributes(either_runtime, step, attributes):
@@ -136,6 +144,15 @@ def test_multi_head_attention_with_a_past(either_runtime, tokens, past):
     check(either_runtime, "MultiHeadAttention", inputs, outputs=3, num_heads=2, unidirectional=1)
 
 
+@pytest.mark.parametrize("has_mask", [False, True])
+@pytest.mark.parametrize(("queries", "keys", "past"), [(3, 5, 0), (1, 5, 0), (5, 3, 0), (2, 4, 2), (3, 1, 2)])
+def test_unidirectional_attention_to_another_number_of_keys(either_runtime, queries, keys, past, has_mask):
+    mask = ints(np.arange(past + keys) != [[1], [2]]) if has_mask else None
+    caches = [floats(2, 2, past, 4) if past else None for _ in "kv"]
+    inputs = [floats(2, queries, 8), floats(2, keys, 8), floats(2, keys, 8), None, mask, None, *caches]
+    check(either_runtime, "MultiHeadAttention", inputs, outputs=3, num_heads=2, unidirectional=1)
+
+
 def test_multi_head_attention_to_an_encoders_cache(either_runtime):
     inputs = [floats(2, 3, 8), floats(2, 2, 5, 4), floats(2, 2, 5, 4), floats(24)]
     model, feeds = one_node("MultiHeadAttention", inputs, outputs=["y", "", "", "scores"], num_heads=2)
@@ -180,6 +197,16 @@ def test_gather_block_quantized(either_runtime, dtype, bits, zero_points):
     inputs = [data, np.array([[6, 0, -2]]), floats(7, 3), zeros][: 3 + zero_points]
     constants = (0, 2, 3)[: 2 + zero_points]
     check(either_runtime, "GatherBlockQuantized", inputs, constants, bits=bits, block_size=16)
+
+
+@pytest.mark.parametrize(("gather_axis", "quantize_axis"), [(0, 0), (1, 0), (1, 1), (0, 1), (-1, 1)])
+def test_gather_block_quantized_along_other_axes(either_runtime, gather_axis, quantize_axis):
+    shape = [40, 20, 2]
+    data = octets(*shape).astype(dtype_named("int4"))
+    shape[quantize_axis] = -(-shape[quantize_axis] // 16)
+    inputs = [data, np.array([[1, 0, -2]]), floats(*shape), octets(*shape).astype(data.dtype)]
+    axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
+    check(either_runtime, "GatherBlockQuantized", inputs, (0, 2, 3), block_size=16, **axes)
 
 
 LAYER = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from kernelbay import ModelError
+from kernelbay import ModelError, ShapeError
 from kernelbay.graph.order import all_nodes
 from onnx_helpers import assert_agrees, floats, ints, one_node, rng
 
@@ -63,6 +63,9 @@ MASKS = {
     "none": None,
     "ends": ints([3, 4]),
     "ends and starts": ints([3, 4, 0, 2]),
+    "ends and offsets": ints([3, 2, 1, 2, 3, 1, 2, 3]),
+    "starts out of range": ints([3, 9, -1, 2]),
+    "a placeholder": ints([[0], [1]]),
     "flags": ints([[1, 0, 1, 1], [1, 1, 0, 0]]),
     "flags for each query": ints(rng.integers(0, 2, (2, 4, 4)) | np.eye(4, dtype=int)),
 }
@@ -100,8 +103,54 @@ def test_layers_share_the_mask_from_the_embedding(either_runtime):
             helper.make_node("Attention", names, [result], domain="com.microsoft", num_heads=2)
         )
     model.graph.output.add(name="y")
-    graph = assert_agrees(either_runtime, model, feeds).graph
-    assert [node.op.name for node in graph.nodes].count("Where") == 1
+    steps = assert_agrees(either_runtime, model, feeds).explain(feeds).steps
+    assert [step.choice.call.name for step in steps].count("Where") == 1
+
+
+@pytest.mark.parametrize("mask", [ints([3, 4, 1]), ints([[1, 1, 0]] * 2), ints(np.ones((2, 3, 4)))])
+def test_a_mask_of_no_known_form_is_named(ref, mask):
+    model, feeds = one_node("Attention", [floats(2, 4, 6), floats(6, 24), floats(24), mask], num_heads=2)
+    with pytest.raises(ShapeError, match=r"fused.*mask must be \[2\], \[4\], \[8\], \[2, 4\] or \[2, 4, 4\]"):
+        ref.load(model).run(feeds)
+
+
+def halves(values):
+    return np.array(values, np.float16)
+
+
+LARGE = halves([[[60000, 1, -60000, 5]]])
+ONES = halves([1, 1, 1, 1])
+
+
+@pytest.mark.parametrize("are_constant", [True, False])
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("SkipLayerNormalization", [LARGE, LARGE, ONES, ONES, ONES], {}),
+        ("SkipSimplifiedLayerNormalization", [LARGE, LARGE, ONES], {}),
+        ("FusedMatMul", [LARGE, LARGE[0].T / 64], {"alpha": 2.0**-12}),
+        (
+            "Attention",
+            [LARGE / 100, np.tile(np.eye(4, dtype=np.float16), 3), np.tile(ONES, 3)],
+            {"num_heads": 1},
+        ),
+        (
+            "EmbedLayerNormalization",
+            [ints([[0]]), None, LARGE[0], LARGE[0], None, ONES, ONES],
+            {"outputs": 2},
+        ),
+    ],
+)
+def test_half_precision_does_not_overflow_inside_a_node(either_runtime, op, inputs, attributes, are_constant):
+    constants = [position for position, x in enumerate(inputs) if are_constant and position and x is not None]
+    model, feeds = one_node(op, inputs, constants, **attributes)
+    assert np.isfinite(assert_agrees(either_runtime, model, feeds, 1e-3).run(feeds)["out0"]).all()
+
+
+@pytest.mark.parametrize("op", ["BiasGelu", "FastGelu"])
+def test_gelu_of_a_sum_below_the_range_of_float16_is_zero(ref, op):
+    model, feeds = one_node(op, [halves([-60000]), halves([-60000])])
+    assert ref.load(model).run(feeds)["out0"] == 0
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from kernelbay.loading.files import Source, opened_model
 from kernelbay.loading.importer import Importer, Scope, opsets_of
 from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.lowering import Lowering, lowered
-from kernelbay.loading.microsoft import LOWERINGS
+from kernelbay.loading.microsoft import lowering_of
 from kernelbay.loading.size_check import TOO_DEEP, SizeCheck
 from kernelbay.loading.tabular import arranged
 from kernelbay.loading.values import ValueReader
@@ -110,9 +110,7 @@ def _with_shared_weights_private(graph: Graph) -> Graph:
 
 def _lowered(graph: Graph, catalog: Catalog) -> Graph:
     def choose(node: Node) -> Lowering | None:
-        name = qualified(node.op.domain, node.op.name)
-        # A plugin that defines the operator gets to run it.
-        return LOWERINGS[name] if name in LOWERINGS and name not in catalog else None
+        return lowering_of(node.op, catalog)
 
     return lowered(graph, choose) if any(map(choose, all_nodes(graph))) else graph
 
