@@ -21,10 +21,15 @@ def render(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]])
 
 
 def duration(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{seconds * scale:.4g} {unit}"
+    """A time with four digits, in the unit that suits it."""
+    if seconds >= 1:
+        return f"{seconds:.4g} s"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.4g} ms"
+    return f"{seconds * 1e6:.4g} µs"
 
 
 def printable(cell: object) -> str:
-    """Names come from model files and plugins, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str("" if cell is None else cell))
+    """The cell's text with control characters escaped: a name from a file must not steer the terminal."""
+    text = "" if cell is None else str(cell)
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -11,6 +11,8 @@ import numpy as np
 from kernelbay.tensors import Array, DType, Shape, Spec, Tensor
 
 CACHE_LINE = 64
+"""In bytes. Workspaces and large tensors are aligned to it."""
+
 _WORTH_ALIGNING = 16 * 1024  # below this, finding the address costs more than split cache lines do
 
 
@@ -25,6 +27,7 @@ class Device:
     """The host. Another device overrides every method but `empty` and `write`, which it may."""
 
     name = "cpu"
+    """What kernels and `Runtime(device=...)` call it."""
 
     def adopt(self, given: Any) -> Tensor | None:
         """`given` as one of this device's tensors, without a copy, or None if it lives elsewhere."""
@@ -36,6 +39,7 @@ class Device:
         return np.empty if small or dtype.hasobject else aligned_empty
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        """An uninitialised contiguous tensor."""
         return self.allocator(shape, dtype)(shape, dtype)
 
     def view(self, memory: Tensor, offset: int, spec: Spec) -> Tensor:
@@ -54,6 +58,7 @@ class Device:
         return np.may_share_memory(first, second)
 
     def upload(self, array: Array) -> Tensor:
+        """A host array as a tensor of this device."""
         return array
 
     def write(self, array: Array, target: Tensor) -> None:
@@ -61,6 +66,7 @@ class Device:
         self.copy(self.upload(array), target)
 
     def download(self, tensor: Tensor) -> Array:
+        """A tensor of this device as a host array."""
         array: Array = tensor
         return array
 

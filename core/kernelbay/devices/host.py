@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Iterator
 from functools import cache
+from math import ceil
 from pathlib import Path
 
 _IDENTITY = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
@@ -11,7 +12,7 @@ _IDENTITY = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
 
 @cache
 def processor_name() -> str:
-    """Cloud machines share a marketing name across generations, so the model numbers are included."""
+    """The processor's name with its model numbers, since cloud machines share a name across generations."""
     cpuinfo = Path("/proc/cpuinfo")
     if not cpuinfo.exists():
         return f"{platform.machine()} {platform.processor()}"
@@ -33,7 +34,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> Iterator[int]:
-    """In cores, rounded up, for this process's cgroups and all above them."""
+    """The limits of this process's cgroups and of all above them, in cores, rounded up."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
@@ -45,7 +46,7 @@ def _quotas(root: Path) -> Iterator[int]:
             folder = root / "sys/fs/cgroup" / controllers / level
             match " ".join(_text(folder / name) for name in files).split():
                 case [quota, period] if quota.isdigit():  # no limit is "max" or -1
-                    yield -(-int(quota) // int(period))
+                    yield ceil(int(quota) / int(period))
 
 
 def _text(path: Path) -> str:

@@ -37,9 +37,13 @@ def take_inputs(
             continue
         formal = operation.definition.input_at(position)
         tensor, device = take_tensor(value, devices, f"{operation.name}: {formal.name}")
-        inputs[position] = device.download(tensor) if formal.role == "static" else tensor
-        named_on_host = device is HOST and position in operation.named_inputs
-        if not (formal.role == "static" or named_on_host or (device is default and position in constants)):
+        if formal.role == "static":  # Its values decide shapes, so it is read on the host.
+            inputs[position] = device.download(tensor)
+            continue
+        inputs[position] = tensor
+        is_named_on_host = device is HOST and position in operation.named_inputs
+        is_constant_in_place = device is default and position in constants
+        if not is_named_on_host and not is_constant_in_place:
             homes.setdefault(device, formal.name)
     if len(homes) > 1:
         places = ", ".join(f"{name} is on {device.name}" for device, name in homes.items())
@@ -48,8 +52,11 @@ def take_inputs(
 
 
 def take_tensor(given: Any, devices: Iterable[Device], label: str) -> tuple[Tensor, Device]:
+    """`given` as a tensor that kernels can read, and the device that holds it."""
     tensor, device = view_tensor(given, devices, label)
-    return host_array(tensor, label) if device is HOST else tensor, device
+    if device is HOST:
+        tensor = host_array(tensor, label)
+    return tensor, device
 
 
 def view_tensor(
@@ -59,7 +66,8 @@ def view_tensor(
     if type(given) is np.ndarray:
         return given, HOST
     try:
-        if getattr(given, "is_neg", bool)():  # PyTorch lends such a view's memory without saying so
+        # PyTorch lends the memory of a negated view without saying that it is negated.
+        if hasattr(given, "is_neg") and given.is_neg():
             raise ValueError("its negation is still pending; pass .resolve_neg()")
         for device in devices:
             if (tensor := device.adopt(given)) is not None:

@@ -30,7 +30,10 @@ def with_literals_typed(operation: Operation, inputs: list[Any]) -> list[Any]:
     dtypes = {p: value.dtype for p, value in enumerate(inputs) if value is not None and p not in literals}
     for position in literals:
         formal = formals[position]
-        peers = [p for p, peer in enumerate(formals) if p == position or peer.group == (formal.group or "")]
+        # The inputs of one group share a dtype.
+        peers = [position]
+        if formal.group:
+            peers = [other for other, peer in enumerate(formals) if peer.group == formal.group]
         dtype = next((dtypes[p] for p in peers if p in dtypes), None)
         if dtype is None:
             precise = np.dtype(np.float64) in dtypes.values()
@@ -40,6 +43,7 @@ def with_literals_typed(operation: Operation, inputs: list[Any]) -> list[Any]:
 
 
 def _natural(literal: Any, label: str) -> Array:
+    """The literal as an array of whatever dtype NumPy gives it."""
     if "numpy.ma" in sys.modules and _holds_mask(literal):
         raise DTypeError(f"{label} is a list with a masked array in it, whose mask would be ignored")
     try:

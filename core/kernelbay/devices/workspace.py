@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from kernelbay.devices.device import CACHE_LINE, Device
-from kernelbay.tensors import Tensor
+from kernelbay.tensors import Tensor, round_up
 
 _BYTE = np.dtype(np.uint8)
 _SMALLEST = 16 * 1024
@@ -19,6 +19,7 @@ class Workspace(threading.local):
         self._memory: Tensor = None
         self._size = 0
         self.used = 0
+        """The bytes that running kernels have taken. Whoever calls a kernel restores it afterwards."""
 
     def peek(self, size: int) -> Tensor:
         """At least `size` free bytes, for a launch that takes nothing more while it runs."""
@@ -31,5 +32,5 @@ class Workspace(threading.local):
     def take(self, size: int) -> Tensor:
         """`size` uninitialised bytes, aligned to a cache line, valid until the kernel's `run` returns."""
         block = self.peek(max(size, 1))[:size]
-        self.used += size + -size % CACHE_LINE
+        self.used += round_up(size, CACHE_LINE)
         return block

@@ -11,7 +11,7 @@ from kernelbay.execution.executor import Executor
 from kernelbay.forks import ProcessLock
 from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.plan import Plan
-from kernelbay.planning.steps import PlannedStep
+from kernelbay.planning.steps import PlannedStep, StepKey
 
 
 class FallbackLog:
@@ -19,11 +19,11 @@ class FallbackLog:
 
     def __init__(self, policy: str) -> None:
         self._policy = policy
-        self._steps: dict[tuple[tuple[str, ...], tuple[str, ...]], PlannedStep] = {}
+        self._steps: dict[StepKey, PlannedStep] = {}
 
     def note(self, step: PlannedStep) -> None:
         """Remember the step, and warn or raise if the runtime was told to."""
-        self._steps[step.nodes, step.outputs] = step
+        self._steps[step.key] = step
         enforce_fallback_policy(self._policy, step.choice, node=" + ".join(step.nodes))
 
     def steps(self) -> list[PlannedStep]:

@@ -10,6 +10,8 @@ GENERAL = "general"
 
 
 class Delegate(NamedTuple):
+    """A routine that one backend offers to the kernels of all, such as a matrix product."""
+
     name: str
     """The kind of routine, which fixes what `factory` returns: "gemm" gives a `GemmRoutine`."""
     factory: Callable[..., Any]
@@ -17,11 +19,13 @@ class Delegate(NamedTuple):
     implementation: str
     """This routine's own name, which perf records store."""
     dtype: str | None = None
-    """None for a routine that does not depend on one."""
+    """The name of the dtype that it serves, or None for a routine that does not depend on one."""
     device: str = "cpu"
+    """The name of the device that it runs on."""
     tag: str = GENERAL
     """The special case that it is for, such as "vector" for a gemm with one row or column."""
     priority: int = 50
+    """Where there is no perf record, the delegate with the highest priority is used."""
 
 
 class BoundLaunch(NamedTuple):
@@ -32,8 +36,11 @@ class BoundLaunch(NamedTuple):
     """
 
     launch: Any
+    """What `reshape` returned."""
     inputs: Sequence[Tensor | None]
+    """One for each position of the operator, with None for an absent one."""
     outputs: Sequence[Tensor]
+    """The tensors to write."""
 
 
 class Delegates:
@@ -44,7 +51,7 @@ class Delegates:
         self._matches: dict[tuple[str, str | None, str], list[Delegate]] = {}
 
     def matching(self, name: str, dtype: str | None = None, tag: str = GENERAL) -> list[Delegate]:
-        """Best first: those with the tag, then the general ones, each by priority."""
+        """The delegates of a kind: those with the tag and then the general ones, each by priority."""
         key = (name, dtype, tag)
         if key not in self._matches:
             usable = [
@@ -55,6 +62,7 @@ class Delegates:
         return self._matches[key]
 
     def best(self, name: str, dtype: str | None = None, tag: str = GENERAL) -> Delegate:
+        """The first of `matching`. Raises `NoKernelError` if there is none."""
         found = self.matching(name, dtype, tag)
         if not found:
             raise NoKernelError(f"no backend provides a {name!r} delegate for {dtype}")

@@ -25,11 +25,27 @@ class FunctionKernel(Kernel):
     """What `@kernel` makes. It can still be called as the function that it wraps."""
 
     def __init__(
-        self, function: Callable[..., Any], declines: Callable[[Call], str | None] | None = None, **place: Any
+        self,
+        function: Callable[..., Any],
+        *,
+        op: str,
+        name: str = "default",
+        domain: str = "",
+        dtypes: Sequence[str] | None = None,
+        device: str = "cpu",
+        priority: int = 50,
+        contiguous: bool = False,
+        declines: Callable[[Call], str | None] | None = None,
     ) -> None:
         self.function = function
+        self.op = op
+        self.name = name
+        self.domain = domain
+        self.dtypes = dtypes
+        self.device = device
+        self.priority = priority
+        self.contiguous = contiguous
         self._declines = declines
-        vars(self).update(place)
 
     def __call__(self, *inputs: Any, **attributes: Any) -> Any:
         return self.function(*inputs, **attributes)
@@ -46,10 +62,10 @@ class FunctionKernel(Kernel):
     def takes_out(self) -> bool:
         return "out" in self._parameters
 
-    def _has(self, kind: object) -> bool:
+    def _has_parameter(self, kind: object) -> bool:
         return any(parameter.kind is kind for parameter in self._parameters.values())
 
-    def _positions(self, call: Call) -> list[Parameter]:
+    def _input_parameters(self, call: Call) -> list[Parameter]:
         keywords = {*call.attributes, "out", "outputs"}
         kinds = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
         return [p for p in self._parameters.values() if p.kind in kinds and p.name not in keywords]
@@ -57,23 +73,27 @@ class FunctionKernel(Kernel):
     def declines(self, call: Call) -> str | None:
         # A function that does not name an attribute or input would silently ignore it.
         for name, value in call.attributes.items():
-            named = name in self._parameters or self._has(Parameter.VAR_KEYWORD)
+            named = name in self._parameters or self._has_parameter(Parameter.VAR_KEYWORD)
             if not named and frozen(value) != frozen(call.definition.attributes[name].default):
                 return f"does not take the attribute {name!r}"
-        if not self._has(Parameter.VAR_POSITIONAL) and _given(call) > len(self._positions(call)):
-            return f"does not take {_given(call)} inputs"
+        if not self._has_parameter(Parameter.VAR_POSITIONAL) and _input_count(call) > len(
+            self._input_parameters(call)
+        ):
+            return f"does not take {_input_count(call)} inputs"
         if self.takes_out and not call.outputs:
             return "needs `out`, but the output's shape depends on the data"
         return self._declines(call) if self._declines else None
 
     def reshape(self, call: Call, prepared: Any, record: PerfRecord, context: Context) -> "FunctionLaunch":
         keywords = dict(call.attributes)
-        if not self._has(Parameter.VAR_KEYWORD):
+        if not self._has_parameter(Parameter.VAR_KEYWORD):
             keywords = {name: value for name, value in keywords.items() if name in self._parameters}
         if "outputs" in self._parameters:
             keywords["outputs"] = call.output_count
-        required = sum(parameter.default is Parameter.empty for parameter in self._positions(call))
-        return FunctionLaunch(partial(self.function, **keywords), max(required, _given(call)), call, context)
+        # An absent input is passed as None, unless it comes last and the function has a default for it.
+        required = [found for found in self._input_parameters(call) if found.default is Parameter.empty]
+        arity = max(len(required), _input_count(call))
+        return FunctionLaunch(partial(self.function, **keywords), arity, call, context)
 
     def run(
         self, launch: Any, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], context: Context
@@ -91,8 +111,14 @@ class Decomposition(FunctionKernel):
 
     def __init__(self, definition: OpDefinition, device: str) -> None:
         assert definition.decompose
-        place: dict[str, Any] = {"op": definition.name, "domain": definition.domain, "device": device}
-        super().__init__(definition.decompose, name="decomposed", priority=0, **place)
+        super().__init__(
+            definition.decompose,
+            op=definition.name,
+            domain=definition.domain,
+            name="decomposed",
+            device=device,
+            priority=0,
+        )
 
     @property
     def summary(self) -> str:
@@ -142,7 +168,7 @@ class FunctionLaunch:
         return results
 
 
-def _given(call: Call) -> int:
+def _input_count(call: Call) -> int:
     """The number of inputs, up to the last that is present."""
     return max((position + 1 for position, spec in enumerate(call.inputs) if spec), default=0)
 
@@ -155,6 +181,7 @@ _UNSHARED = _references([object()], 0)  # measured, because Python versions coun
 
 
 def _is_private(results: list[Tensor], position: int) -> bool:
+    """Whether the result is a plain array that nothing but the list refers to."""
     if _references(results, position) > _UNSHARED:
         return False
     flags = results[position].flags
@@ -178,9 +205,31 @@ def kernel(
 ) -> Callable[[Callable[..., Any]], FunctionKernel]:
     """Make a kernel of a function that takes inputs by position and attributes by keyword.
 
-    It returns its outputs, or writes them to a parameter `out`. A parameter `outputs` gets their number.
+    The function returns its outputs, or writes them to a parameter `out`. A parameter `outputs` gets their
+    number.
+
+    Args:
+        op: The operator's name.
+        dtypes: The names of the dtypes that it serves; by default, all of the operator's.
+        name: What tells it from the backend's other kernels for the operator; by default, the function's.
+        domain: The operator's domain.
+        device: The device whose tensors it takes.
+        priority: Higher wins where there is no perf record.
+        contiguous: Whether inputs must be row-major. Others are then copied first.
+        declines: A function of the call that gives the reason not to serve it, or None.
     """
-    place = {"domain": domain, "device": device, "priority": priority, "contiguous": contiguous}
-    return lambda function: FunctionKernel(
-        function, declines, op=op, dtypes=dtypes, name=name or function.__name__, **place
-    )
+
+    def decorate(function: Callable[..., Any]) -> FunctionKernel:
+        return FunctionKernel(
+            function,
+            op=op,
+            name=name or function.__name__,
+            domain=domain,
+            dtypes=dtypes,
+            device=device,
+            priority=priority,
+            contiguous=contiguous,
+            declines=declines,
+        )
+
+    return decorate

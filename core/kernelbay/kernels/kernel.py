@@ -16,10 +16,15 @@ class Context(NamedTuple):
     """What the runtime lends to a kernel."""
 
     threads: int
+    """How many threads one call may use."""
     device: Device
+    """The kernel's device, which allocates and copies its tensors."""
     workspace: Workspace
+    """Temporary memory: `workspace.take(size)` gives bytes that are valid until `run` returns."""
     delegates: Delegates
+    """The shared routines of this device, from all backends."""
     cache_dir: Path
+    """The folder in which a backend may keep compiled code."""
     emit: Callable[..., Any]
     """`emit(op, *inputs)` runs another operator, on the backend that the caller asked for if any."""
 
@@ -33,20 +38,25 @@ class Kernel:
     """
 
     op: str
+    """The name of the operator that it computes."""
     domain: str = ""
+    """That operator's domain."""
     name: str = "default"
     """Tells apart a backend's kernels for one operator and place."""
     device: str = "cpu"
+    """The name of the device whose tensors it takes."""
     dtypes: Sequence[str] | None = None
-    """None for every dtype of the operator."""
+    """The names of the dtypes that it serves, or None for every dtype of the operator."""
     layout: str = "plain"
-    """Of the outputs and of the inputs in `laid_out`. Under "channels_last", axis 1 is the innermost."""
+    """The layout of the outputs and of the inputs in `laid_out`. In "channels_last", axis 1 is innermost."""
     laid_out: Sequence[int] = (0,)
+    """The positions of the inputs that must be in `layout`."""
     follows_layout: bool = False
-    """A plain kernel that writes its outputs with whatever strides the call gives them."""
+    """Whether a plain kernel can write its outputs with whatever strides the call gives them."""
     priority: int = 50
+    """Where there is no perf record, the kernel with the highest priority wins."""
     contiguous: bool = False
-    """Ask for inputs in row-major order; others are then copied first."""
+    """Whether inputs must be in row-major order. Others are then copied first."""
     in_place: bool = False
     """The first output may be the very memory of a contiguous input of the same shape and dtype."""
     shares_launches: bool = False
@@ -62,6 +72,7 @@ class Kernel:
 
     @property
     def summary(self) -> str:
+        """One line about the kernel, for listings: the first of its docstring."""
         return (type(self).__doc__ or "").strip().partition("\n")[0]
 
     def declines(self, call: Call) -> str | None:

@@ -12,3 +12,4 @@ class PerfRecord:
     """
 
     seconds: float | None = field(default=None, compare=False, kw_only=True)
+    """The time that a tuning measured with these settings, if there was one."""

@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 
 from kernelbay.devices.device import CACHE_LINE
 from kernelbay.errors import KernelbayError, KernelError
+from kernelbay.tensors import round_up
 
 StepFunction = ctypes.CFUNCTYPE(
     ctypes.c_int64, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_void_p
 )
+"""The ctypes type of a step's function."""
+
 INPUT, OUTPUT, WORKSPACE = range(3)
 
 
@@ -23,15 +26,20 @@ class Address(NamedTuple):
     """A place in memory that is known only when the launch runs."""
 
     space: int
+    """Whether it lies in an input, in an output, or in the launch's workspace."""
     position: int = 0
+    """Which input or output."""
     offset: int = 0
+    """In bytes, from the tensor's first element."""
 
     @classmethod
     def input(cls, position: int) -> "Address":
+        """The first element of the input at this position."""
         return cls(INPUT, position)
 
     @classmethod
     def output(cls, position: int = 0) -> "Address":
+        """The first element of the output at this position."""
         return cls(OUTPUT, position)
 
     def plus(self, offset: int) -> "Address":
@@ -40,12 +48,15 @@ class Address(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A native step: a C function that is called once for each of its tasks, on the runtime's threads."""
+
     function: Any
     """The C function: its address, or a ctypes function, which the step keeps alive."""
     arguments: Sequence[Any]
     """One 64-bit word each: an int, a float (as a double), an `Address`, or an array (its address, and the
     array is kept alive). None is a null pointer. A tuple of ints is laid out in place."""
     tasks: int = 1
+    """How many pieces the work is divided into."""
     scratch: int = 0
     """Bytes that each task may use at `scratch`, which is aligned to a cache line."""
     error: Callable[[int], KernelbayError] | None = None
@@ -57,17 +68,20 @@ class NativeLaunch:
 
     def __init__(self, *steps: Step, routine: str = "") -> None:
         self.steps = list(steps)
+        """They run one after another."""
         self.routine = routine
         """The inner routine's name, for profiles."""
         self.workspace = 0
+        """The bytes that have been reserved."""
 
     def add(self, step: Step) -> None:
+        """Append a step."""
         self.steps.append(step)
 
     def reserve(self, size: int) -> Address:
         """`size` bytes that all steps of this launch share, aligned to a cache line."""
         address = Address(WORKSPACE, 0, self.workspace)
-        self.workspace += size + -size % CACHE_LINE
+        self.workspace += round_up(size, CACHE_LINE)
         return address
 
 

@@ -1,7 +1,7 @@
 """A model's steps as reports and tuning see them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from kernelbay.dispatch.choice import Choice
 from kernelbay.ops.call import Call
 from kernelbay.planning.plan import Transfer
 from kernelbay.tensors import Array, Tensor
+
+StepKey: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class PlannedStep(NamedTuple):
@@ -37,6 +39,11 @@ class PlannedStep(NamedTuple):
     """The copies between devices that come just before it."""
     after: Sequence[Transfer] = ()
     """The copies that bring the results back to the host, after a plan's last step."""
+
+    @property
+    def key(self) -> StepKey:
+        """What is the same for this step in every run, and in every turn of a loop."""
+        return self.nodes, self.outputs
 
     def on_host(self, tensors: Sequence[Tensor | None]) -> list[Array | None]:
         """The step's tensors as NumPy arrays."""

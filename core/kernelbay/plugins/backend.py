@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from kernelbay.devices.device import Device
 from kernelbay.kernels.delegates import Delegate
@@ -10,9 +10,11 @@ from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
 
+if TYPE_CHECKING:  # A program that loads no model should not wait for the rules' import.
+    from kernelbay.rewrite.rules import Rule
+
 REFERENCE = "ref"
-BUILT_IN = {REFERENCE: "kernelbay", "numba": "kernelbay-numba", "cuda": "kernelbay-cuda"}
-"""Our backends, with their packages. They win any clash with another."""
+"""The name of the reference: the backend that comes with the core, and against which others are checked."""
 
 
 @dataclass
@@ -24,16 +26,23 @@ class Offer:
     delegates: list[Delegate] = field(default_factory=list)
     ops: list[OpDefinition] = field(default_factory=list)
     devices: list[Device] = field(default_factory=list)
-    rewrites: list[Any] = field(default_factory=list)
+    rewrites: "list[Rule]" = field(default_factory=list)
     fingerprint: str = ""
 
 
 @dataclass
 class Backend:
+    """An installed backend, as `Runtime.backends` lists it."""
+
     name: str
+    """The name of its entry point."""
     package: str = ""
+    """The pip package that it came in; empty for one that was given in `plugins`."""
     version: str = ""
+    """The version of that package."""
     status: Literal["ready", "unavailable", "failed", "disabled"] = "ready"
+    """Whether it is in use."""
     reason: str = ""
     """Why it is not ready."""
     offer: Offer = field(default_factory=Offer, repr=False)
+    """Its kernels, and all else that its hooks returned."""

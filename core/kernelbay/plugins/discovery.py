@@ -11,11 +11,11 @@ import pluggy
 
 from kernelbay.errors import BackendUnavailable, PluginError, suggestion
 from kernelbay.plugins import hookspecs
-from kernelbay.plugins.backend import BUILT_IN, REFERENCE, Backend, Offer
+from kernelbay.plugins.backend import REFERENCE, Backend, Offer
 from kernelbay.version import __version__
 
 if TYPE_CHECKING:
-    from importlib_metadata import EntryPoint
+    from importlib_metadata import EntryPoint, IDistribution
 
 GROUP = "kernelbay.backends"
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("kernelbay_")]
@@ -32,24 +32,33 @@ class _Claim(NamedTuple):
 
 def discover(enabled: Collection[str] | None, extra: Mapping[str, object]) -> list[Backend]:
     """Every installed backend and those in `extra`, by name. Only these and the enabled ones are loaded."""
-    claims = [_Claim(name, "", "", partial(extra.get, name)) for name in extra]
+    claims = [_Claim(name, package="", version="", load=partial(extra.get, name)) for name in extra]
     claims += [claim for claim in _installed() if claim.name not in extra]
     backends = []
-    for name, package, version, load in sorted(claims, key=lambda claim: (claim.name, claim.package)):
-        backend = Backend(name, package, version)
-        backends.append(backend)
-        rivals = sorted(claim.package for claim in claims if claim.name == name and claim.package != package)
-        if enabled is not None and name not in (*enabled, *extra, REFERENCE):
-            backend.status, backend.reason = "disabled", "not among this runtime's backends"
-        elif rivals and BUILT_IN.get(name) != package:
-            backend.status, backend.reason = "failed", f"{', '.join(rivals)} claims the same name"
+    for claim in sorted(claims, key=lambda claim: (claim.name, claim.package)):
+        backend = Backend(claim.name, claim.package, claim.version)
+        rivals = sorted(other.package for other in claims if other.name == claim.name and other is not claim)
+        is_enabled = enabled is None or claim.name in (*enabled, *extra, REFERENCE)
+        if not is_enabled:
+            backend.status = "disabled"
+            backend.reason = "not among this runtime's backends"
+        elif rivals and not _is_namesake(claim):
+            backend.status = "failed"
+            backend.reason = f"{', '.join(rivals)} claims the same name"
         else:
-            _load(backend, load)
+            _load(backend, claim.load)
+        backends.append(backend)
     return backends
 
 
+def _is_namesake(claim: _Claim) -> bool:
+    """Whether the package is the one named after the backend, which keeps that name against any other."""
+    wanted = "kernelbay" if claim.name == REFERENCE else f"kernelbay-{claim.name}"
+    return claim.package.lower().replace("_", "-") == wanted.lower().replace("_", "-")
+
+
 def _installed() -> Iterable[_Claim]:
-    """Package by package, since `entry_points()` raises for all when one package's metadata is broken."""
+    """Reads package by package, since `entry_points()` raises for all if one's metadata is broken."""
     from importlib_metadata import distributions
 
     found: dict[str, list[_Claim]] = {}
@@ -59,23 +68,27 @@ def _installed() -> Iterable[_Claim]:
     return chain.from_iterable(found.values())
 
 
-def _claims_of(distribution: Any) -> list[_Claim]:
+def _claims_of(distribution: "IDistribution") -> list[_Claim]:
     try:
         if f"[{GROUP}]" not in (distribution.read_text("entry_points.txt") or ""):
             return []
     except UnicodeError:  # nothing says that it is a backend
         return []
-    package, version = "unknown", ""
+    package = "unknown"
+    version = ""
     try:
         names, versions, requirements = _fields(distribution, "Name", "Version", "Requires-Dist")
-        package, version = [*names, package][0], [*versions, version][0]
+        if names:
+            package = names[0]
+        if versions:
+            version = versions[0]
         points = {point.name: point for point in distribution.entry_points.select(group=GROUP)}
     except Exception as error:
         return [_Claim(package, package, version, partial(_refuse, f"its metadata cannot be read: {error}"))]
     return [_Claim(name, package, version, partial(_import, points[name], requirements)) for name in points]
 
 
-def _fields(distribution: Any, *names: str) -> list[list[str]]:
+def _fields(distribution: "IDistribution", *names: str) -> list[list[str]]:
     """Each field's values. `distribution.metadata` imports an email parser, for a tenth of our start-up."""
     text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
     headers = text.partition("\n\n")[0]
@@ -102,10 +115,11 @@ def _check_requirement(text: str) -> None:
         from packaging.requirements import Requirement
 
         requirement = Requirement(text)
-        applies = not requirement.marker or requirement.marker.evaluate()
-        versions = (
-            requirement.specifier if applies and requirement.name.lower() == "kernelbay" else SpecifierSet()
-        )
+        if requirement.name.lower() != "kernelbay":
+            return
+        if requirement.marker is not None and not requirement.marker.evaluate():
+            return
+        versions = requirement.specifier
     if not versions.contains(__version__, prereleases=True):
         raise PluginError(f"needs kernelbay{versions}, but kernelbay {__version__} is installed")
 
@@ -127,7 +141,7 @@ def _load(backend: Backend, load: Callable[[], object]) -> None:
 
 
 def _call_hooks(plugin: object) -> Offer:
-    """A manager of its own for each plugin, so that one that fails halfway leaves nothing behind."""
+    """Each plugin has a manager of its own, so that one that fails halfway leaves nothing behind."""
     manager = pluggy.PluginManager("kernelbay")
     manager.add_hookspecs(hookspecs)
     manager.register(plugin)
@@ -137,14 +151,25 @@ def _call_hooks(plugin: object) -> Offer:
         unknown = next(name for name in vars(manager.hook) if name not in _HOOKS)
         raise PluginError(f"there is no hook {unknown!r}{suggestion(unknown, _HOOKS)}") from None
     for name in dir(plugin):
-        unmarked = name.startswith("kernelbay_") and name not in _HOOKS and callable(getattr(plugin, name))
-        if unmarked or (name in _HOOKS and not getattr(manager.hook, name).get_hookimpls()):
+        if name in _HOOKS:
+            is_unmarked = not getattr(manager.hook, name).get_hookimpls()
+        else:
+            is_unmarked = name.startswith("kernelbay_") and callable(getattr(plugin, name))
+        if is_unmarked:
             raise PluginError(f"{name} is not marked with @kernelbay.hookimpl")
 
-    def result(hook: str) -> Any:
-        return next(iter(getattr(manager.hook, f"kernelbay_{hook}")()), ())
+    def result_of(hook: Callable[[], list[Any]]) -> Any:
+        """What the plugin's one implementation of the hook returns, or nothing if it has none."""
+        results = hook()
+        return results[0] if results else ()
 
-    lists = {hook: list(result(hook)) for hook in ("devices", "ops", "kernels", "delegates", "rewrites")}
+    hooks = manager.hook
     return Offer(
-        **lists, perf_records=dict(result("perf_records")), fingerprint=str(result("fingerprint") or "")
+        devices=list(result_of(hooks.kernelbay_devices)),
+        ops=list(result_of(hooks.kernelbay_ops)),
+        kernels=list(result_of(hooks.kernelbay_kernels)),
+        delegates=list(result_of(hooks.kernelbay_delegates)),
+        rewrites=list(result_of(hooks.kernelbay_rewrites)),
+        perf_records=dict(result_of(hooks.kernelbay_perf_records)),
+        fingerprint=str(result_of(hooks.kernelbay_fingerprint) or ""),
     )

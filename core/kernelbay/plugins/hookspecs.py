@@ -2,7 +2,7 @@
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pluggy
 
@@ -11,6 +11,9 @@ from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
+
+if TYPE_CHECKING:
+    from kernelbay.rewrite.rules import Rule
 
 hookspec = pluggy.HookspecMarker("kernelbay")
 hookimpl = pluggy.HookimplMarker("kernelbay")
@@ -42,7 +45,7 @@ def kernelbay_devices() -> Iterable[Device]:
 
 
 @hookspec
-def kernelbay_rewrites() -> Iterable[Any]:
+def kernelbay_rewrites() -> "Iterable[Rule]":
     """Graph rules, made with `kernelbay.rewrite.rule`."""
 
 

@@ -1,9 +1,9 @@
 """Everything that the working backends offer, with kernels by operator, place and name."""
 
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from math import isnan
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from kernelbay.devices.device import HOST, Device
 from kernelbay.errors import BackendUnavailable, KernelbayWarning, NoKernelError, PluginError, suggestion
@@ -15,11 +15,17 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops import fused, fused_integers, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
-from kernelbay.plugins.backend import BUILT_IN, REFERENCE, Backend, Offer
+from kernelbay.plugins.backend import REFERENCE, Backend, Offer
+from kernelbay.plugins.checks import borrows_a_name, check_backend, delegate_key, refuse_repeats
 from kernelbay.tensors import EVERY
+
+if TYPE_CHECKING:
+    from kernelbay.rewrite.rules import Rule
 
 
 class Place(NamedTuple):
+    """What a kernel is registered for, apart from its operator."""
+
     device: str
     dtype: str
     layout: str
@@ -61,6 +67,8 @@ LongTail: TypeAlias = Callable[[str, str], tuple[OpDefinition, list[Kernel]] | N
 
 
 class Registry:
+    """Checks and holds what the backends offer. One that offers anything faulty is skipped whole."""
+
     def __init__(self, backends: list[Backend], long_tail: LongTail = lambda name, domain: None) -> None:
         self.backends = backends
         self.catalog = Catalog(
@@ -72,14 +80,15 @@ class Registry:
         self.record_types: dict[str, Callable[..., PerfRecord]] = {"base": PerfRecord}
         self.delegates: list[tuple[str, Delegate]] = []
         """Each with its backend's name."""
-        self.rewrites: list[Any] = []
+        self.rewrites: list[Rule] = []
         self._kernels: dict[str, list[tuple[str, Kernel]]] = {}
         self._entries: dict[tuple[str, str], list[Entry]] = {}
         self._by_id: dict[KernelId, Entry] = {}
-        # In a clash the later backend loses, so ours go first.
-        for backend in sorted(
-            backends, key=lambda found: (found.name != REFERENCE, found.name not in BUILT_IN)
-        ):
+        for backend in backends:
+            if backend.status == "ready":
+                with _skipped_if_faulty(backend):
+                    check_backend(backend)
+        for backend in _in_order_of_admission(backends):
             self._admit(backend)
 
     def backend(self, name: str) -> Backend:
@@ -155,21 +164,23 @@ class Registry:
         return self._borrowed[op][0] if op in self._borrowed else None
 
     def _own_kernels(self, definition: OpDefinition) -> Iterator[Kernel]:
+        """The kernels that come with a definition. They count as the reference's."""
         if definition.qualified_name in self._borrowed:
             yield from self._borrowed[definition.qualified_name][1]
         if definition.reference:
-            place: dict[str, Any] = {"op": definition.name, "domain": definition.domain}
-            yield FunctionKernel(definition.reference, name="definition", priority=0, **place)
+            yield FunctionKernel(
+                definition.reference,
+                op=definition.name,
+                domain=definition.domain,
+                name="definition",
+                priority=0,
+            )
         if definition.decompose:
             yield from (Decomposition(definition, device) for device in self.devices)
 
     def _admit(self, backend: Backend) -> None:
-        if backend.status == "ready":
-            try:
-                _expect_name("the backend's name", backend.name)
-                self._check(backend.offer)
-            except PluginError as error:
-                backend.status, backend.reason, backend.offer = "failed", str(error), Offer()
+        with _skipped_if_faulty(backend):
+            self._refuse_clashes(backend.offer)
         if backend.status == "failed":
             origin = f" from {backend.package}" if backend.package else ""
             message = f"backend {backend.name!r}{origin} is skipped: {backend.reason}"
@@ -184,77 +195,39 @@ class Registry:
         self.delegates += [(backend.name, delegate) for delegate in offer.delegates]
         self.rewrites += offer.rewrites
 
-    def _check(self, offer: Offer) -> None:
-        _expect("kernels", offer.kernels, Kernel)
-        _expect("ops", offer.ops, OpDefinition)
-        _expect("devices", offer.devices, Device)
-        _expect("delegates", offer.delegates, Delegate)
-        if offer.rewrites:
-            from kernelbay.rewrite.rules import Rule
-
-            _expect("rewrites", offer.rewrites, Rule)
-        for kernel in offer.kernels:
-            self._check_kernel(kernel)
-        for delegate in offer.delegates:
-            _expect_name("a delegate's implementation", delegate.implementation)
-            _expect_priority(f"delegate {delegate.implementation!r}", delegate.priority)
-        for name, constructor in offer.perf_records.items():
-            if not callable(constructor):
-                raise PluginError(f"record type {name!r} needs a constructor, got {constructor!r}")
-        for definition in offer.ops:
-            if not definition.reference and not definition.decompose:
-                raise PluginError(f"operator {definition.name!r} needs a reference or a decomposition")
-        kernels = [
-            f"{qualified(kernel.domain, kernel.op)}/{kernel.device}/{dtype}/{kernel.layout}/{kernel.name}"
-            for kernel in offer.kernels
-            for dtype in kernel.dtypes or EVERY
-        ]
-        _refuse_repeats("kernel", kernels, ())
-        known_ops = (definition.qualified_name for definition in self.catalog)
-        _refuse_repeats("operator", [definition.qualified_name for definition in offer.ops], known_ops)
-        _refuse_repeats("record type", offer.perf_records, self.record_types)
-        _refuse_repeats("device", [device.name for device in offer.devices], self.devices)
-        _refuse_repeats("rule", [rule.name for rule in offer.rewrites], (rule.name for rule in self.rewrites))
-        known_delegates = (_delegate_key(delegate) for _, delegate in self.delegates)
-        _refuse_repeats("delegate", map(_delegate_key, offer.delegates), known_delegates)
-
-    def _check_kernel(self, kernel: Kernel) -> None:
-        if not isinstance(getattr(kernel, "op", None), str):
-            raise PluginError(f"kernel {type(kernel).__name__} does not name its `op`")
-        label = f"kernel {kernel.name!r} for {kernel.op}"
-        for field in ("name", "device", "layout"):
-            _expect_name(f"{label}: its {field}", getattr(kernel, field))
-        _expect_priority(label, kernel.priority)
-        if kernel.dtypes is not None and not isinstance(kernel.dtypes, list | tuple | set | frozenset):
-            raise PluginError(f"{label}: dtypes is a list of names, as in ['float32'], got {kernel.dtypes!r}")
-        for dtype in kernel.dtypes or ():
-            if not isinstance(dtype, str) or dtype not in EVERY:
-                raise PluginError(f"{label}: no dtype is named {dtype!r}{suggestion(str(dtype), EVERY)}")
+    def _refuse_clashes(self, offer: Offer) -> None:
+        refuse_repeats(
+            "operator",
+            [definition.qualified_name for definition in offer.ops],
+            taken=[definition.qualified_name for definition in self.catalog] if offer.ops else (),
+        )
+        refuse_repeats("record type", offer.perf_records, taken=self.record_types)
+        refuse_repeats("device", [device.name for device in offer.devices], taken=self.devices)
+        refuse_repeats(
+            "rule", [rule.name for rule in offer.rewrites], taken=[rule.name for rule in self.rewrites]
+        )
+        refuse_repeats(
+            "delegate",
+            [delegate_key(delegate) for delegate in offer.delegates],
+            taken=[delegate_key(delegate) for _, delegate in self.delegates],
+        )
 
 
-def _delegate_key(delegate: Delegate) -> str:
-    return f"{delegate.name}/{delegate.device}/{delegate.dtype}/{delegate.tag}/{delegate.implementation}"
+def _in_order_of_admission(backends: list[Backend]) -> list[Backend]:
+    """In a clash the later backend loses. So the reference goes first, and last any that borrows a name."""
+    names = {backend.name for backend in backends}
+
+    def order(backend: Backend) -> tuple[bool, bool]:
+        return backend.name != REFERENCE, borrows_a_name(backend.offer, names - {backend.name})
+
+    return sorted(backends, key=order)
 
 
-def _expect(hook: str, offered: list[Any], kind: type) -> None:
-    for item in offered:
-        if not isinstance(item, kind):
-            raise PluginError(f"kernelbay_{hook} must return {kind.__name__} objects, got {item!r}")
-
-
-def _expect_name(what: str, name: Any) -> None:
-    if not isinstance(name, str) or "/" in name:  # it separates the parts of an id
-        raise PluginError(f"{what} must be a string without '/', got {name!r}")
-
-
-def _expect_priority(label: str, priority: Any) -> None:
-    if not isinstance(priority, int | float) or isnan(priority):
-        raise PluginError(f"{label}: priority is a number, got {priority!r}")
-
-
-def _refuse_repeats(what: str, offered: Iterable[Hashable], taken: Iterable[Hashable]) -> None:
-    seen = set(taken)
-    for key in offered:
-        if key in seen:
-            raise PluginError(f"{what} {key!r} is already registered")
-        seen.add(key)
+@contextmanager
+def _skipped_if_faulty(backend: Backend) -> Iterator[None]:
+    try:
+        yield
+    except PluginError as error:
+        backend.status = "failed"
+        backend.reason = str(error)
+        backend.offer = Offer()

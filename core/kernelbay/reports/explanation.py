@@ -7,30 +7,39 @@ from typing import Any, NamedTuple
 from kernelbay.dispatch.fallback import fallback_reason
 from kernelbay.execution.watching import watched_by
 from kernelbay.ops.call import Call
-from kernelbay.planning.steps import PlannedStep
+from kernelbay.planning.plan import Transfer
+from kernelbay.planning.steps import PlannedStep, StepKey
 from kernelbay.tables import render
+from kernelbay.tensors import Spec
 
 
 class Fallback(NamedTuple):
     """A node that runs on the reference."""
 
     node: str
+    """The node's name in the model."""
     op: str
+    """The operator of the step that it is part of."""
     kernel: str
+    """The id of the reference's kernel."""
     reason: str
+    """Why no other backend serves it."""
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
+    """What `Model.explain` returns: the steps of a run. It prints as a table."""
+
     steps: tuple[PlannedStep, ...]
-    """Each has `nodes`, `outputs` and the `choice` that `runtime.explain` would give."""
+    """In running order. Each has `nodes`, `outputs` and the `choice` that `runtime.explain` would give."""
 
     @classmethod
     def of(cls, run_model: Callable[[], object]) -> "Explanation":
-        steps: dict[Any, PlannedStep] = {}
+        """Run the model, and note each step once, however often a loop comes to it."""
+        steps: dict[StepKey, PlannedStep] = {}
 
         def note(step: PlannedStep, inputs: Sequence[Any], run: Callable[[], object]) -> None:
-            steps.setdefault((step.nodes, step.outputs), step)
+            steps.setdefault(step.key, step)
             run()
 
         with watched_by(note):
@@ -39,15 +48,12 @@ class Explanation:
 
     @property
     def fallbacks(self) -> list[Fallback]:
+        """The nodes that run on the reference."""
         return fallbacks_among(self.steps)
 
     def as_json(self) -> dict[str, Any]:
-        steps = [
-            {"nodes": step.nodes, "outputs": step.outputs, "routine": step.routine, **step.choice.as_json()}
-            | {"copies": [transfer._asdict() for transfer in (*step.before, *step.after)]}
-            for step in self.steps
-        ]
-        return {"steps": steps}
+        """The steps as plain values."""
+        return {"steps": [_step_as_json(step) for step in self.steps]}
 
     def __str__(self) -> str:
         rows = [row for step in self.steps for row in _rows(step)]
@@ -57,32 +63,46 @@ class Explanation:
     __repr__ = __str__
 
 
+def _step_as_json(step: PlannedStep) -> dict[str, Any]:
+    fields: dict[str, Any] = {"nodes": step.nodes, "outputs": step.outputs, "routine": step.routine}
+    fields.update(step.choice.as_json())
+    fields["copies"] = [transfer._asdict() for transfer in (*step.before, *step.after)]
+    return fields
+
+
 def _rows(step: PlannedStep) -> list[tuple[str, ...]]:
-    before, after = (
-        [(tensor, f"copy to {device}", "", "") for tensor, device in copies]
-        for copies in (step.before, step.after)
-    )
+    """The step's row, between those of its copies."""
     why = fallback_reason(step.choice) or step.choice.source
-    return [*before, (label(step.nodes), step.choice.chosen.id, shapes(step.choice.call), why), *after]
+    rows = [_copy_row(transfer) for transfer in step.before]
+    rows.append((label(step.nodes), step.choice.chosen.id, shapes(step.choice.call), why))
+    rows += [_copy_row(transfer) for transfer in step.after]
+    return rows
+
+
+def _copy_row(transfer: Transfer) -> tuple[str, ...]:
+    return transfer.tensor, f"copy to {transfer.device}", "", ""
 
 
 def fallbacks_among(steps: Sequence[PlannedStep]) -> list[Fallback]:
-    found = (
-        Fallback(node, step.choice.call.name, step.choice.chosen.id, reason)
-        for step in steps
-        if (reason := fallback_reason(step.choice))
-        for node in step.nodes
-    )
-    return list({fallback[:3]: fallback for fallback in found}.values())
+    """Each node of the steps that run on the reference, once for each of its kernels."""
+    fallbacks = {}
+    for step in steps:
+        if reason := fallback_reason(step.choice):
+            kernel = step.choice.chosen.id
+            for node in step.nodes:
+                fallbacks[node, kernel] = Fallback(node, step.choice.call.name, kernel, reason)
+    return list(fallbacks.values())
 
 
 def label(nodes: Sequence[str]) -> str:
+    """A short name for a step."""
     return nodes[0] if len(nodes) == 1 else f"{nodes[0]} + {len(nodes) - 1} more"
 
 
 def shapes(call: Call) -> str:
-    inputs, outputs = (
-        ", ".join("×".join(map(str, spec.shape)) or "scalar" for spec in specs if spec)
-        for specs in (call.inputs, call.outputs)
-    )
-    return f"{inputs} → {outputs or '?'}"
+    """The shapes of a call, as in `2×3, 3×4 → 2×4`."""
+    return f"{_listed(call.inputs)} → {_listed(call.outputs) or '?'}"
+
+
+def _listed(specs: Sequence[Spec | None]) -> str:
+    return ", ".join("×".join(map(str, spec.shape)) or "scalar" for spec in specs if spec is not None)

@@ -15,29 +15,43 @@ from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.reports.explanation import Explanation, label
 from kernelbay.tables import render
-from kernelbay.tensors import FLOATS, Spec, dtype_name
+from kernelbay.tensors import FLOATS, Array, Spec, dtype_name
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 """Of a tensor's largest finite value. They leave room for errors that add up from layer to layer."""
 
 
-class Comparison(NamedTuple):
+class TensorCheck(NamedTuple):
+    """One tensor of a run, held to the reference."""
+
     nodes: tuple[str, ...]
+    """The model's names for the nodes of the step that computed it."""
     kernel: str
+    """The id of that step's kernel."""
     tensor: str
+    """Its name."""
     spec: str
+    """Its dtype and shape, as text."""
     lowest: float
+    """Its least finite value."""
     highest: float
+    """Its greatest finite value."""
     mean: float
+    """The mean of its finite values."""
     not_finite: int
+    """How many of its elements are NaN or infinite."""
     error: float
     """The largest difference, over the reference's largest value. 1 where only one of them is finite."""
     passed: bool
+    """Whether the error is within the tolerance. Integers must be equal."""
 
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    comparisons: tuple[Comparison, ...]
+    """What `Model.verify` returns. It prints as a table."""
+
+    comparisons: tuple[TensorCheck, ...]
+    """One for each tensor that a step computed, in running order."""
 
     @classmethod
     def of(
@@ -48,7 +62,10 @@ class Verification:
         run_model: Callable[[], Mapping[str, Any]],
         tolerance: float | None,
     ) -> "Verification":
-        """A tensor that the graph's reference cannot give is held to the reference of its own step."""
+        """Run the model beside the reference, which runs the graph as it was written.
+
+        A tensor that only the rewritten graph has is held to the reference of its own step.
+        """
         repeatable = _repeatable_names(runner, graph)
         planned = [name for step in Explanation.of(run_model).steps for name in step.outputs]
         names = [name for name in (*planned, *(info.name for info in graph.outputs)) if name in repeatable]
@@ -56,7 +73,8 @@ class Verification:
         comparisons = []
 
         def check(step: PlannedStep, inputs: Sequence[Any], run: Callable[[], Sequence[Any]]) -> None:
-            call, wanted = step.choice.call, [expected.get(name) for name in step.outputs]
+            call = step.choice.call
+            wanted = [expected.get(name) for name in step.outputs]
             if call.definition.family == "random":
                 wanted = []
             elif step.is_nested or any(value is None for value in wanted):
@@ -73,49 +91,51 @@ class Verification:
         return cls(tuple(comparisons))
 
     @property
-    def first_divergence(self) -> Comparison | None:
+    def first_divergence(self) -> TensorCheck | None:
+        """The first tensor that is outside its tolerance, if any is."""
         return next((found for found in self.comparisons if not found.passed), None)
 
     @property
     def passed(self) -> bool:
+        """Whether every tensor is within its tolerance."""
         return self.first_divergence is None
 
     @property
     def verdict(self) -> str:
+        """The outcome in one sentence."""
         if found := self.first_divergence:
             where = f"node {label(found.nodes)!r} on {found.kernel}" if found.kernel else "the output"
             return f"the first step to diverge is {where}: {found.tensor!r} is off by {found.error:.1e}"
         return f"all {len(self.comparisons)} tensors agree with the reference"
 
     def as_json(self) -> dict[str, Any]:
+        """The outcome as plain values."""
         first = self.first_divergence
         tensors = [found._asdict() for found in self.comparisons]
         return {"passed": self.passed, "first_divergence": first and first._asdict(), "tensors": tensors}
 
     def __str__(self) -> str:
-        columns = (
-            "node",
-            "kernel",
-            "tensor",
-            "shape",
-            "lowest",
-            "highest",
-            "mean",
-            "not finite",
-            "error",
-            "",
-        )
-        rows = (
-            (
-                *(label(found.nodes), found.kernel, found.tensor, found.spec),
-                *(f"{number:.4g}" for number in (found.lowest, found.highest, found.mean)),
-                *(found.not_finite, f"{found.error:.1e}", "" if found.passed else "DIVERGES"),
-            )
-            for found in self.comparisons
-        )
-        return render(self.verdict, columns, rows)
+        return render(self.verdict, _COLUMNS, [_row(found) for found in self.comparisons])
 
     __repr__ = __str__
+
+
+_COLUMNS = ("node", "kernel", "tensor", "shape", "lowest", "highest", "mean", "not finite", "error", "")
+
+
+def _row(found: TensorCheck) -> tuple[object, ...]:
+    return (
+        label(found.nodes),
+        found.kernel,
+        found.tensor,
+        found.spec,
+        f"{found.lowest:.4g}",
+        f"{found.highest:.4g}",
+        f"{found.mean:.4g}",
+        found.not_finite,
+        f"{found.error:.1e}",
+        "" if found.passed else "DIVERGES",
+    )
 
 
 def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
@@ -140,22 +160,43 @@ def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
 
 def _compare(
     nodes: tuple[str, ...], kernel: str, name: str, got: Any, right: Any, tolerance: float | None
-) -> Comparison:
-    described = (nodes, kernel, name, str(Spec.of(got)))
-    if got.shape != right.shape or got.dtype.kind in "Oc":
-        same = np.array_equal(got, right)
-        return Comparison(*described, 0.0, 0.0, 0.0, 0, float(not same), same)
-    with np.errstate(all="ignore"):
-        ours, theirs = (np.asarray(array, np.float64).ravel() for array in (got, right))
-        both = np.isfinite(ours) & np.isfinite(theirs)
-        error = np.abs(ours - theirs)[both].max(initial=0) / (np.abs(theirs[both]).max(initial=0) or 1)
-        if not np.array_equal(ours[~both], theirs[~both], equal_nan=True):
-            error = max(error, 1)
-        finite = ours[np.isfinite(ours)]
-        statistics = (finite.min(), finite.max(), finite.mean()) if finite.size else (0, 0, 0)
-    if (dtype := dtype_name(got.dtype)) in FLOATS:
-        passed = error <= (TOLERANCES[dtype] if tolerance is None else tolerance)
+) -> TensorCheck:
+    finite = np.zeros(0)
+    not_finite = 0
+    if got.shape != right.shape or got.dtype.kind in "Oc":  # Text and complex numbers have no order.
+        passed = bool(np.array_equal(got, right))
+        error = 0.0 if passed else 1.0
     else:
-        passed = got.tobytes() == right.tobytes()
-    lowest, highest, mean = map(float, statistics)
-    return Comparison(*described, lowest, highest, mean, ours.size - finite.size, float(error), bool(passed))
+        with np.errstate(all="ignore"):
+            ours = np.asarray(got, np.float64).ravel()
+            error = _relative_error(ours, np.asarray(right, np.float64).ravel())
+        finite = ours[np.isfinite(ours)]
+        not_finite = ours.size - finite.size
+        dtype = dtype_name(got.dtype)
+        if dtype in FLOATS:
+            passed = error <= (TOLERANCES[dtype] if tolerance is None else tolerance)
+        else:
+            passed = got.tobytes() == right.tobytes()
+    with np.errstate(all="ignore"):
+        return TensorCheck(
+            nodes=nodes,
+            kernel=kernel,
+            tensor=name,
+            spec=str(Spec.of(got)),
+            lowest=float(finite.min()) if finite.size else 0.0,
+            highest=float(finite.max()) if finite.size else 0.0,
+            mean=float(finite.mean()) if finite.size else 0.0,
+            not_finite=not_finite,
+            error=error,
+            passed=passed,
+        )
+
+
+def _relative_error(ours: Array, theirs: Array) -> float:
+    both_finite = np.isfinite(ours) & np.isfinite(theirs)
+    difference = np.abs(ours - theirs)[both_finite].max(initial=0)
+    largest = np.abs(theirs[both_finite]).max(initial=0)
+    error = float(difference / largest if largest else difference)
+    if not np.array_equal(ours[~both_finite], theirs[~both_finite], equal_nan=True):
+        return max(error, 1.0)
+    return error

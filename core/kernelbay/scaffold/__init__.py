@@ -9,8 +9,10 @@ from packaging.version import Version
 
 from kernelbay.errors import ArgumentError
 from kernelbay.files import write_file
-from kernelbay.plugins.backend import BUILT_IN
 from kernelbay.version import __version__
+
+_TAKEN_NAMES = ("ref", "numba", "cuda")
+"""A package of a new backend with one of these names would take the place of one of ours."""
 
 # Each file of the package, with its template. `$name` and the like are filled in, in both.
 _FILES = {
@@ -25,7 +27,7 @@ def write_package(name: str, folder: Path) -> list[Path]:
     """Write the package of a backend into a new or empty folder, and return the paths of its files."""
     if not re.fullmatch(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise ArgumentError(f"a backend's name is lower-case words joined by - or _, got {name!r}")
-    if name in BUILT_IN:
+    if name in _TAKEN_NAMES:
         raise ArgumentError(f"{name!r} is the name of a built-in backend")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ArgumentError(f"{folder} exists and is not an empty folder; nothing was written")
