@@ -11,7 +11,7 @@ from kernelbay import Op
 from kernelbay.graph.weights import WeightStore
 from kernelbay.loading.loader import load_model
 from kernelbay.tensors import CHANNELS_LAST, Spec
-from kernelbay.tracing.constants import Constants, known
+from kernelbay.tracing.constants import Constants, _identities, known
 from kernelbay.tracing.dataflow import Value
 from kernelbay.tracing.tracer import Tracer
 
@@ -98,3 +98,22 @@ def test_loading_makes_no_reference_cycle():
     gc.collect()
     load_model(proto.SerializeToString(), REFERENCE.registry.catalog)
     assert gc.collect() == 0
+
+
+@pytest.mark.slow
+def test_a_model_keeps_a_bounded_number_of_constants_folded_from_sizes():
+    """A scale that is not whole gives each length a trace of its own, with fixed sizes after it."""
+    proto = model_of(
+        """g (float[2,n] x) => (y) { wide = Resize(x, , scales)  n = Shape<start=1>(wide)
+        shape = Concat<axis=0>(n, columns)  table = Resize(w, , , shape)  y = MatMul(wide, table) }""",
+        scales=np.float32([1, 1.5]),
+        columns=[200],
+        w=W,
+    )
+    model, others, counts = REFERENCE.load(proto), len(_identities), []
+    for length in range(100, 400):
+        model.run({"x": np.ones((2, length), np.float32)})
+        counts.append(len(_identities) - others)
+    assert counts[10] >= 10 and max(counts[200:]) <= max(counts[:200]) < 200
+    del model
+    assert len(_identities) <= others

@@ -85,11 +85,13 @@ def loaded(runtime, kind, folder, **options):
     if kind in ("path", "external"):
         return runtime.load(saved(folder, kind == "external", **options)[0])
     proto = model_of(**options)
+    if kind == "replaced":
+        return runtime.load(model_of(w=-W, **options), initializers={"w": W})
     model = runtime.load(proto.SerializeToString() if kind == "bytes" else proto)
     return pickle.loads(pickle.dumps(model)) if kind == "pickle" else model
 
 
-KINDS = ["path", "external", "bytes", "proto", "pickle"]
+KINDS = ["path", "external", "bytes", "proto", "pickle", "replaced"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
@@ -17,6 +18,14 @@ from kernelbay.ops.op import Op
 from kernelbay.tensors import Array, Spec
 
 _OP_KEYWORDS = ("domain", "opset", "outputs")
+"""`Op` takes these for itself, so an attribute of such a name gets a trailing underscore."""
+
+
+class ScopedAttribute(NamedTuple):
+    """An attribute with the scope that it was written in. A subgraph's names keep that meaning."""
+
+    proto: AttributeProto
+    scope: "Scope"
 
 
 @dataclass(frozen=True)
@@ -25,26 +34,32 @@ class Scope:
 
     opsets: Mapping[str, int]
     prefix: str = ""
+    """Goes before the names that a function makes up, to keep those of its calls apart."""
     bound: Mapping[str, str | None] = field(default_factory=dict)
-    attributes: Mapping[str, tuple[AttributeProto, "Scope"]] = field(default_factory=dict)
-    """The caller's attributes, each with the scope that it was written in."""
+    """The caller's names for the function's inputs and outputs; None for an input that it left out."""
+    attributes: Mapping[str, ScopedAttribute] = field(default_factory=dict)
+    """The caller's attributes, to which the function's nodes may refer."""
 
     def name(self, local: str) -> str:
+        """The name in the finished graph."""
         return self.bound.get(local) or self.prefix + local
 
-    def names(self, locals_: Iterable[str]) -> tuple[str | None, ...]:
-        """With None for those that are absent, except at the end."""
-        names = [self.bound.get(local, self.prefix + local) if local else None for local in locals_]
+    def names(self, local_names: Iterable[str]) -> tuple[str | None, ...]:
+        """A node's inputs or outputs, with None for those that are absent, except at the end."""
+        names = [self.bound.get(local, self.prefix + local) if local else None for local in local_names]
         while names and names[-1] is None:
             names.pop()
         return tuple(names)
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The version of each domain."""
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
 class Importer:
+    """Turns the graphs of one model into `Graph`s, and gives each node a name that no other has."""
+
     def __init__(
         self,
         reader: ValueReader,
@@ -53,20 +68,28 @@ class Importer:
     ) -> None:
         self._reader = reader
         self._replacements = replacements or Replacements()
-        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in functions}
-        self._node_names: dict[str, int] = {}
-        self._count = self._depth = 0
+        self._functions = {
+            (_domain(function.domain), function.name, function.overload): function for function in functions
+        }
+        self._uses_of_name: dict[str, int] = {}
+        self._node_count = 0
+        self._depth = 0
 
-    def callee(self, node: NodeProto) -> FunctionProto | None:
+    def called_function(self, node: NodeProto) -> FunctionProto | None:
+        """The model's own function that the node calls, if it calls one."""
         return self._functions.get((_domain(node.domain), node.op_type, node.overload))
 
     def graph(self, proto: GraphProto, scope: Scope) -> Graph:
+        """The main graph or a subgraph, with its nodes in running order."""
         constants: dict[str, Array] = {}
         for tensor in proto.initializer:
             # The data of a tensor that is replaced is never read, so its file need not exist.
             name = scope.name(tensor.name)
             replacement = self._replacements.array_for(name, declared_spec(tensor))
-            constants[name] = self._reader.constant(tensor) if replacement is None else replacement
+            if replacement is None:
+                constants[name] = self._reader.constant(tensor)
+            else:
+                constants[name] = self._reader.stored(replacement)
         for sparse in proto.sparse_initializer:
             name = scope.name(sparse.values.name)
             constants[name] = self._unless_replaced(name, self._reader.dense(sparse))
@@ -79,15 +102,15 @@ class Importer:
         """A graph that does what `call` does, by the body of `function`."""
         constants: dict[str, Array] = {}
         nodes = self._inlined(function, call, call.op_type, scope, constants)
-        inputs, outputs = (
-            tuple(ValueInfo(name) for name in names if name) for names in (call.input, call.output)
-        )
+        inputs = tuple(ValueInfo(name) for name in call.input if name)
+        outputs = tuple(ValueInfo(name) for name in call.output if name)
         return in_running_order(Graph(inputs, outputs, tuple(nodes), constants))
 
     def _nodes(self, protos: Sequence[NodeProto], scope: Scope, constants: dict[str, Array]) -> list[Node]:
-        # A graph that is passed to a function can multiply in ways that the survey beforehand does not see.
-        self._count += len(protos)
-        check_limits(nodes=self._count, depth=self._depth)
+        """The nodes that stand for `protos`. The values of Constant nodes go into `constants`."""
+        # A graph that is passed to a function can multiply in ways that `SizeCheck` does not see.
+        self._node_count += len(protos)
+        check_limits(nodes=self._node_count, depth=self._depth)
         self._depth += 1
         nodes = []
         for proto in protos:
@@ -95,7 +118,7 @@ class Importer:
                 self._constant(proto, scope, constants)
                 continue
             name = self._unique(scope.prefix + (proto.name or proto.op_type))
-            if function := self.callee(proto):
+            if function := self.called_function(proto):
                 nodes += self._inlined(function, proto, name, scope, constants)
             elif outputs := scope.names(proto.output):
                 nodes.append(self._node(proto, name, outputs, scope))
@@ -103,14 +126,16 @@ class Importer:
         return nodes
 
     def _node(self, proto: NodeProto, name: str, outputs: tuple[str | None, ...], scope: Scope) -> Node:
-        attributes, subgraphs = {}, {}
-        for key, (attribute, home) in _attributes(proto, scope).items():
+        attributes = {}
+        subgraphs = {}
+        for key, (attribute, written_in) in _attributes(proto, scope).items():
             if attribute.type == AttributeProto.GRAPH and proto.op_type in CONTROL_FLOW:
-                subgraphs[key] = self.graph(attribute.g, home)
+                subgraphs[key] = self.graph(attribute.g, written_in)
             elif is_table(proto.domain, proto.op_type, key):
                 attributes[key] = self._reader.table(attribute)
             else:
-                attributes[key + "_" * (key in _OP_KEYWORDS)] = self._reader.attribute(attribute)
+                keyword = f"{key}_" if key in _OP_KEYWORDS else key
+                attributes[keyword] = self._reader.attribute(attribute)
         domain = _domain(proto.domain)
         op = Op(
             proto.op_type, domain=domain, opset=scope.opsets.get(domain), outputs=len(outputs), **attributes
@@ -122,20 +147,22 @@ class Importer:
         values = _attributes(proto, scope)
         if len(values) != 1 or len(proto.output) != 1:
             raise ModelError(f"Constant (node {proto.name!r}): needs one value and one output")
-        ((key, (value, _)),) = values.items()
+        key, value = values.popitem()
         name = scope.name(proto.output[0])
         if name in constants:
             raise ModelError(f"{name!r} is assigned twice, the second time by a Constant")
-        constants[name] = self._unless_replaced(name, self._reader.constant_of_node(key, value))
+        constants[name] = self._unless_replaced(name, self._reader.constant_of_node(key, value.proto))
 
     def _unless_replaced(self, name: str, array: Array) -> Array:
         replacement = self._replacements.array_for(name, Spec.of(array))
-        return array if replacement is None else replacement
+        return array if replacement is None else self._reader.stored(replacement)
 
     def _inlined(
         self, function: FunctionProto, call: NodeProto, name: str, scope: Scope, constants: dict[str, Array]
     ) -> list[Node]:
-        arguments, results = scope.names(call.input), scope.names(call.output)
+        """The nodes of the function's body, in the place of `call`, whose own name is `name`."""
+        arguments = scope.names(call.input)
+        results = scope.names(call.output)
         if len(arguments) > len(function.input) or len(results) > len(function.output):
             raise ModelError(
                 f"{function.name} (node {name!r}): has {len(function.input)} inputs and "
@@ -148,30 +175,33 @@ class Importer:
                 forwards.append(Node(self._unique(name), Op("Identity"), (bound[formal],), (result,)))
             elif result:
                 bound[formal] = result
-        inner = Scope({**scope.opsets, **opsets_of(function.opset_import)}, f"{name}::", bound)
-        defaults = {default.name: (default, inner) for default in function.attribute_proto}
+        opsets = {**scope.opsets, **opsets_of(function.opset_import)}
+        inner = Scope(opsets, prefix=f"{name}::", bound=bound)
+        defaults = {default.name: ScopedAttribute(default, inner) for default in function.attribute_proto}
         inner = replace(inner, attributes=defaults | _attributes(call, scope))
         return self._nodes(function.node, inner, constants) + forwards
 
     def _unique(self, wanted: str) -> str:
+        """`wanted`, and on later calls "wanted#2", "wanted#3" and so on."""
         name = wanted
-        while name in self._node_names:
-            self._node_names[wanted] += 1
-            name = f"{wanted}#{self._node_names[wanted]}"
-        self._node_names[name] = 1
+        while name in self._uses_of_name:
+            self._uses_of_name[wanted] += 1
+            name = f"{wanted}#{self._uses_of_name[wanted]}"
+        self._uses_of_name[name] = 1
         return name
 
 
-def _attributes(node: NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
-    """A reference to an attribute that the caller left out counts as absent."""
+def _attributes(node: NodeProto, scope: Scope) -> dict[str, ScopedAttribute]:
+    """The node's attributes by name. A reference to one that the function's caller left out is absent."""
     found = {}
     for attribute in node.attribute:
         if not attribute.ref_attr_name:
-            found[attribute.name] = (attribute, scope)
+            found[attribute.name] = ScopedAttribute(attribute, scope)
         elif attribute.ref_attr_name in scope.attributes:
             found[attribute.name] = scope.attributes[attribute.ref_attr_name]
     return found
 
 
 def _domain(domain: str) -> str:
+    """The default domain has two spellings."""
     return "" if domain == "ai.onnx" else domain

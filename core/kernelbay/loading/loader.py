@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnx import ModelProto
 from onnx.defs import onnx_opset_version
@@ -42,7 +42,7 @@ class About(NamedTuple):
 
 
 def load_model(
-    source: Any, catalog: Catalog, initializers: Mapping[str, Array] | None = None
+    source: object, catalog: Catalog, initializers: Mapping[str, Array] | None = None
 ) -> tuple[Graph, About]:
     """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
     try:
@@ -59,18 +59,19 @@ def load_model(
     except (TypeError, ValueError) as error:  # protobuf gives damaged names as bytes, for one
         raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
     about = About(
-        model.producer_name,
-        model.graph.name,
-        model.domain,
-        model.doc_string,
-        model.graph.doc_string,
-        model.model_version,
-        {entry.key: entry.value for entry in model.metadata_props},
+        producer_name=model.producer_name,
+        graph_name=model.graph.name,
+        domain=model.domain,
+        description=model.doc_string,
+        graph_description=model.graph.doc_string,
+        version=model.model_version,
+        custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
     )
     return graph, about
 
 
 def _imported(model: ModelProto, source: Source, replacements: Replacements) -> Graph:
+    """The graph as the file has it, with its functions inlined and its weights in their lasting place."""
     opsets = opsets_of(model.opset_import)
     if opsets.get("", 0) > onnx_opset_version():
         raise ModelError(
@@ -78,7 +79,7 @@ def _imported(model: ModelProto, source: Source, replacements: Replacements) -> 
         )
     reader = ValueReader(source, WeightStore())
     importer = Importer(reader, model.functions, replacements)
-    SizeCheck(importer.callee).measure(model.graph.node)
+    SizeCheck(importer.called_function).measure(model.graph.node)
     graph = importer.graph(model.graph, Scope(opsets))
     replacements.check_all_met()
     if reader.source_files:
@@ -116,19 +117,16 @@ def _lowered(graph: Graph, catalog: Catalog) -> Graph:
 
 
 def _check_operators(graph: Graph, catalog: Catalog) -> None:
-    unknown: dict[str, str] = {}
-    faults = []
-    for node in filter(is_tensor_node, all_nodes(graph)):
-        name = qualified(node.op.domain, node.op.name)
-        if name in unknown or name not in catalog:
-            unknown.setdefault(name, node.name)
-            continue
+    """Raise for all the unknown operators at once, or else for the first node that misuses a known one."""
+    nodes = [node for node in all_nodes(graph) if is_tensor_node(node)]
+    first_users: dict[str, str] = {}
+    for node in nodes:
+        first_users.setdefault(qualified(node.op.domain, node.op.name), node.name)
+    unknown = [f"{name} (node {user!r})" for name, user in first_users.items() if name not in catalog]
+    if unknown:
+        raise UnknownOperatorError(f"the model has operators that no backend defines: {', '.join(unknown)}")
+    for node in nodes:
         try:
             catalog.resolve(node.op).arrange(node.inputs)
         except KernelbayError as error:
-            faults.append(at_node(error, node.op.name, node.name))
-    if unknown:
-        listed = ", ".join(f"{name} (node {node!r})" for name, node in unknown.items())
-        raise UnknownOperatorError(f"the model has operators that no backend defines: {listed}")
-    if faults:
-        raise faults[0]
+            raise at_node(error, node.op.name, node.name) from None

@@ -16,51 +16,64 @@ from kernelbay.ops.definition import REQUIRED, Attribute, Input, OpDefinition
 from kernelbay.ops.op import Op
 from kernelbay.tensors import EVERY, FLOATS, Spec, dtype_named
 
-_KINDS: dict[str, Any] = {
-    **{"INT": "int", "FLOAT": "float", "STRING": "str", "TENSOR": "tensor"},
-    **{"INTS": "ints", "FLOATS": "floats", "STRINGS": "strs"},
+_ATTRIBUTE_KINDS: dict[str, Any] = {
+    "INT": "int",
+    "FLOAT": "float",
+    "STRING": "str",
+    "TENSOR": "tensor",
+    "INTS": "ints",
+    "FLOATS": "floats",
+    "STRINGS": "strs",
 }
+"""The `kind` of an `Attribute`, by ONNX's name for the type."""
 
 
 def find_schema(name: str, domain: str) -> OpSchema | None:
-    """The newest schema; or, for a name such as "DFT-17", that of an opset which means something else."""
-    plain, _, version = name.partition("-")
-    if not defs.has(plain, domain):
+    """The newest schema of an operator, or None if ONNX has none.
+
+    A name such as "LinearAttention-27" asks for the schema of that opset. `upgrade` gives such names to nodes
+    of an older opset in which the operator meant something else.
+    """
+    operator, _, opset = name.partition("-")
+    if not defs.has(operator, domain):
         return None
-    if version:
-        known = version.isdecimal() and len(version) < 5 and defs.has(plain, int(version), domain)
-        return defs.get_schema(plain, int(version), domain) if known else None
-    schema = defs.get_schema(plain, domain)
-    if schema.deprecated and defs.has(plain, schema.since_version - 1, domain):
-        return defs.get_schema(plain, schema.since_version - 1, domain)
+    if opset:
+        is_small_number = opset.isdecimal() and len(opset) < 5  # ONNX takes a C int
+        if is_small_number and defs.has(operator, int(opset), domain):
+            return defs.get_schema(operator, int(opset), domain)
+        return None
+    schema = defs.get_schema(operator, domain)
+    if schema.deprecated and defs.has(operator, schema.since_version - 1, domain):
+        return defs.get_schema(operator, schema.since_version - 1, domain)
     return schema
 
 
 def definition_of(name: str, schema: OpSchema) -> OpDefinition:
+    """A definition whose checks and output shapes are those of ONNX's own shape inference."""
+
     def infer(*specs: Spec | None, outputs: int, **attributes: Any) -> list[Spec] | None:
-        declared = inferred_outputs(schema, node_of(schema, specs, attributes, outputs), specs)
-        fixed = [
-            Spec(tuple(size for size in info.shape if isinstance(size, int)), info.dtype)
-            for info in declared
-            if info.dtype is not None and info.shape is not None
-        ]
-        return fixed if [spec.shape for spec in fixed] == [info.shape for info in declared] else None
+        results = []
+        for info in inferred_outputs(schema, node_of(schema, specs, attributes, outputs), specs):
+            sizes = tuple(size for size in info.shape or () if isinstance(size, int))
+            if info.dtype is None or sizes != info.shape:  # only the run can tell
+                return None
+            results.append(Spec(sizes, info.dtype))
+        return results
 
     def upgrade(op: Op, opset: int) -> Op:
         older = find_schema(f"{schema.name}-{opset}", schema.domain)
         if older is None or _signature(older) == _signature(schema):
             return op
-        return Op(
-            f"{older.name}-{older.since_version}", domain=op.domain, outputs=op.outputs, **op.attributes
-        )
+        older_name = f"{older.name}-{older.since_version}"
+        return Op(older_name, domain=op.domain, outputs=op.outputs, **op.attributes)
 
     infer.__doc__ = f"{schema.name}, as ONNX defines it since opset {schema.since_version}."
     return OpDefinition(
-        name,
-        tuple(map(_input, schema.inputs)),
-        infer,
-        schema.domain,
-        _attributes(schema),
+        name=name,
+        inputs=tuple(map(_input, schema.inputs)),
+        infer=infer,
+        domain=schema.domain,
+        attributes=_attributes(schema),
         outputs=max(schema.min_output, 1),
         family="random" if "seed" in schema.attributes else "product",
         upgrade=upgrade,
@@ -70,10 +83,12 @@ def definition_of(name: str, schema: OpSchema) -> OpDefinition:
 def node_of(
     schema: OpSchema, specs: Sequence[Spec | None], attributes: Mapping[str, Any], outputs: int
 ) -> NodeProto:
+    """An ONNX node that makes this call, with made-up names for its inputs and outputs."""
     inputs = [f"input{position}" if spec else "" for position, spec in enumerate(specs)]
     while inputs and not inputs[-1]:
         inputs.pop()
-    node = helper.make_node(schema.name, inputs, [f"output{k}" for k in range(outputs)], domain=schema.domain)
+    results = [f"output{position}" for position in range(outputs)]
+    node = helper.make_node(schema.name, inputs, results, domain=schema.domain)
     for name, value in attributes.items():
         if value is not None:
             node.attribute.append(_attribute_proto(name, value, _type_name(schema.attributes[name])))
@@ -81,12 +96,16 @@ def node_of(
 
 
 def input_types(node: NodeProto, specs: Sequence[Spec | None]) -> list[TypeProto]:
-    return [
-        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
-        if spec
-        else TypeProto()
-        for spec in specs[: len(node.input)]
-    ]
+    """The type of each of the node's inputs. That of an absent one is empty."""
+    types = []
+    for spec in specs[: len(node.input)]:
+        if spec is None:
+            types.append(TypeProto())
+        else:
+            types.append(
+                helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
+            )
+    return types
 
 
 def inferred_outputs(schema: OpSchema, node: NodeProto, specs: Sequence[Spec | None]) -> list[ValueInfo]:
@@ -96,11 +115,13 @@ def inferred_outputs(schema: OpSchema, node: NodeProto, specs: Sequence[Spec | N
     try:
         found = infer_node_outputs(schema, node, types, opset_imports=opsets)
     except (InferenceError, ValidationError) as error:
-        raise ShapeError(" ".join(str(error).rpartition("Error] ")[2].split()).rstrip(".")) from None
+        cause = str(error).rpartition("Error] ")[2]  # what follows tags such as "[ShapeInferenceError]"
+        raise ShapeError(" ".join(cause.split()).rstrip(".")) from None
     return [value_info(name, found.get(name, TypeProto())) for name in node.output]
 
 
 def opsets_for(schema: OpSchema) -> dict[str, int]:
+    """The opsets in which a node of this schema, and its function body, are to be read."""
     return {"": defs.onnx_opset_version(), schema.domain: schema.since_version}
 
 
@@ -138,7 +159,7 @@ def _attributes(schema: OpSchema) -> dict[str, Attribute]:
     for name, declared in schema.attributes.items():
         default = ValueReader().attribute(declared.default_value) if declared.default_value.type else None
         attributes[name] = Attribute(
-            _KINDS.get(_type_name(declared), "any"), REQUIRED if declared.required else default
+            _ATTRIBUTE_KINDS.get(_type_name(declared), "any"), REQUIRED if declared.required else default
         )
     return attributes
 

@@ -42,14 +42,16 @@ class ValueReader:
     def constant(self, tensor: TensorProto) -> Array:
         """The value of an initialiser. A large one goes from its file to the weight store, chunk by chunk."""
         spec = declared_spec(tensor)
-        if self._weights is None:
-            return self.array(tensor)
         is_stored_as_is = not spec.dtype.hasobject and dtype_name(spec.dtype) not in _PACKED_BITS
-        if spec.nbytes < LARGE or not is_in_file(tensor) or not is_stored_as_is:
-            return self._weights.keep(self.array(tensor))
+        if self._weights is None or spec.nbytes < LARGE or not is_in_file(tensor) or not is_stored_as_is:
+            return self.stored(self.array(tensor))
         with opened_data(tensor, self._source, spec.nbytes) as data:
             stored = self._weights.write(spec.shape, spec.dtype, data.chunks)
             return self._copy_in_memory(data, spec) if stored is None else stored
+
+    def stored(self, array: Array) -> Array:
+        """A read-only constant that is in memory, moved to the weight store if it is large."""
+        return array if self._weights is None else self._weights.keep(array)
 
     def _copy_in_memory(self, data: FileRange, spec: Spec) -> Array:
         name = getattr(data.file, "name", "")

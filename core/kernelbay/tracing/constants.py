@@ -38,7 +38,7 @@ class _Identity:
 
 
 _identities: dict[int, _Identity] = {}
-_serials = count()
+_serials = count(1)
 
 
 def _identity(array: Array) -> _Identity:

@@ -1,33 +1,43 @@
-"""Sizes that stand for a whole bucket of shapes.
+"""Symbolic sizes, with which one trace serves many shapes.
 
-A `Size` is a polynomial in a model's dynamic sizes. It carries a hint: its value in the call being traced.
-Comparing it gives the hint's answer and records a guard, so ordinary shape functions work on it unchanged.
-What was traced holds for every call that passes the guards.
+A `Size` is a polynomial with integer coefficients. Its unknowns, called atoms here, are a model's dynamic
+sizes (the variables) and the floor divisions that do not come out even. It also carries a hint: its value in
+the call being traced.
+
+Comparing a size gives the answer for its hint, and records the question and the answer as a guard. So shape
+functions that were written for integers work on sizes unchanged, and what was traced holds for every call
+that passes the guards. Turning a size into an integer records the strictest guard: that it equals its hint.
 """
 
 import weakref
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 Terms: TypeAlias = dict[tuple[int, ...], int]
-"""Coefficients, by the sorted numbers of the atoms that they multiply."""
+"""A polynomial: each coefficient, by the sorted numbers of the atoms that it multiplies.
 
+With atoms a and b, 2*a*a*b + 5 is {(0, 0, 1): 2, (): 5}.
+"""
 
 as_numbers = ContextVar("as_numbers", default=False)
 """Whether sizes are in the hands of code that takes them for integers."""
 
 
 class Size:
-    """Equal polynomials are one object, and one with no variable is an `int`."""
+    """A size that differs between calls. Equal polynomials are one object, and a constant one is an `int`.
+
+    Arithmetic with anything but whole numbers falls back on the integer value.
+    """
 
     __slots__ = ("hint", "symbols", "terms")
 
     def __init__(self, symbols: "Symbols", terms: Terms, hint: int) -> None:
-        self.symbols, self.terms, self.hint = symbols, terms, hint
+        self.symbols = symbols
+        self.terms = terms
+        self.hint = hint
 
     def __add__(self, other: Any) -> Any:
         if not _is_whole(other):
@@ -43,13 +53,14 @@ class Size:
         if not _is_whole(other):
             return int(self) * other
         terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in _terms(other).items():
-                atoms = tuple(sorted(left + right))
-                terms[atoms] = terms.get(atoms, 0) + a * b
+        for own_atoms, own_coefficient in self.terms.items():
+            for other_atoms, other_coefficient in _terms(other).items():
+                atoms = tuple(sorted(own_atoms + other_atoms))
+                terms[atoms] = terms.get(atoms, 0) + own_coefficient * other_coefficient
         return self.symbols.polynomial(terms, self.hint * hint(other))
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Any:
         return self * -1
@@ -84,8 +95,10 @@ class Size:
         return isinstance(other, float) and int(self) == other
 
     def __hash__(self) -> int:
-        """By identity, for the planner's tables. A shape function's set or dict needs the number."""
-        return hash(int(self)) if as_numbers.get() else id(self) >> 4
+        """Planning's tables need a size's identity, and a shape function's set or dict its number."""
+        if as_numbers.get():
+            return hash(int(self))
+        return id(self) >> 4  # the low bits of an address are always zero
 
     def __lt__(self, other: Any) -> bool:
         return self.symbols.is_negative(self - other)
@@ -111,7 +124,7 @@ class Size:
     __ceil__ = __floor__
 
     def __index__(self) -> int:
-        """The hint, to which the bucket is narrowed."""
+        """The hint. The trace then holds only for calls in which the size has that value."""
         self.symbols.is_zero(self - self.hint)
         return self.hint
 
@@ -138,27 +151,45 @@ def _terms(value: Any) -> Terms:
     return value.terms if type(value) is Size else {(): int(value)}
 
 
+class _Division(NamedTuple):
+    """An atom that is a floor division."""
+
+    dividend: Size | int
+    divisor: Size | int
+
+
+class _Guard(NamedTuple):
+    """A question that was asked of a size, and the answer that its hint gave."""
+
+    size: Size
+    is_equality: bool
+    """Whether the question was `size == 0`, as against `size < 0`."""
+    answer: bool
+
+
 class Symbols:
-    """The variables of one trace, and its guards."""
+    """The atoms and guards of one trace. Its sizes can be computed with only while it lives."""
 
     def __init__(self) -> None:
-        self.atoms: list[tuple[Any, Any] | None] = []
-        """None for a variable; otherwise the dividend and divisor of a floor division."""
-        self.guards: dict[tuple[int, bool], tuple[Size, bool]] = {}
-        """By a size's `id` and whether the question was `== 0`, as against `< 0`: the size and the answer."""
+        self._atoms: list[_Division | None] = []
+        """None stands for a variable."""
+        self._hints: list[int] = []
+        """One for each atom."""
+        self._guards: dict[tuple[int, bool], _Guard] = {}
+        """By the size's `id` and the kind of question, so that each is kept once."""
+        self._polynomials: dict[frozenset[Any], Size] = {}
+        self._quotients: dict[tuple[frozenset[Any], frozenset[Any]], Size] = {}
         self._weak_self: Symbols = weakref.proxy(self)
         """For its sizes, which would otherwise form a cycle with it that only the garbage collector frees."""
-        self._hints: list[int] = []
-        self._polynomials: dict[frozenset[Any], Size] = {}
-        self._quotients: dict[tuple[Any, Any], Size] = {}
 
     def variable(self, value: int) -> Size:
-        """`assign` takes the variables' values in the order in which they were made."""
+        """A new variable, whose hint is `value`."""
         return self._atom(None, value)
 
     def polynomial(self, terms: Terms, value: int) -> Any:
+        """The one `Size` with these terms, whose hint is `value`; or `value` itself if they hold no atom."""
         terms = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
-        if not any(terms):
+        if not any(terms):  # only the constant term has an empty key
             return value
         return self._polynomials.setdefault(frozenset(terms.items()), Size(self._weak_self, terms, value))
 
@@ -168,49 +199,56 @@ class Symbols:
             raise ZeroDivisionError("division by zero")
         if dividend is divisor:
             return 1
-        exact: Terms = {}
-        if len(_terms(divisor)) == 1:
-            ((factors, scale),) = _terms(divisor).items()
-            for atoms, coefficient in _terms(dividend).items():
-                if coefficient % scale == 0 and (others := _without(atoms, factors)) is not None:
-                    exact[others] = coefficient // scale
-        whole = self.polynomial(exact, _evaluated(exact, self._hints))
-        rest = dividend - whole * divisor
+        exact_terms = _exact_quotients(_terms(dividend), _terms(divisor))
+        exact = self.polynomial(exact_terms, _evaluated(exact_terms, self._hints))
+        rest = dividend - exact * divisor
         if type(rest) is not Size and (rest == 0 or type(divisor) is not Size):
-            return whole + rest // hint(divisor)
+            return exact + rest // hint(divisor)
         key = (frozenset(_terms(rest).items()), frozenset(_terms(divisor).items()))
         if key not in self._quotients:
-            self._quotients[key] = self._atom((rest, divisor), hint(rest) // hint(divisor))
-        return whole + self._quotients[key]
+            self._quotients[key] = self._atom(_Division(rest, divisor), hint(rest) // hint(divisor))
+        return exact + self._quotients[key]
 
-    def is_zero(self, size: Any) -> bool:
-        return self._guarded(size, True, hint(size) == 0)
+    def is_zero(self, size: Size | int) -> bool:
+        """Whether the hint is zero. The answer becomes a guard."""
+        answer = hint(size) == 0
+        if isinstance(size, Size):
+            self._guards[id(size), True] = _Guard(size, is_equality=True, answer=answer)
+        return answer
 
-    def is_negative(self, size: Any) -> bool:
-        return self._guarded(size, False, (size.hint if type(size) is Size else size) < 0)
-
-    def _guarded(self, size: Any, is_equality: bool, answer: bool) -> bool:
-        if type(size) is Size:
-            self.guards[id(size), is_equality] = size, answer
+    def is_negative(self, size: Size | float) -> bool:
+        """Whether the hint is negative. The answer becomes a guard."""
+        if not isinstance(size, Size):
+            return size < 0
+        answer = size.hint < 0
+        self._guards[id(size), False] = _Guard(size, is_equality=False, answer=answer)
         return answer
 
     def assign(self, values: Iterable[int]) -> "Sizes | None":
-        """Every size, for these values of the variables. None if they lie outside the bucket."""
-        atoms: list[int] = []
-        sizes, given = Sizes(atoms), iter(values)
-        for division in self.atoms:
-            if division and not sizes[division[1]]:
+        """Every size for these values of the variables, oldest first; or None if they fail a guard."""
+        atom_values: list[int] = []
+        sizes = Sizes(
+            atom_values
+        )  # a division needs only the atoms before it, so the list can grow meanwhile
+        variable_values = iter(values)
+        for division in self._atoms:
+            if division is None:
+                atom_values.append(next(variable_values))
+            elif sizes[division.divisor] == 0:
                 return None
-            atoms.append(sizes[division[0]] // sizes[division[1]] if division else next(given))
-        for (_, is_equality), (size, answer) in self.guards.items():
-            if (sizes[size] == 0 if is_equality else sizes[size] < 0) != answer:
+            else:
+                atom_values.append(sizes[division.dividend] // sizes[division.divisor])
+        for size, is_equality, traced_answer in self._guards.values():
+            answer = sizes[size] == 0 if is_equality else sizes[size] < 0
+            if answer != traced_answer:
                 return None
         return sizes
 
-    def _atom(self, division: tuple[Any, Any] | None, value: int) -> Size:
-        self.atoms.append(division)
+    def _atom(self, division: _Division | None, value: int) -> Size:
+        number = len(self._atoms)
+        self._atoms.append(division)
         self._hints.append(value)
-        size: Size = self.polynomial({(len(self.atoms) - 1,): 1}, value)
+        size: Size = self.polynomial({(number,): 1}, value)
         return size
 
 
@@ -238,14 +276,33 @@ class Hints(Sizes):
 HINTS = Hints(())
 
 
-def _evaluated(terms: Terms, atoms: Sequence[int]) -> int:
-    return sum([prod([atoms[atom] for atom in factors], start=scale) for factors, scale in terms.items()])
+def _evaluated(terms: Terms, atom_values: Sequence[int]) -> int:
+    total = 0
+    for atoms, coefficient in terms.items():
+        for atom in atoms:
+            coefficient *= atom_values[atom]
+        total += coefficient
+    return total
+
+
+def _exact_quotients(dividend: Terms, divisor: Terms) -> Terms:
+    """The quotients of those terms that `divisor` divides exactly. Only a divisor of one term is tried."""
+    if len(divisor) != 1:
+        return {}
+    ((divisor_atoms, divisor_coefficient),) = divisor.items()
+    quotients = {}
+    for atoms, coefficient in dividend.items():
+        remaining = _without(atoms, divisor_atoms)
+        if remaining is not None and coefficient % divisor_coefficient == 0:
+            quotients[remaining] = coefficient // divisor_coefficient
+    return quotients
 
 
 def _without(atoms: tuple[int, ...], factors: tuple[int, ...]) -> tuple[int, ...] | None:
-    others = list(atoms)
+    """`atoms` with each of `factors` taken out once, or None if one of those is missing."""
+    remaining = list(atoms)
     for factor in factors:
-        if factor not in others:
+        if factor not in remaining:
             return None
-        others.remove(factor)
-    return tuple(others)
+        remaining.remove(factor)
+    return tuple(remaining)
