@@ -102,11 +102,11 @@ def test_loading_makes_no_reference_cycle():
 
 @pytest.mark.slow
 def test_a_model_keeps_a_bounded_number_of_constants_folded_from_sizes():
-    """A scale that is not whole gives each length a trace of its own, with fixed sizes after it."""
+    """An odd scale gives each length a trace of its own, with fixed sizes after it."""
     proto = model_of(
         """g (float[2,n] x) => (y) { wide = Resize(x, , scales)  n = Shape<start=1>(wide)
         shape = Concat<axis=0>(n, columns)  table = Resize(w, , , shape)  y = MatMul(wide, table) }""",
-        scales=np.float32([1, 1.5]),
+        scales=np.float32([1, 1.37]),
         columns=[200],
         w=W,
     )

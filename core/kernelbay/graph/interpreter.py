@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
@@ -21,6 +21,22 @@ Prepare: TypeAlias = Callable[[Op, Sequence[Any], list[int]], Callable[..., Any]
 """As `Runtime.prepare`: from an operator, inputs and the constant positions, a function of the rest."""
 
 
+_MOST_SCHEDULES = 16
+"""One is kept for each list of outputs that is asked for."""
+
+
+class _ScheduledNode(NamedTuple):
+    node: Node
+    last_uses: list[str]
+    """The names that nothing needs after this node."""
+
+
+class _PreparedNode(NamedTuple):
+    function: Callable[..., Any]
+    varying: list[int]
+    """The positions of the inputs that it takes. It holds the others."""
+
+
 class Preparer(Protocol):
     """Anything that prepares operators as a runtime does."""
 
@@ -36,33 +52,39 @@ def is_tensor_node(node: Node) -> bool:
 
 
 class Evaluator:
-    """Values are arrays, lists for sequences, dicts for maps, and None for an empty optional.
+    """Runs a graph one node at a time, each operator on the function that `prepare` makes for it.
 
-    It changes no value that it is given, but may return one. Threads can share it.
+    Values are arrays, lists for sequences, dicts for maps, and None for an empty optional. It changes no
+    value that it is given, but may return one. Threads can share it. For a subgraph, `outer` holds the
+    constants of the enclosing graphs.
     """
 
     def __init__(self, prepare: Prepare, graph: Graph, outer: Mapping[str, Array] | None = None) -> None:
         self.graph = graph
         self._prepare = prepare
         self._defaults = {**(outer or {}), **graph.constants}
+        """What a name stands for unless the caller feeds it."""
         inputs = {value.name for value in graph.inputs}
         self._fixed = {name: value for name, value in self._defaults.items() if name not in inputs}
+        """The defaults that no feed can replace, and that kernels may therefore pack."""
         self._outputs = tuple(value.name for value in graph.outputs)
-        self._schedules: dict[tuple[str, ...], list[tuple[Node, list[str]]]] = {}
-        self._prepared: dict[Node, tuple[Callable[..., Any], list[int]]] = {}
+        self._schedules: dict[tuple[str, ...], list[_ScheduledNode]] = {}
+        self._prepared: dict[Node, _PreparedNode] = {}
         self._bodies: dict[Node, dict[str, Evaluator]] = {}
         self._draws: dict[Node, count[int]] = {}
 
     def run(self, values: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """The graph's outputs, or the values named in `outputs`, running only the nodes that they need."""
         wanted = self._outputs if outputs is None else tuple(outputs)
-        schedule = self._schedules.get(wanted) or remember(
-            self._schedules, wanted, self._schedule(wanted), 16
-        )
+        schedule = self._schedules.get(wanted)
+        if schedule is None:
+            schedule = remember(self._schedules, wanted, _schedule(self.graph, wanted), _MOST_SCHEDULES)
         live = dict(values)
-        for node, dead in schedule:
-            live.update((name, value) for name, value in zip(node.outputs, self.run_node(node, live)) if name)
-            for name in dead:
+        for node, last_uses in schedule:
+            results = self.run_node(node, live)
+            live.update((name, value) for name, value in zip(node.outputs, results) if name)
+            del results  # or an output that nothing reads would outlive the next node
+            for name in last_uses:
                 live.pop(name, None)
         return {name: self._read(name, live) for name in wanted}
 
@@ -92,18 +114,16 @@ class Evaluator:
         if node not in self._prepared:
             constants = [position for position, name in enumerate(node.inputs) if name in self._fixed]
             varying = [position for position in range(len(inputs)) if position not in constants]
-            self._prepared[node] = self._prepare_node(node, inputs, constants), varying
+            self._prepared[node] = _PreparedNode(self._prepare_node(node, inputs, constants), varying)
         function, varying = self._prepared[node]
-        results = function(*[inputs[position] for position in varying])
-        return list(results) if isinstance(results, tuple) else [results]
+        return _as_list(function(*[inputs[position] for position in varying]))
 
     def _prepare_node(self, node: Node, inputs: list[Any], constants: list[int]) -> Callable[..., Any]:
         return self._prepare(node.op, inputs, constants)
 
     def _draw(self, node: Node, inputs: list[Any]) -> list[Any]:
         op = for_draw(node.op, next(self._draws.setdefault(node, count())))
-        results = self._prepare(op, inputs, [])(*inputs)
-        return list(results) if isinstance(results, tuple) else [results]
+        return _as_list(self._prepare(op, inputs, [])(*inputs))
 
     def _run_body(self, node: Node, values: Mapping[str, Any], key: str, inputs: Sequence[Any]) -> list[Any]:
         if node not in self._bodies:
@@ -130,21 +150,27 @@ class Evaluator:
     def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> "Evaluator":
         return Evaluator(self._prepare, graph, outer)
 
-    def _schedule(self, outputs: tuple[str, ...]) -> list[tuple[Node, list[str]]]:
-        """Each node with the names that nothing needs after it."""
-        later, schedule = set(outputs), []
-        for node in reversed(needed_nodes(self.graph, outputs)):
-            touched = {*node.reads, *filter(None, node.outputs)}
-            schedule.append((node, list(touched - later)))
-            later |= touched
-        return schedule[::-1]
-
 
 class Interpreter(Evaluator):
     """Runs a graph on a runtime's kernels, or on those of one backend. Weights are prepared once."""
 
     def __init__(self, runner: Preparer, graph: Graph, backend: str | None = None) -> None:
         super().__init__(partial(runner.prepare, backend=backend), graph)
+
+
+def _schedule(graph: Graph, outputs: tuple[str, ...]) -> list[_ScheduledNode]:
+    """The nodes that `outputs` need, in running order."""
+    needed_later = set(outputs)
+    schedule = []
+    for node in reversed(needed_nodes(graph, outputs)):
+        touched = {*node.reads, *filter(None, node.outputs)}
+        schedule.append(_ScheduledNode(node, last_uses=list(touched - needed_later)))
+        needed_later |= touched
+    return schedule[::-1]
+
+
+def _as_list(results: Array | tuple[Array, ...]) -> list[Array]:
+    return list(results) if isinstance(results, tuple) else [results]
 
 
 def _visible(outer: Mapping[str, Any], graph: Graph) -> dict[str, Any]:

@@ -17,8 +17,9 @@ class Value:
     spec: Spec
     name: str = ""
     key: Hashable = None
-    """Equal for known values with the same contents."""
+    """None unless its elements are known. Two values with equal keys have the same elements."""
     producer: "Apply | None" = None
+    """None for an input or a constant."""
     users: "dict[Apply, list[int]]" = field(default_factory=dict)
     """Each apply that reads it, with the positions of the inputs at which it does."""
     exported: bool = False
@@ -42,6 +43,7 @@ class Value:
 
     @property
     def constant(self) -> Array | None:
+        """The elements, if they are known and the same in every call."""
         return None if is_symbolic(self.spec) else self.spec.value
 
     @property
@@ -57,6 +59,7 @@ class Apply:
 
     operation: Operation
     bound: Call
+    """The call as it was first checked. Its inputs' specs may have been replaced since: see `call`."""
     inputs: list[Value | None]
     outputs: list[Value]
     position: tuple[int, ...]
@@ -82,6 +85,7 @@ class Apply:
 
     @property
     def call(self) -> Call:
+        """The call on the inputs that it has now."""
         return self.bound._replace(inputs=tuple([value.spec if value else None for value in self.inputs]))
 
 
@@ -106,9 +110,11 @@ class Dataflow:
                 value.users.clear()
 
     def in_order(self) -> list[Apply]:
+        """The applies in running order."""
         return sorted(self.applies, key=lambda apply: apply.position)
 
     def add(self, apply: Apply) -> None:
+        """Add the apply, and link its inputs and outputs to it."""
         self.applies[apply] = None
         self.ever_added.append(apply)
         for value in apply.outputs:
@@ -118,6 +124,7 @@ class Dataflow:
                 operand.users.setdefault(apply, []).append(position)
 
     def export(self, name: str, value: Value) -> None:
+        """Make the value a result of the trace, under `name`."""
         self.outputs[name] = value
         self._export_names.setdefault(value, []).append(name)
         value.exported = True
@@ -134,7 +141,7 @@ class Dataflow:
             self.export(name, new)
 
     def prune(self, suspects: Iterable[Apply | None]) -> None:
-        """Drop those that nothing reads, and then what only they read."""
+        """Drop the suspects whose outputs nothing reads, and then the applies that only they read from."""
         pending = list(suspects)
         while pending:
             apply = pending.pop()

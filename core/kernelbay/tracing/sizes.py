@@ -125,11 +125,15 @@ class Size:
 
     def __index__(self) -> int:
         """The hint. The trace then holds only for calls in which the size has that value."""
-        self.symbols.is_zero(self - self.hint)
+        self.require_hint()
         return self.hint
 
     def __repr__(self) -> str:
         return str(self.hint)
+
+    def require_hint(self) -> None:
+        """Narrow the trace to the calls in which the size equals its hint."""
+        self.symbols.is_zero(self - self.hint)
 
     def require_between(self, lower: int, upper: int) -> None:
         """Narrow the trace to the calls in which the size lies within these bounds, as its hint does."""
