@@ -55,6 +55,13 @@ def test_a_loop_over_the_rows_of_an_empty_tensor(ref, nodes, expected):
     assert specs(model.run({"x": X}))["all"] == (expected[0], (2, *expected[1][1:]))
 
 
+def test_a_loop_over_an_empty_sequence(ref):
+    model = parse("""g (seq(int32[3]) rows, float start) => (last, int32[?,3] all) { n = SequenceLength(rows)
+        last, all = Loop(n, "", start) <body = b (k, c, s) => (c, s, o) { o = SequenceAt(rows, k) }> }""")
+    results = ref.load(model).run({"rows": [], "start": 1})
+    assert specs(results) == {"last": ("float32", ()), "all": ("int32", (0, 3))}
+
+
 def test_an_inner_loop_that_would_never_end(ref, monkeypatch):
     monkeypatch.setattr("kernelbay.graph.dry_run._MOST_CALLS", 50)
     model = parse("""g (int64 n, int32[2,3] x) => (all) {

@@ -34,7 +34,8 @@ class Kernel:
 
     The stages run in the order below. What they return is never changed afterwards, and a kernel keeps
     no state of its own, so threads share both. Inputs are aligned and native-endian; outputs are
-    dense in the kernel's layout and overlap no input unless `in_place` allows it.
+    dense in the kernel's layout and overlap no input unless `in_place` allows it. There is one exception:
+    where no folder on disk can be written, a model's large weights are aligned only as they are in its file.
     """
 
     op: str

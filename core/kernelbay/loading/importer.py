@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto
 
 from kernelbay.errors import ModelError
 from kernelbay.graph.control_flow import CONTROL_FLOW
@@ -96,6 +96,9 @@ class Importer:
         inputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.input)
         outputs = tuple(value_info(scope.name(value.name), value.type) for value in proto.output)
         nodes = self._nodes(proto.node, scope, constants)
+        if any(node.op.name == "Loop" for node in nodes):
+            declared = {scope.name(value.name): value.type for value in (*proto.value_info, *proto.output)}
+            nodes = [_with_scan_outputs_declared(node, declared) for node in nodes]
         return in_running_order(Graph(inputs, outputs, tuple(nodes), constants))
 
     def function_graph(self, function: FunctionProto, call: NodeProto, scope: Scope) -> Graph:
@@ -189,6 +192,27 @@ class Importer:
             name = f"{wanted}#{self._uses_of_name[wanted]}"
         self._uses_of_name[name] = 1
         return name
+
+
+def _with_scan_outputs_declared(node: Node, declared: Mapping[str, TypeProto]) -> Node:
+    """A Loop whose body takes the types that it leaves out from what is declared of the Loop's own outputs.
+
+    They are all that is known of a Loop over an empty sequence, whose body cannot even have a dry run.
+    """
+    if node.op.name != "Loop" or "body" not in node.subgraphs:
+        return node
+    body = node.subgraphs["body"]
+    # The body gives the condition and then the node's outputs, of which the state comes first.
+    outputs = list(body.outputs)
+    first_scan_output = max(len(node.inputs) - 2, 0)
+    for position, name in enumerate(node.outputs[: len(outputs) - 1]):
+        if position >= first_scan_output and name is not None and name in declared:
+            own, stacked = outputs[1 + position], value_info(name, declared[name])
+            outputs[1 + position] = own._replace(
+                dtype=stacked.dtype if own.dtype is None else own.dtype,
+                shape=stacked.shape[1:] if own.shape is None and stacked.shape else own.shape,
+            )
+    return replace(node, subgraphs={**node.subgraphs, "body": replace(body, outputs=tuple(outputs))})
 
 
 def _attributes(node: NodeProto, scope: Scope) -> dict[str, ScopedAttribute]:

@@ -1,6 +1,5 @@
 """A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +26,8 @@ from kernelbay.loading.values import ValueReader
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
 from kernelbay.tensors import Array
+
+_GATHERS = ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized")
 
 
 class About(NamedTuple):
@@ -83,7 +84,7 @@ def _imported(model: ModelProto, source: Source, replacements: Replacements) -> 
     graph = importer.graph(model.graph, Scope(opsets))
     replacements.check_all_met()
     if reader.source_files:
-        graph = replace(_with_shared_weights_private(graph), source_files=tuple(reader.source_files.values()))
+        graph = replace(_with_tables_private(graph), source_files=tuple(reader.source_files.values()))
     if graph.outer_names:
         raise ModelError(f"nothing in the graph defines {', '.join(map(repr, graph.outer_names))}")
     if model.ir_version < 4:  # which had to list every initialiser as an input
@@ -91,19 +92,16 @@ def _imported(model: ModelProto, source: Source, replacements: Replacements) -> 
     return graph
 
 
-def _with_shared_weights_private(graph: Graph) -> Graph:
-    """The graph with a private copy of each weight that several kinds of operator read.
+def _with_tables_private(graph: Graph) -> Graph:
+    """The graph with an ordinary copy of each `FileCopy` that is gathered from.
 
-    One of them may pack it while another reads it on every run, as with an embedding table that is also a
-    decoder's last layer. A run should not read from a file that someone can cut short under it.
+    Every run reads such a table, even if a kernel also packs it, as when an embedding table is a decoder's
+    last layer too. A run should not read from a file that someone can cut short under it.
     """
-    readers: defaultdict[str | None, set[str]] = defaultdict(set)
-    for node in all_nodes(graph):
-        for name in node.inputs:
-            readers[name].add(node.op.name)
+    tables = {node.inputs[0] for node in all_nodes(graph) if node.op.name in _GATHERS and node.inputs}
     constants = dict(graph.constants)
     for name, array in graph.constants.items():
-        if len(readers[name]) > 1 and isinstance(array.base, FileCopy):
+        if name in tables and isinstance(array.base, FileCopy):
             constants[name] = array.copy()
             constants[name].flags.writeable = False
     return replace(graph, constants=constants)
