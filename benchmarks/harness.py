@@ -62,14 +62,19 @@ def median_seconds(work: Callable[[], Any], duration: float) -> float:
     return statistics.median(samples)
 
 
-def options(description: str | None, seconds: float = 0.3) -> argparse.Namespace:
-    """Parse the command line that every benchmark takes."""
+def command_line(description: str | None, seconds: float = 0.3) -> argparse.ArgumentParser:
+    """The options that every benchmark takes, for one that adds its own."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("only", nargs="*", help="run only the work whose name contains one of these")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=seconds, help="timed, per work, engine and round")
     parser.add_argument("--serve", nargs="+", help=argparse.SUPPRESS)
-    return parser.parse_args()
+    return parser
+
+
+def options(description: str | None, seconds: float = 0.3) -> argparse.Namespace:
+    """Parse the command line of a benchmark that has no options of its own."""
+    return command_line(description, seconds).parse_args()
 
 
 def serve(build: Build, given: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """The benchmarks' models: fetched from the Hugging Face hub, or exported from PyTorch and kept in a cache."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -21,6 +22,7 @@ DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "minilm-tokenizer": ("Xenova/all-MiniLM-L6-v2", "tokenizer.json"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 
@@ -83,6 +85,22 @@ def _encoder(name: str, *, dynamo: bool) -> Export:
         torch.onnx.export(Encoder().eval(), tuple(example.values()), path, dynamo=dynamo, **options)
 
     return export
+
+
+def _network(name: str) -> Export:
+    """One of the functions in `networks`."""
+
+    def export(path: Path) -> None:
+        import networks
+
+        networks.export(getattr(networks, name), path)
+
+    return export
+
+
+def _silero_vad(path: Path) -> None:
+    """The model comes in its makers' package."""
+    shutil.copy(Path(find_spec("silero_vad").origin).parent / "data" / "silero_vad.onnx", path)
 
 
 def _light(name: str) -> Export:
@@ -185,7 +203,24 @@ LIGHT = [
     "vgg19",
     "zfnet512",
 ]
+NETWORKS = [
+    "deberta",
+    "efficientnet",
+    "llama",
+    "message_passing",
+    "mobilenet_v2",
+    "perceptron",
+    "rt_detr",
+    "segformer",
+    "swin",
+    "t5_encoder",
+    "unet3d",
+    "vocoder",
+    "wav2vec2",
+    "yolo",
+]
 EXPORTS = {
+    **{name: _network(name) for name in NETWORKS},
     **{f"light_{name}": _light(name) for name in LIGHT},
     "minilm-optimised": _optimised("minilm", "bert", heads=12, width=384),
     "vit-optimised": _optimised("vit", "vit", heads=12, width=768),
@@ -197,7 +232,7 @@ EXPORTS = {
     "vit": _classifier("google/vit-base-patch16-224", dynamo=True),
     "resnet50": _classifier("microsoft/resnet-50", dynamo=False),
     "resnet18": _torchvision("resnet18"),
-    "mobilenet_v2": _torchvision("mobilenet_v2"),
+    "silero_vad": _silero_vad,
     "distilbert": _encoder("distilbert/distilbert-base-uncased", dynamo=True),
     "e5-small": _encoder("intfloat/e5-small-v2", dynamo=False),
 }
@@ -215,9 +250,14 @@ def fetch(name: str) -> Path:
     return path
 
 
-if __name__ == "__main__":
+def _export(name: str) -> None:
     # The folder gets its name last, so that an interrupted export is not taken for a whole one.
-    partial = FOLDER / f"{sys.argv[1]}.partial"
+    partial = FOLDER / f"{name}.partial"
     partial.mkdir(parents=True, exist_ok=True)
-    EXPORTS[sys.argv[1]](partial / "model.onnx")
-    partial.rename(FOLDER / sys.argv[1])
+    EXPORTS[name](partial / "model.onnx")
+    partial.rename(FOLDER / name)
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        _export(argument)
