@@ -122,6 +122,33 @@ class Spec(NamedTuple):
         wanted = channels_last_strides(self.shape) or dense_strides(self.shape)
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, wanted))
 
+    @property
+    def is_slice_of_channels(self) -> bool:
+        """Whether the channels are adjacent and the pixels evenly spaced, if with gaps between them."""
+        if self.ndim < 2:
+            return not self.strided
+        strides = self.strides
+        if self.shape[1] != 1 and strides[1] != 1:
+            return False
+        expected = None
+        for axis in (*range(self.ndim - 1, 1, -1), 0):
+            if self.shape[axis] == 1:
+                continue
+            if expected is None and strides[axis] < self.shape[1]:
+                return False
+            if expected is not None and strides[axis] != expected:
+                return False
+            expected = strides[axis] * self.shape[axis]
+        return True
+
+    @property
+    def pixel_stride(self) -> int:
+        """The elements from one pixel to the next, in a tensor that is a slice of channels."""
+        for axis in (*range(self.ndim - 1, 1, -1), 0):
+            if self.shape[axis] != 1:
+                return self.strides[axis]
+        return self.shape[1]
+
     def in_layout(self, layout: str) -> "Spec":
         strided = channels_last_strides(self.shape) if layout == CHANNELS_LAST else None
         return Spec(self.shape, self.dtype, strided, self.value)

@@ -49,7 +49,9 @@ class Strict(kernelbay.Kernel):
             assert spec is None or ((given.shape, given.dtype) == spec[:2] and given.flags.aligned)
         present = [x for x in inputs if x is not None]
         assert not self.contiguous or all(x.flags.c_contiguous for x in inputs[1:] if x is not None)
-        if self.layout == "channels_last":
+        if self.layout == "channels_last" and self.takes_slices:
+            assert all(Spec.of(x).is_slice_of_channels or not x.size for x in (inputs[0], outputs[0]))
+        elif self.layout == "channels_last":
             assert all(Spec.of(x).is_channels_last or not x.size for x in (inputs[0], outputs[0]))
         else:
             assert not self.contiguous or inputs[0].flags.c_contiguous
@@ -69,10 +71,13 @@ def strict_kernels():
     rows = ("Softmax", "LayerNormalization", "RMSNormalization")
     moves = ("Identity", "Concat")
     return [
-        *(Strict(op, in_place=True, follows_layout=True) for op in (*CHAINABLE, "kernelbay.Elementwise")),
+        *(
+            Strict(op, in_place=True, follows_layout=True, takes_slices=True)
+            for op in (*CHAINABLE, "kernelbay.Elementwise")
+        ),
         *(Strict(op, in_place=True, contiguous=True) for op in rows),
-        *(Strict(op, layout="channels_last") for op in windowed),
-        *(Strict(op, follows_layout=True) for op in moves),
+        *(Strict(op, layout="channels_last", takes_slices="Conv" in op) for op in windowed),
+        *(Strict(op, follows_layout=True, takes_slices=True) for op in moves),
         *(Strict(op) for op in ("MatMul", "Gemm", *(fused - windowed))),
         *(Strict(definition.qualified_name) for definition in fused_integers.definitions()),
     ]

@@ -54,6 +54,10 @@ class Kernel:
     """The positions of the inputs that must be in `layout`."""
     follows_layout: bool = False
     """Whether a plain kernel can write its outputs with whatever strides the call gives them."""
+    takes_slices: bool = False
+    """Whether its first output may be a slice of a larger tensor, so that a Concat has nothing to copy. For a
+    kernel that follows layouts, that means any strides. For one with its channels last, it means that the
+    pixels may lie further apart than their channels need, in the inputs of `laid_out` too."""
     priority: int = 50
     """Where there is no perf record, the kernel with the highest priority wins."""
     contiguous: bool = False

@@ -53,7 +53,7 @@ def make_template(
     # 5. Fuse and simplify.
     rewrite(tracer, rules.enabled, policy.approves)
 
-    # 6. Put the calls in order, turn reshapes into views, and add the copies that change a layout.
+    # 6. Put the calls in order, turn reshapes and concatenations into views, and add copies between layouts.
     schedule = make_schedule(context, policy, tracer.flow)
     context.chooser.pins.check_held(pinned_names, tracer.flow, schedule.calls)
 

@@ -12,6 +12,7 @@ from kernelbay.tracing.tracer import TRACING_RULES
 DECOMPOSITION = "decomposition"
 WIDENING = "widening"
 VIEWS = "views"
+CONCAT_IN_PLACE = "concat_in_place"
 
 
 class RuleSet:
@@ -19,7 +20,8 @@ class RuleSet:
 
     def __init__(self, plugin_rules: Sequence[Rule], weights: str, disabled: Collection[str]) -> None:
         offered = (*plugin_rules, *RULES, *narrowing_rules(weights))
-        self.names = (*TRACING_RULES, DECOMPOSITION, WIDENING, *(rule.name for rule in offered), VIEWS)
+        pattern_rules = [rule.name for rule in offered]
+        self.names = (*TRACING_RULES, DECOMPOSITION, WIDENING, *pattern_rules, VIEWS, CONCAT_IN_PLACE)
         """All that can be switched off, in the order in which they run."""
         self.disabled = _checked_names(disabled, self.names)
         self.enabled = [rule for rule in offered if rule.name not in self.disabled]

@@ -51,6 +51,7 @@ class Traits(NamedTuple):
     layout: str
     laid_out: tuple[int, ...]
     follows_layout: bool
+    takes_slices: bool
     contiguous: bool
     in_place: bool
 
@@ -60,6 +61,7 @@ class Traits(NamedTuple):
             layout=kernel.layout,
             laid_out=tuple(kernel.laid_out),
             follows_layout=kernel.follows_layout,
+            takes_slices=kernel.takes_slices,
             contiguous=kernel.contiguous,
             in_place=kernel.in_place,
         )
@@ -89,8 +91,8 @@ class ScheduledCall(NamedTuple):
     """Calls of one kind get the same choice of kernel."""
     fused_from: tuple[Call, ...]
     """The calls that a rule made this one out of."""
-    changes_layout: bool
-    """Whether the scheduler added it, only to copy a tensor into another layout."""
+    is_copy: bool
+    """Whether the scheduler added it, only to copy a tensor into another layout or into a Concat's result."""
 
     @property
     def received(self) -> Call:

@@ -5,13 +5,22 @@ than its input has is preceded by a copy.
 """
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.views import VIEW_OPERATORS, views_of
+from kernelbay.planning.concats import (
+    NO_CONCATS,
+    InPlaceConcats,
+    Part,
+    can_write,
+    find_in_place_concats,
+    slice_of,
+)
 from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.fusion_policy import FusionPolicy
 from kernelbay.planning.plan import Origin
-from kernelbay.planning.rule_set import VIEWS
+from kernelbay.planning.rule_set import CONCAT_IN_PLACE, VIEWS
 from kernelbay.planning.schedule import Region, Schedule, ScheduledCall, Storage, Traits
 from kernelbay.tensors import CHANNELS_LAST, PLAIN, Spec
 from kernelbay.tracing.dataflow import Apply, Dataflow, Value
@@ -21,30 +30,102 @@ from kernelbay.tracing.specs import call_key, sized_call
 
 def make_schedule(context: PlanningContext, policy: FusionPolicy, flow: Dataflow) -> Schedule:
     """The storages of intermediate tensors have no buffer yet; `assign_slots` gives them one."""
-    scheduler = _Scheduler(context, policy, flow)
-    for apply in flow.in_order():
-        scheduler.add(apply)
+    scheduler = _Scheduler(context, policy, flow, NO_CONCATS)
+    # A buffer is copied between devices whole, so calls on two of them could not fill one together.
+    if context.rules.is_on(CONCAT_IN_PLACE) and context.chooser.accelerator is None:
+        # A Concat's layout follows from its inputs', so it is known only after a first pass.
+        concats = find_in_place_concats(scheduler.concats, scheduler.regions, scheduler.writers)
+        if concats.layouts:
+            with suppress(_CannotWriteSlice):
+                scheduler = _Scheduler(context, policy, flow, concats)
     results = {name: scheduler.result(value) for name, value in flow.outputs.items()}
     return Schedule(scheduler.calls, scheduler.fresh, results, first_slot=scheduler.next_buffer)
 
 
+class _CannotWriteSlice(Exception):
+    """The kernel that would copy an input into a Concat's result can write only whole tensors."""
+
+
 class _Scheduler:
-    def __init__(self, context: PlanningContext, policy: FusionPolicy, flow: Dataflow) -> None:
+    """Schedules all of a dataflow's calls as it is made."""
+
+    def __init__(
+        self, context: PlanningContext, policy: FusionPolicy, flow: Dataflow, in_place: InPlaceConcats
+    ) -> None:
         self.calls: list[ScheduledCall] = []
         self.fresh: list[Spec] = []
         self.next_buffer = 1 + len(flow.inputs)
+        self.regions: dict[Value, Region] = {}
+        self.writers: dict[Value, Traits] = {}
+        """The traits of the kernel that writes each value as its first output."""
+        self.concats: dict[Apply, str] = {}
+        """The Concats that could be done without, and the layout of each one's result."""
         self._context = context
         self._policy = policy
+        self._in_place = in_place
         self._traits: dict[Hashable, Traits] = {}
         self._copies: dict[tuple[Value, str], Region] = {}
-        self._regions: dict[Value, Region] = {}
+        self._concat_results: dict[Apply, Region] = {}
+        self._written_in_place: set[Value] = set()
         for buffer, value in enumerate(flow.inputs.values(), start=1):
             if value.key is None:  # An input that is a shape was traced as a known value.
-                self._regions[value] = Region(Storage(value.spec, buffer=buffer), value.spec)
+                self.regions[value] = Region(Storage(value.spec, buffer=buffer), value.spec)
+        for apply in flow.in_order():
+            self.regions.update(zip(apply.outputs, self._add(apply)))
 
-    def add(self, apply: Apply) -> None:
-        outputs = self._views(apply) or self._add_call(apply)
-        self._regions.update(zip(apply.outputs, outputs))
+    def _add(self, apply: Apply) -> list[Region]:
+        if apply in self._in_place.layouts:
+            return [self._complete_concat(apply)]
+        if views := self._views(apply):
+            return views
+        outputs = self._add_call(apply)
+        self.writers[apply.outputs[0]] = self.calls[-1].traits
+        if (
+            apply.op == "Concat"
+            and self._policy.has_fast_kernel(apply)
+            and not self._policy.is_claimed(apply)
+        ):
+            self.concats[apply] = CHANNELS_LAST if outputs[0].spec.strided else PLAIN
+        return outputs
+
+    def _concat_result(self, concat: Apply) -> Region:
+        """The region of a Concat that is done without. It may itself be a slice of a later one's."""
+        # A loop and not a recursion, since a densely connected network nests dozens.
+        nested = [concat]
+        while nested[-1] not in self._concat_results:
+            outer = self._in_place.parts.get(nested[-1].outputs[0])
+            if outer is None:
+                spec = nested[-1].outputs[0].spec.in_layout(self._in_place.layouts[nested[-1]])
+                self._concat_results[nested[-1]] = Region(Storage(spec), spec)
+            else:
+                nested.append(outer.concat)
+        for inner in reversed(nested[:-1]):
+            part = self._in_place.parts[inner.outputs[0]]
+            self._concat_results[inner] = slice_of(self._concat_results[part.concat], part)
+            self._written_in_place.add(inner.outputs[0])
+        return self._concat_results[concat]
+
+    def _complete_concat(self, concat: Apply) -> Region:
+        """Copy in the inputs that were not written in place."""
+        whole = self._concat_result(concat)
+        for position, value in enumerate(concat.inputs):
+            assert value is not None
+            part = Part(concat, position)
+            if value not in self._written_in_place or self._in_place.parts[value] != part:
+                copy = self._copy_of(value, f"{concat.outputs[0].name}#part{position}", concat.nodes)
+                self._add_call(copy, target=slice_of(whole, part))
+        return whole
+
+    def _place_in_concat(self, value: Value, traits: Traits) -> Region | None:
+        """The slice that a call's first output is to be written into, if there is one that it can write."""
+        part = self._in_place.parts.get(value)
+        if part is None:
+            return None
+        region = slice_of(self._concat_result(part.concat), part)
+        if not can_write(traits, region.spec):
+            return None
+        self._written_in_place.add(value)
+        return region
 
     def result(self, value: Value) -> Region:
         """A region that outlives the run and is the whole of its storage, so that it can be handed over."""
@@ -69,9 +150,9 @@ class _Scheduler:
 
     def _region(self, value: Value) -> Region:
         """A value that no call has produced is a known one."""
-        if value not in self._regions:
-            self._regions[value] = Region(Storage(value.spec, key=value.key), value.spec)
-        return self._regions[value]
+        if value not in self.regions:
+            self.regions[value] = Region(Storage(value.spec, key=value.key), value.spec)
+        return self.regions[value]
 
     def _input_regions(self, apply: Apply) -> list[Region | None]:
         return [self._region(value) if value else None for value in apply.inputs]
@@ -95,10 +176,13 @@ class _Scheduler:
             for offset, spec in views
         ]
 
-    def _add_call(self, apply: Apply, layout: str | None = None) -> list[Region]:
+    def _add_call(
+        self, apply: Apply, layout: str | None = None, target: Region | None = None
+    ) -> list[Region]:
         """Schedule a kernel call, and give its outputs.
 
-        With `layout`, the call is a copy into that layout, and reads its inputs as they are.
+        With `layout` or `target`, the call is a copy into that layout or region, and reads its inputs as they
+        are.
         """
         chooser = self._context.chooser
         origin = Origin(apply.bound.name, apply.nodes)
@@ -114,17 +198,20 @@ class _Scheduler:
             self._traits[kind] = Traits.of(winner.entry.kernel)
         traits = self._traits[kind]
 
-        if layout is None:
+        if layout is None and target is None:
             for position, value in enumerate(apply.inputs):
                 wanted = traits.wanted_layout(position)
                 if value is not None and wanted is not None:
-                    inputs[position] = self._in_layout(value, wanted, apply)
+                    inputs[position] = self._in_layout(value, wanted, traits, apply)
             if traits.follows_layout:
                 layout = _followed_layout(inputs, rank=offered.outputs[0].ndim)
-            else:
-                layout = traits.layout
-        output_specs = [spec.in_layout(layout) for spec in offered.outputs]
+            target = self._place_in_concat(apply.outputs[0], traits)
+        output_specs = [spec.in_layout(layout or traits.layout) for spec in offered.outputs]
         outputs = [Region(Storage(spec), spec) for spec in output_specs]
+        if target is not None:
+            if not can_write(traits, target.spec):
+                raise _CannotWriteSlice
+            outputs[0] = target
 
         call = ScheduledCall(
             origin=origin,
@@ -138,7 +225,7 @@ class _Scheduler:
             pin=pin,
             kind=kind,
             fused_from=tuple([member.call for member in apply.replaced]),
-            changes_layout=not apply.position,
+            is_copy=not apply.position,
         )
         for region in call.regions():
             region.storage.last_use = len(self.calls)
@@ -152,10 +239,16 @@ class _Scheduler:
             return None
         return tuple(value.key if value else None for value in apply.inputs)
 
-    def _in_layout(self, value: Value, layout: str, reader: Apply) -> Region:
+    def _in_layout(self, value: Value, layout: str, traits: Traits, reader: Apply) -> Region:
+        """The value as the reader's kernel can take it, copied if need be."""
         region = self._region(value)
-        has_layout = region.spec.is_channels_last if layout == CHANNELS_LAST else not region.spec.strided
-        if has_layout:
+        if layout == PLAIN:
+            is_suitable = not region.spec.strided
+        elif traits.takes_slices and value.constant is None:
+            is_suitable = region.spec.is_slice_of_channels
+        else:
+            is_suitable = region.spec.is_channels_last
+        if is_suitable:
             return region
         if value.constant is not None:
             return self._region(self._context.constants.in_layout(value, layout))
@@ -164,12 +257,15 @@ class _Scheduler:
         return self._copies[value, layout]
 
     def _copy(self, value: Value, layout: str, nodes: tuple[str, ...]) -> Region:
-        operation = self._context.catalog.resolve("Identity")
-        copy = Value(Spec(value.shape, value.dtype), name=f"{value.name}#{layout}")
-        bound = operation.bind([copy.spec])
-        apply = Apply(operation, bound, inputs=[value], outputs=[copy], position=(), nodes=nodes)
-        (region,) = self._add_call(apply, layout)
+        (region,) = self._add_call(self._copy_of(value, f"{value.name}#{layout}", nodes), layout)
         return region
+
+    def _copy_of(self, value: Value, name: str, nodes: tuple[str, ...]) -> Apply:
+        """An Identity that is in no dataflow."""
+        operation = self._context.catalog.resolve("Identity")
+        copy = Value(Spec(value.shape, value.dtype), name=name)
+        bound = operation.bind([copy.spec])
+        return Apply(operation, bound, inputs=[value], outputs=[copy], position=(), nodes=nodes)
 
 
 def _specs(regions: Sequence[Region | None]) -> tuple[Spec | None, ...]:

@@ -35,7 +35,7 @@ def assign_slots(schedule: Schedule) -> list[Slot]:
             if output.storage.buffer is not None:
                 continue
             overwritten = _overwritable(call, position, held) if output is call.outputs[0] else None
-            slot = held.pop(overwritten) if overwritten else _take(slots, free, output.spec.nbytes)
+            slot = held.pop(overwritten) if overwritten else _take(slots, free, output.storage.spec.nbytes)
             held[output.storage] = slot
             output.storage.buffer = schedule.first_slot + slot.number
         for region in call.regions():
@@ -71,14 +71,15 @@ def _take(slots: list[Slot], free: list[Slot], size: int | Size) -> Slot:
 
 def _overwritable(call: ScheduledCall, position: int, held: Mapping[Storage, Slot]) -> Storage | None:
     """An input that ends here, and that the kernel reads element by element as it writes its first output."""
-    if not call.traits.in_place:
+    output = call.outputs[0]
+    if not call.traits.in_place or output.spec is not output.storage.spec:  # A slice needs more room.
         return None
     inputs = [region for region in call.inputs if region is not None]
     for region in inputs:
         storage = region.storage
         if storage in held and storage.last_use == position:
             views = [other for other in inputs if other.storage is storage]
-            if all(_lies_like(view, call.outputs[0]) for view in views):
+            if all(_lies_like(view, output) for view in views):
                 return storage
     return None
 

@@ -30,7 +30,7 @@ class PlannedStep(NamedTuple):
     members: Sequence[Call] = ()
     """The calls that a rule fused into this one."""
     can_be_pinned: bool = False
-    """False for a copy that only changes a layout, which comes and goes with its neighbours' kernels."""
+    """False for a copy that the plan added, which comes and goes with its neighbours' kernels."""
     is_nested: bool = False
     """Whether it lies in the body of an If, a Loop or a Scan."""
     device: Device = HOST

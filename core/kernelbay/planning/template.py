@@ -71,7 +71,7 @@ class PlanTemplate:
             routine=group.launch.routine if isinstance(group.launch, NativeLaunch) else "",
             prepare_seconds=group.packs[index].seconds + group.reshape_seconds / len(group.members),
             members=[sized_call(member, sizes) for member in call.fused_from],
-            can_be_pinned=not call.changes_layout,
+            can_be_pinned=not call.is_copy,
             device=self.chooser.dispatcher.registry.devices[group.kernel.device],
         )
         if plan.placement is None:
