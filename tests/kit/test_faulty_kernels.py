@@ -9,16 +9,19 @@ from numpy.lib.stride_tricks import as_strided
 
 import kernelbay
 from kernelbay.native import GemmRoutine, Step, python_step
-from kernelbay.testing import checks, conformance
+from kernelbay.ops import Attribute, Case, Input, operator
+from kernelbay.testing import LARGEST, checks, conformance
 from tuning.rivals import RECORDS, Blocks, plugin
+
+REFERENCE = kernelbay.Runtime(["ref"])
 
 
 def runtime_with(*kernels, **hooks):
     return kernelbay.Runtime([], plugins={"faulty": plugin(*kernels, **hooks)})
 
 
-def report_on(*kernels, **hooks):
-    (check,) = checks("faulty", runtime=runtime_with(*kernels, **hooks), largest=2**14)
+def report_on(*kernels, largest=2**14, **hooks):
+    (check,) = checks("faulty", runtime=runtime_with(*kernels, **hooks), largest=largest)
     return check.report()
 
 
@@ -152,19 +155,89 @@ class HasOneWrongSetting(Add):
         outputs[0] += launch
 
 
+class ConfusesItsConstants(kernelbay.Kernel):
+    """Wrong only where the bias is a constant and the weights are not."""
+
+    op, dtypes = "Gemm", ("float32",)
+
+    def reshape(self, call, prepared, record, context):
+        b, c = call.inputs[1:]
+        return call.op, c is not None and c.value is not None and b.value is None
+
+    def run(self, launch, inputs, outputs, context):
+        op, drops_bias = launch
+        outputs[0][...] = REFERENCE.run(op, inputs[:2] if drops_bias else inputs)
+
+
+class NarrowsWrongly(kernelbay.Kernel):
+    """Keeps large constant weights in float16 where they fit, but the wrong way round."""
+
+    op, dtypes = "MatMul", ("float32",)
+
+    def prepare(self, call, record, context):
+        b = call.input(1).value
+        fits = b is not None and b.size > 1000 and np.array_equal(b.astype(np.float16), b)
+        return b[::-1].astype(np.float16) if fits else None
+
+    def run(self, packed, inputs, outputs, context):
+        with np.errstate(all="ignore"):
+            outputs[0][...] = inputs[0] @ (inputs[1] if packed is None else packed)
+
+
 CLASSES = {
+    "one constant": (ConfusesItsConstants(), "constants=(0, 2)"),
+    "stored type": (NarrowsWrongly(), "values='float16'"),
     "stale shape": (KeepsItsLastShape(), "take turns"),
     "race": (SharesABuffer(), "while 3 threads call it"),
     "in place": (ClaimsInPlace(), "use='in place'"),
     "constant": (PacksWrongly(), "constants=(1,)"),
     "setting": (HasOneWrongSetting(), "size=(1,)"),
 }
-FAULTY = FUNCTIONS | CLASSES
+
+
+def wrong_when(op, condition, **options):
+    """The reference as a kernel, but it gives zeros where `condition(*inputs, **attributes)` holds."""
+
+    def function(*inputs, **attributes):
+        right = REFERENCE.run(kernelbay.Op(op, domain=options.get("domain", ""), **attributes), inputs)
+        return np.zeros_like(right) if condition(*inputs, **attributes) else right
+
+    return kernel(op, function, **options)
+
+
+def has_one_depthwise_tap(x, w, *zero_points, group, **_):
+    return group > 1 and w.size == group
+
+
+def ends_in_half_a_large_block(*inputs, K, N, block_size, **_):
+    return block_size == 256 and 0 < K % 256 <= 128 and N > 64
+
+
+# No definition lists a case that shows any of these.
+UNLISTED = {
+    "inner size": (
+        wrong_when("MatMulInteger", lambda a, b, *_: a.shape[-1] == 1 < b.shape[-1], dtypes=["uint8"]),
+        "inputs=",
+    ),
+    "one tap": (wrong_when("ConvInteger", has_one_depthwise_tap, dtypes=["uint8"]), "inputs="),
+    "block size": (
+        wrong_when("MatMulNBits", ends_in_half_a_large_block, domain="com.microsoft"),
+        "'block_size': 256",
+    ),
+    "axis": (wrong_when("Softmax", lambda x, axis: axis == -3), "attributes={'axis': -3}"),
+    "coefficient": (wrong_when("Elu", lambda x, alpha: alpha < 0), "attributes={'alpha': -0.75}"),
+    "index type": (
+        wrong_when("GatherND", lambda data, indices, **_: indices.dtype == np.int32),
+        "dtypes={1: 'int32'}",
+    ),
+}
+FAULTY = FUNCTIONS | CLASSES | UNLISTED
 
 
 @pytest.mark.parametrize(("faulty", "cause"), FAULTY.values(), ids=FAULTY)
 def test_the_fault_is_found_and_its_lines_reproduce_it(faulty, cause, monkeypatch):
-    (failure,) = report_on(faulty, perf_records=RECORDS).failures
+    largest = LARGEST if faulty.op == "MatMulNBits" else 2**14  # its cases are large as they are
+    (failure,) = report_on(faulty, largest=largest, perf_records=RECORDS).failures
     assert cause in str(failure)
     if failure.scenario:
         monkeypatch.setattr(conformance, "Runtime", lambda: runtime_with(faulty, perf_records=RECORDS))
@@ -177,6 +250,36 @@ def test_a_right_kernel_passes(right):
     report = report_on(right)
     assert not report.failures
     assert report.passed > 10
+
+
+@pytest.mark.parametrize(
+    ("attribute", "tried"),
+    [
+        (Attribute("int", 8), {1, 2, 3, 4, 8, 16, 32}),
+        (Attribute("int", 8, examples=(-5, 100)), {-5, 8, 100}),
+        (Attribute("int", 8, choices=(7, 8)), {7, 8}),
+        (Attribute("float", 8.0), {4.0, 8.0, 16.0}),
+    ],
+)
+def test_a_plugins_own_operator_is_tried_across_an_attribute_and_with_each_axis_at_one(attribute, tried):
+    def shifted(x, *, by):
+        return x + np.float32(by)
+
+    def recording(x, *, by):
+        seen.append((x.shape, by))
+        return shifted(x, by=by)
+
+    define = operator(
+        "Shift",
+        [Input("X", ("float32",))],
+        attributes={"by": attribute},
+        cases=lambda: [Case((2, 3))],
+        reference=shifted,
+    )
+    seen = []
+    assert not report_on(kernel("Shift", recording), ops=[define(lambda x, by: x)]).failures
+    assert {by for _, by in seen} == tried
+    assert {(1, 3), (2, 1)} <= {shape for shape, _ in seen}
 
 
 def test_a_gemm_delegate_that_writes_nothing_is_found():

@@ -12,6 +12,7 @@ _INTEGER_REACH = 256  # all of an 8-bit type, so that saturation shows, and no o
 
 
 def draw(wanted: Random, dtype: DType, family: str, generator: np.random.Generator) -> Array:
+    """Random data within the bounds of `wanted`, for an operator of this family."""
     shape, low, high = wanted
     name = dtype_name(dtype)
     if name == "bool":
@@ -27,7 +28,10 @@ def draw(wanted: Random, dtype: DType, family: str, generator: np.random.Generat
     else:
         # Activations change their form as far out as 6, which a unit normal would never reach.
         values = generator.standard_normal(shape) * (3 if family == "elementwise" else 1)
-        values = low + abs(values) if low is not None else values if high is None else high - abs(values)
+        if low is not None:
+            values = low + abs(values)
+        elif high is not None:
+            values = high - abs(values)
     if dtype.kind == "c":
         values = values + 1j * generator.standard_normal(shape)
     return np.asarray(values).astype(dtype)
@@ -47,7 +51,7 @@ def randomised(call: Call, inputs: Sequence[Array | None], keep: Collection[int]
 def _like_the_cases(
     definition: OpDefinition, position: int, spec: Spec, given: Array | None, generator: np.random.Generator
 ) -> Array | None:
-    """The definition's cases say what is valid at a position: a variance is positive, a ratio below 1."""
+    """Data for one input. The definition's cases say what is valid there: a variance is positive, say."""
     examples = [case.inputs[position] for case in definition.cases() if position < len(case.inputs)]
     examples = [example for example in examples if example is not None]
     drawn = [example for example in examples if isinstance(example, Random)]

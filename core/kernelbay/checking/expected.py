@@ -11,26 +11,34 @@ from kernelbay.tensors import INTEGERS, Array, DType, Spec, dtype_name
 
 
 class Comparison(NamedTuple):
+    """How a kernel's result compares with the reference's."""
+
     error: float | None = 0.0
     """The largest difference from the reference, relative to the element's scale."""
     fault: str | None = None
+    """What is wrong, or None if the result is right."""
 
 
 class Expected:
-    """`exact` is the reference's result, and `slopes` say how it moves with the inputs."""
+    """What one output of `dtype` must be.
+
+    `exact` is the reference's result, perhaps in a wider type. Each of `slopes` says how far each of its
+    elements moves per unit of relative change in the `inputs`.
+    """
 
     def __init__(
         self,
         call: Call,
         dtype: DType,
         exact: Array,
-        slopes: Sequence[Array | None],
+        slopes: Sequence[Array],
         inputs: Sequence[Array | None],
     ) -> None:
         family, name = call.definition.family, dtype_name(dtype)
         self._random = family == "random"
         self._exact = exact
         self._scale: Array | float | None = None
+        """What each element's error is relative to, or None where the result must be exact."""
         floats = [x for x in inputs if x is not None and dtype_name(x.dtype) in PRECISIONS]
         with np.errstate(all="ignore"):
             self.rounded = exact.astype(dtype)
@@ -43,19 +51,22 @@ class Expected:
                 self._scale = _scale(family, self._exact, slopes, floats, least)
             elif dtype.kind == "c":
                 self._tolerance = tolerance(call, exact.real.dtype)
-                self._scale = _scale(family, exact, [], [], 2**-126)
+                self._scale = _scale(family, exact, [], [], least=PRECISIONS["float32"].negligible)
             elif name in INTEGERS and floats:  # a value next to a half may round either way
-                self._exact, self._tolerance, self._scale = exact.astype(np.float64), 1.0, 1.0
+                self._exact = exact.astype(np.float64)
+                self._tolerance = 1.0
+                self._scale = 1.0
 
     def poison(self) -> Array:
         """Values to start the output with, none of which is the answer."""
         right = self.rounded
         if dtype_name(right.dtype) in PRECISIONS:
-            return np.where(right != right, 1, np.nan).astype(right.dtype)
+            return np.where(_is_nan(right), 1, np.nan).astype(right.dtype)
         if right.dtype.hasobject:
             return np.empty_like(right)
         if right.dtype.kind == "b":
             return np.asarray(~right)
+        # Every other bit is flipped, so that no byte is as it should be.
         return (right.ravel().view(np.uint8) ^ 0x55).view(right.dtype).reshape(right.shape)
 
     def compare(self, result: Array) -> Comparison:
@@ -64,7 +75,7 @@ class Expected:
             return Comparison(None, f"is {Spec.of(result)} in place of {Spec.of(right)}")
         with np.errstate(all="ignore"):
             if self._random:
-                unwritten = bool(np.any((result != result) & (right == right)))
+                unwritten = bool(np.any(_is_nan(result) & ~_is_nan(right)))
                 return Comparison(None, "has NaN where a random value belongs" if unwritten else None)
             if self._scale is None:
                 errors, allowed = np.asarray(~_equal(result, right), np.float64), 0.0
@@ -91,16 +102,22 @@ class Expected:
 
 
 def _equal(first: Array, second: Array) -> Array:
-    return np.asarray((first == second) | ((first != first) & (second != second)))
+    """Whether each pair of elements is equal, or both are NaN."""
+    return np.asarray((first == second) | (_is_nan(first) & _is_nan(second)))
+
+
+def _is_nan(values: Array) -> Array:
+    """As `np.isnan`, but for any dtype, text included."""
+    return np.asarray(values != values)
 
 
 def _scale(
-    family: str, exact: Array, slopes: Sequence[Array | None], inputs: Sequence[Array], least: float
+    family: str, exact: Array, slopes: Sequence[Array], inputs: Sequence[Array], least: float
 ) -> Array:
     """What each element's error is relative to: its size, its slope, or what is typical of the tensor."""
     scale = np.where(np.isfinite(exact), abs(exact), 0)
     for slope in slopes:
-        scale = scale if slope is None else np.maximum(scale, slope)
+        scale = np.maximum(scale, slope)
     if family == "elementwise":  # values may span many decades, and the largest must not excuse the rest
         typical = _median_size(scale)
     else:
@@ -111,6 +128,8 @@ def _scale(
 
 
 def _median_size(values: Array) -> float:
-    sizes = abs(values.flat[:: values.size // 1024 | 1].astype(np.float64))
+    """The median magnitude of about a thousand of the values, leaving out zeros and those not finite."""
+    step = values.size // 1024 | 1  # an odd step does not keep to one column of a matrix of even width
+    sizes = abs(values.flat[::step].astype(np.float64))
     sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
     return float(sizes[sizes.size // 2]) if sizes.size else 0.0

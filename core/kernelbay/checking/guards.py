@@ -11,37 +11,44 @@ AROUND_OUTPUTS = 0xA5  # not NaN, which adding to would leave as it is
 
 
 class Guarded:
-    """`tensor` holds `values` on `device`, with `strides` in elements."""
+    """A tensor on `device` that holds `values`, with `strides` in elements. All memory round it is `byte`."""
 
     def __init__(self, device: Device, values: Array, byte: int, strides: Shape | None = None) -> None:
         self._device = device
         shape, dtype = values.shape, values.dtype
         steps = strides if strides and values.size else dense_strides(shape)
+        # The memory is a guard, the tensor's elements, and another guard. With a negative stride, the
+        # element at index 0 is not the first in memory.
         reaches = [(size - 1) * step for size, step in zip(shape, steps)] if values.size else []
-        self._start = GUARD - sum(reach for reach in reaches if reach < 0)
-        self._end = self._start + sum(reach for reach in reaches if reach > 0) + bool(values.size)
+        origin = GUARD - sum(reach for reach in reaches if reach < 0)
+        self._end = origin + sum(reach for reach in reaches if reach > 0) + 1 if values.size else origin
         self._initial = np.empty(self._end + GUARD, dtype)
         if not dtype.hasobject:
             self._initial.view(np.uint8)[:] = byte
         spec = Spec(shape, dtype, steps)
-        self.values: Array = HOST.view(self._initial, self._start * dtype.itemsize, spec)
+        self.values: Array = HOST.view(self._initial, origin * dtype.itemsize, spec)
         """On the host. Where strides make elements share memory, they differ from those given."""
         self.values[...] = values
         self._memory = device.empty(self._initial.shape, dtype)
         self.restore()
-        self.tensor: Tensor = device.view(self._memory, self._start * dtype.itemsize, spec)
+        self.tensor: Tensor = device.view(self._memory, origin * dtype.itemsize, spec)
 
     def restore(self) -> None:
+        """Put back the values and the guards."""
         self._device.write(self._initial, self._memory)
 
     def changed(self) -> bool:
+        """Whether any byte differs from what it was, in the tensor or round it."""
         return not _same(self._device.download(self._memory), self._initial)
 
     def overrun(self) -> str | None:
         """The side on which something was written outside the tensor."""
         now = self._device.download(self._memory)
-        sides = {"before the start": slice(self._start), "past the end": slice(self._end, None)}
-        return next((side for side, part in sides.items() if not _same(now[part], self._initial[part])), None)
+        if not _same(now[:GUARD], self._initial[:GUARD]):
+            return "before the start"
+        if not _same(now[self._end :], self._initial[self._end :]):
+            return "past the end"
+        return None
 
 
 def _same(first: Array, second: Array) -> bool:

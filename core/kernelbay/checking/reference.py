@@ -1,6 +1,7 @@
 """The right answer: the `ref` backend, run in float64 unless precision is the operator's point."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,54 +22,78 @@ _NUDGES = 2  # one alone may cancel by chance
 
 
 class Reference:
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    """The reference's answer to `call` on these host inputs. Raises what the reference raises on them."""
+
+    def __init__(self, dispatcher: Dispatcher, call: Call, inputs: Sequence[Array | None]) -> None:
         self._dispatcher = dispatcher
         self._context = dispatcher.context(HOST.name, REFERENCE)._replace(emit=self._emit)
+        self._call = call
+        self._inputs = inputs
+        self._operation = Operation(call.definition, call.op)
         self.dependable = True
         """False once a kernel that may not judge others has taken part."""
-
-    def expect(self, call: Call, inputs: Sequence[Array | None]) -> list[Expected]:
-        """What each output of `call` must be, on these host inputs."""
-        operation = Operation(call.definition, call.op)
-        if call.definition.family in ("exact", "random") or not call.outputs:
-            return [Expected(call, y.dtype, y, [], inputs) for y in self._run(operation, inputs)]
-        wide = _widened(call, inputs)
+        self._is_rounded = call.definition.family not in ("exact", "random") and bool(call.outputs)
+        self._wide_inputs = _widened(call, inputs) if self._is_rounded else list(inputs)
         try:
-            results = self._run(operation, wide)
+            self._results = self._run(self._operation, self._wide_inputs)
         except KernelbayError:  # not every operator is defined, or has a reference, in the wider type
-            wide = list(inputs)
-            results = self._run(operation, wide)
-        changes = [self._changes(operation, wide, results, seed) for seed in range(_NUDGES)]
-        return [
-            Expected(call, spec.dtype, y, moved, inputs)
-            for spec, y, *moved in zip(call.outputs, results, *changes)
-        ]
+            if not self._is_rounded:
+                raise
+            self._wide_inputs = list(inputs)
+            self._results = self._run(self._operation, self._wide_inputs)
 
-    def _changes(
-        self, operation: Operation, inputs: Sequence[Any], results: Sequence[Array], seed: int
-    ) -> list[Array | None]:
+    @cached_property
+    def expected_strictly(self) -> list[Expected]:
+        """What each output must be, with no allowance for sums that cancel. Most results meet even this."""
+        return self._expected([])
+
+    @cached_property
+    def expected(self) -> list[Expected]:
+        """What each output must be. The allowance for sums that cancel takes further runs to find."""
+        if not self._is_rounded:
+            return self.expected_strictly
+        return self._expected([self._slopes(seed) for seed in range(_NUDGES)])
+
+    def _expected(self, nudges: Sequence[Sequence[Array | None]]) -> list[Expected]:
+        """`nudges` has, for each nudge of the inputs, the slope of each output."""
+        expected = []
+        for position, result in enumerate(self._results):
+            dtype = self._call.outputs[position].dtype if self._is_rounded else result.dtype
+            slopes = [slope for nudge in nudges if (slope := nudge[position]) is not None]
+            expected.append(Expected(self._call, dtype, result, slopes, self._inputs))
+        return expected
+
+    def _slopes(self, seed: int) -> list[Array | None]:
         """How far each result moves per unit of relative change in the inputs.
 
         Rounding moves a kernel's result as if its inputs had changed, so this is the scale of its error
         even where the terms of a sum cancel.
         """
-        floats = [p for p, x in enumerate(inputs) if _is_float_data(operation.definition.input_at(p).role, x)]
+        unknown: list[Array | None] = [None] * len(self._results)
+        floats = {
+            position: given
+            for position, given in enumerate(self._wide_inputs)
+            if given is not None
+            and _is_float(given)
+            and self._call.definition.input_at(position).role == "data"
+        }
         if not floats:
-            return [None] * len(results)
-        step = max(PRECISIONS[dtype_name(inputs[p].dtype)].epsilon for p in floats) ** 0.5
-        generator, nudged = np.random.default_rng(seed), list(inputs)
+            return unknown
+        step = max(PRECISIONS[dtype_name(given.dtype)].epsilon for given in floats.values()) ** 0.5
+        generator = np.random.default_rng(seed)
+        nudged = list(self._wide_inputs)
         with np.errstate(all="ignore"):
-            for p in floats:
-                factors = 1 + step * (2 * generator.random(inputs[p].shape) - 1)
-                nudged[p] = np.asarray(inputs[p] * factors, inputs[p].dtype)
+            for position, given in floats.items():
+                factors = 1 + step * (2 * generator.random(given.shape) - 1)
+                nudged[position] = np.asarray(given * factors, given.dtype)
             try:
-                moved = self._run(operation, nudged)
+                moved = self._run(self._operation, nudged)
             except KernelbayError:  # an input lay on the edge of what is valid
-                return [None] * len(results)
-            return [_slope(y, other, step) for y, other in zip(results, moved)]
+                return unknown
+            return [_slope(result, other, step) for result, other in zip(self._results, moved)]
 
     def _run(self, operation: Operation, inputs: Sequence[Any]) -> list[Array]:
-        """Perf records play no part here, and nothing is tuned."""
+        """Run the operation on `ref`. Perf records play no part here, and nothing is tuned."""
         request = Request(operation, list(inputs), [HOST], HOST)
         call, dispatcher = request.call, self._dispatcher
         chosen = dispatcher.choose(call, HOST.name, REFERENCE, use_times=False).chosen
@@ -82,15 +107,16 @@ class Reference:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _is_float_data(role: str, given: Array | None) -> bool:
-    return role == "data" and given is not None and dtype_name(given.dtype) in PRECISIONS
+def _is_float(given: Array) -> bool:
+    return dtype_name(given.dtype) in PRECISIONS
 
 
-def _widened(call: Call, inputs: Sequence[Any]) -> list[Array | None]:
+def _widened(call: Call, inputs: Sequence[Array | None]) -> list[Array | None]:
+    """The inputs with their floats in the widest type allowed. Those of one group are widened together."""
     wide = list(inputs)
     for position, given in enumerate(inputs):
         formal = call.definition.input_at(position)
-        if _is_float_data("data" if formal.group else formal.role, given):
+        if given is not None and _is_float(given) and (formal.group or formal.role == "data"):
             widest = next((name for name in ("float64", "float32") if name in formal.dtypes), given.dtype)
             wide[position] = given.astype(widest, order="C")
     return wide

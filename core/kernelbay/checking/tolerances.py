@@ -8,6 +8,8 @@ from kernelbay.tensors import DType, dtype_name
 
 
 class Precision(NamedTuple):
+    """How fine a floating-point type is, and how much error is allowed in it."""
+
     epsilon: float
     negligible: float
     """Differences below this do not count: subnormal sums may be flushed to zero."""
@@ -24,10 +26,10 @@ _WIDE = {"elementwise": 16, "reduction": 64, "product": 256}
 _HALF = {"elementwise": 2, "reduction": 4, "product": 4}
 
 PRECISIONS = {
-    "float64": Precision(2**-52, 2**-1022, 2**-52, _WIDE),
-    "float32": Precision(2**-23, 2**-126, 2**-23, _WIDE),
-    "float16": Precision(2**-10, 2**-24, 2**-23, _HALF),
-    "bfloat16": Precision(2**-7, 2**-126, 2**-23, _HALF),
+    "float64": Precision(epsilon=2**-52, negligible=2**-1022, sum_epsilon=2**-52, allowance=_WIDE),
+    "float32": Precision(epsilon=2**-23, negligible=2**-126, sum_epsilon=2**-23, allowance=_WIDE),
+    "float16": Precision(epsilon=2**-10, negligible=2**-24, sum_epsilon=2**-23, allowance=_HALF),
+    "bfloat16": Precision(epsilon=2**-7, negligible=2**-126, sum_epsilon=2**-23, allowance=_HALF),
 }
 
 
@@ -48,4 +50,5 @@ def tolerance(call: Call, dtype: DType) -> float:
 def _terms(call: Call) -> int:
     """An estimate from above of the length of the sum behind one output element."""
     longest_axis = max((size for spec in call.inputs if spec for size in spec.shape), default=1)
-    return max(longest_axis, call.work // max(call.outputs[0].size if call.outputs else 1, 1))
+    output_size = call.outputs[0].size if call.outputs else 1
+    return max(longest_axis, call.work // max(output_size, 1))

@@ -1,6 +1,6 @@
 """A trial: scratch inputs on a device, and the reference's answer to hold kernels to."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from kernelbay.checking.expected import Comparison, Expected
 from kernelbay.checking.guards import AROUND_INPUTS, AROUND_OUTPUTS, Guarded
@@ -15,6 +15,7 @@ from kernelbay.tensors import Array, Spec, Tensor
 
 
 def constants_of(call: Call) -> list[int]:
+    """The positions of the call's constant inputs, apart from the static ones, which always are."""
     return [
         position
         for position, spec in enumerate(call.inputs)
@@ -23,7 +24,11 @@ def constants_of(call: Call) -> list[int]:
 
 
 class Trial:
-    """`like` on copies of the host arrays `inputs`. Raises what the reference raises on them."""
+    """The call `like`, ready to run on guarded copies of the host arrays `inputs`.
+
+    Kernels know the values of the inputs at the positions `constants`. Making a trial runs the reference, and
+    raises what that raises.
+    """
 
     def __init__(
         self,
@@ -47,23 +52,34 @@ class Trial:
         self.call = like._replace(inputs=tuple(specs))
         """What kernels are bound to: its constants are the trial's own."""
         held = [self._inputs.get(position) for position in range(len(specs))]
-        self.tensors: list[Tensor | None] = [guarded and guarded.tensor for guarded in held]
-        reference = Reference(dispatcher)
-        self._expected = reference.expect(
-            self.call, [guarded.values if guarded else None for guarded in held]
+        self.tensors: list[Tensor | None] = [guarded.tensor if guarded else None for guarded in held]
+        self._reference = Reference(
+            dispatcher, self.call, [guarded.values if guarded else None for guarded in held]
         )
-        self.dependable = reference.dependable
+        self.dependable = self._reference.dependable
         """Whether a difference from the reference counts as the kernel's fault."""
 
-    def check(self, executable: Executable, *, over: int | None = None) -> Comparison:
-        """Run the kernel once. With `over`, its first output is the memory of that input."""
-        outputs = [Guarded(self.device, found.poison(), AROUND_OUTPUTS) for found in self._expected]
+    def check(self, executable: Executable) -> Comparison:
+        """Run the kernel once, and measure its error."""
+        return self._checked(executable, None, self._measured)
+
+    def fault(self, executable: Executable, *, over: int | None = None) -> str | None:
+        """Run the kernel once, and say what it did wrong. With `over`, that input's memory is its output."""
+        return self._checked(executable, over, self._judged).fault
+
+    def _checked(
+        self, executable: Executable, over: int | None, compare: Callable[[Sequence[Array]], Comparison]
+    ) -> Comparison:
+        outputs = [
+            Guarded(self.device, expected.poison(), AROUND_OUTPUTS)
+            for expected in self._reference.expected_strictly
+        ]
         if over is not None:
             outputs[0] = self._inputs[over]
         try:
             results = self._run(executable, outputs)
-            fault = self._trespass(outputs)
-            comparison = Comparison(None, fault) if fault else self._compare(results)
+            fault = self._stray_write(outputs)
+            comparison = Comparison(None, fault) if fault else compare(results)
         except KernelbayError as error:
             comparison = Comparison(None, self.cause(error, executable.entry))
         if comparison.fault or over is not None:
@@ -84,7 +100,8 @@ class Trial:
             results = list(returned) if isinstance(returned, tuple) else [returned]
         return [self.device.download(result) for result in results]
 
-    def _trespass(self, outputs: Sequence[Guarded]) -> str | None:
+    def _stray_write(self, outputs: Sequence[Guarded]) -> str | None:
+        """What the kernel wrote that it had no right to, if anything."""
         for position, guarded in self._inputs.items():
             if guarded is not outputs[0] and guarded.changed():
                 return f"changed its input {self.call.definition.input_at(position).name}"
@@ -93,10 +110,18 @@ class Trial:
                 return f"wrote {side} of output {position}"
         return None
 
-    def _compare(self, results: Sequence[Array]) -> Comparison:
-        if len(results) != len(self._expected):
-            return Comparison(None, f"gave {len(results)} outputs in place of {len(self._expected)}")
-        comparisons = list(map(Expected.compare, self._expected, results))
+    def _measured(self, results: Sequence[Array]) -> Comparison:
+        return self._compare(results, self._reference.expected)
+
+    def _judged(self, results: Sequence[Array]) -> Comparison:
+        """As `_measured`, but quicker for results that need no allowance, whose error it overstates."""
+        strict = self._compare(results, self._reference.expected_strictly)
+        return self._measured(results) if strict.fault else strict
+
+    def _compare(self, results: Sequence[Array], expected: Sequence[Expected]) -> Comparison:
+        if len(results) != len(expected):
+            return Comparison(None, f"gave {len(results)} outputs in place of {len(expected)}")
+        comparisons = [wanted.compare(result) for wanted, result in zip(expected, results)]
         for position, (error, fault) in enumerate(comparisons):
             if fault:
                 return Comparison(error, f"output {position} {fault}" if self.dependable else None)

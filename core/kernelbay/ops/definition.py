@@ -46,6 +46,9 @@ class Attribute(NamedTuple):
     kind: Literal["int", "float", "str", "ints", "floats", "strs", "tensor", "dtype", "any"]
     default: Any = REQUIRED
     choices: tuple[Any, ...] = ()
+    """The only legal values, where they are few."""
+    examples: tuple[Any, ...] = ()
+    """Legal values for the conformance kit to try, in place of those that it would derive from the cases."""
 
     def check(self, name: str, value: Any) -> Any:
         """`value` as kernels receive it: a Python scalar, a tuple of them, an array or a dtype."""
@@ -60,7 +63,13 @@ class Attribute(NamedTuple):
 
 
 def flag(default: int) -> Attribute:
-    return Attribute("int", default, (0, 1))
+    """An attribute that is 0 or 1."""
+    return Attribute("int", default, choices=(0, 1))
+
+
+def coefficient(default: float | None) -> Attribute:
+    """An attribute that may be any real number. Kernels tend to treat 0, 1 and each sign apart."""
+    return Attribute("float", default, examples=(0.0, 1.0, -0.75, 2.5))
 
 
 _SCALARS: dict[str, tuple[Any, type]] = {

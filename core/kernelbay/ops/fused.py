@@ -1,12 +1,12 @@
 """Fused operators, which rewrites make. Each carries its decomposition, so no backend has to know it."""
 
 from collections.abc import Iterator, Sequence
-from math import isnan, prod
+from math import inf, isnan, prod
 from typing import Any
 
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, flag, operator
+from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, coefficient, flag, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
 from kernelbay.ops.standard.convolution import conv, conv_shape
@@ -56,7 +56,7 @@ def _decompose_matmul(emit: Emit, a: Any, b: Any, *terms: Any, alpha: float, act
         Input("residual", FLOATS, optional=True),
     ],
     domain=DOMAIN,
-    attributes={"alpha": Attribute("float", 1.0), "activation": Attribute("str", None, tuple(ACTIVATIONS))},
+    attributes={"alpha": coefficient(1.0), "activation": Attribute("str", None, tuple(ACTIVATIONS))},
     family="product",
     cases=_fused_matmul_cases,
     work=matmul.work,
@@ -69,6 +69,13 @@ def fused_matmul(a: Spec, b: Spec, bias: Spec | None, residual: Spec | None, **_
     if any(term and not broadcasts_to(term.shape, product.shape) for term in (bias, residual)):
         raise ShapeError(f"bias and residual must broadcast to the product, {product}")
     return product
+
+
+def check_parameters(activation: str | None, parameters: Sequence[float]) -> None:
+    """Require as many parameters as the activation takes."""
+    count = PARAMETERS.get(activation or "", 0)
+    if len(parameters) != count or any(map(isnan, parameters)):
+        raise ArgumentError(f"parameters takes {count} numbers for this activation")
 
 
 def activated(emit: Emit, x: Any, activation: str | None, parameters: Sequence[float] | None = None) -> Any:
@@ -108,7 +115,7 @@ def _decompose_conv(
     attributes={
         **conv.attributes,
         "activation": Attribute("str", None, (*ACTIVATIONS, *PARAMETERS)),
-        "parameters": Attribute("floats", None),
+        "parameters": Attribute("floats", None, examples=((0, 6), (1, -1), (-inf, 0.5), (0,), (-2,), (1.5,))),
     },
     family="product",
     cases=_fused_conv_cases,
@@ -117,9 +124,7 @@ def _decompose_conv(
 )
 def fused_conv(x: Spec, w: Spec, bias: Spec | None, residual: Spec | None, **attributes: Any) -> Spec:
     """activation(Conv(X, W, B) + residual). `parameters` are Clip's bounds or LeakyRelu's slope."""
-    count, parameters = PARAMETERS.get(attributes["activation"], 0), attributes["parameters"] or ()
-    if len(parameters) != count or any(map(isnan, parameters)):
-        raise ArgumentError(f"parameters takes {count} numbers for this activation")
+    check_parameters(attributes["activation"], attributes["parameters"] or ())
     y = Spec(conv_shape(x, w, bias, attributes), x.dtype)
     if residual and residual.shape != y.shape:
         raise ShapeError(f"residual must have the shape of the result, {y}")
@@ -156,7 +161,7 @@ def _decompose_attention(
     "FusedAttention",
     [Input("Q", FLOATS), Input("KT", FLOATS), Input("V", FLOATS), Input("mask", FLOATS, optional=True)],
     domain=DOMAIN,
-    attributes={"scale": Attribute("float", 1.0), "zero_nan": flag(0), "heads_last": flag(0)},
+    attributes={"scale": coefficient(1.0), "zero_nan": flag(0), "heads_last": flag(0)},
     family="product",
     cases=_attention_cases,
     work=_attention_work,

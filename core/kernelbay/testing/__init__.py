@@ -4,6 +4,7 @@
 """
 
 from kernelbay.testing.conformance import Check, Failure, Report, checks, reproduce
-from kernelbay.testing.scenarios import LARGEST, Scenario
+from kernelbay.testing.listed import LARGEST
+from kernelbay.testing.scenario import Scenario
 
 __all__ = ["LARGEST", "Check", "Failure", "Report", "Scenario", "checks", "reproduce"]

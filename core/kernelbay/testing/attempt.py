@@ -1,6 +1,6 @@
 """Try one kernel in one scenario, with every configuration that it proposes and no fall-back."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 from typing import Any
@@ -15,8 +15,9 @@ from kernelbay.errors import KernelbayError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
-from kernelbay.testing.samples import Samples
-from kernelbay.testing.scenarios import Scenario, constant_choices
+from kernelbay.tensors import Array
+from kernelbay.testing.samples import Samples, weight_positions
+from kernelbay.testing.scenario import Scenario
 
 _THREADS = 3
 _CALLS_PER_THREAD = 3
@@ -26,15 +27,21 @@ class NotTried(Exception):
     """The kernel declines the scenario, or the scenario does not apply."""
 
 
+class _Declined(NotTried):
+    """The kernel declines the scenario."""
+
+
 class Attempt:
+    """One kernel in one scenario."""
+
     def __init__(self, dispatcher: Dispatcher, entry: Entry, samples: Samples, scenario: Scenario) -> None:
         self._dispatcher = dispatcher
         self._entry = entry
-        self._samples = samples
+        self._sample = samples.sample(scenario)
         self._scenario = scenario
         self._context = dispatcher.context(entry.place.device, entry.backend)
         self._packs: dict[Hashable, Any] = {}
-        self.call = samples.call(scenario.case, scenario.sizes, scenario.layout)
+        self.call = self._sample.call(scenario)
 
     def fault(self) -> str | None:
         """What the kernel did wrong, if anything. Raises `NotTried`."""
@@ -43,7 +50,7 @@ class Attempt:
         try:
             trial = self._first_trial()
             for record in self._configs(trial):
-                if fault := next(filter(None, self._faults(trial, record)), None):
+                if fault := self._fault_with(trial, record):
                     return fault if type(record) is PerfRecord else f"{fault}, with {record}"
                 if self._scenario.use == "concurrently":
                     break  # threads share a launch in the same way whatever its settings
@@ -52,31 +59,35 @@ class Attempt:
         return None
 
     def _first_trial(self) -> Trial:
-        """A kernel that takes only constant weights meets the other scenarios with such."""
+        """The scenario's trial. A kernel that takes only constant weights is given such, unasked."""
         try:
-            return self._trial(self.call)
-        except NotTried:
-            choices = constant_choices(self.call)
-            if self._scenario.use != "once" or self._scenario.constants or not choices:
+            return self._trial(self.call, self._scenario.constants)
+        except _Declined:
+            weights = weight_positions(self.call)
+            if self._scenario.use != "once" or self._scenario.constants or not weights:
                 raise
-            return self._trial(self.call, constants=choices[0])
+            return self._trial(self.call, weights)
 
-    def _trial(self, like: Call, seed: int = 0, constants: tuple[int, ...] = ()) -> Trial:
-        scenario = self._scenario
-        arrays = self._samples.arrays(scenario.case, like, scenario.values, seed)
+    def _trial(self, call: Call, constants: tuple[int, ...], seed: int = 0) -> Trial:
+        arrays = self._sample.arrays(call, self._scenario.values, seed)
+        self._require_acceptance(call, arrays, constants)
         try:
-            trial = Trial(
-                self._dispatcher, like, arrays, self._context.device, constants or scenario.constants
-            )
+            return Trial(self._dispatcher, call, arrays, self._context.device, constants)
         except KernelbayError as error:
-            if scenario == Scenario(scenario.case):  # the definition says that this one is valid
+            if self._scenario == Scenario(self._scenario.case):  # the definition says that this one is valid
                 raise
             raise NotTried(f"the reference refuses it: {error}") from error
+
+    def _require_acceptance(self, call: Call, arrays: list[Array | None], constants: tuple[int, ...]) -> None:
+        """Ask the kernel before the reference runs, since that is most of the work."""
+        inputs = tuple(
+            spec._replace(value=arrays[position]) if spec and position in constants else spec
+            for position, spec in enumerate(call.inputs)
+        )
         with blamed_on(self._entry):
-            reason = self._entry.kernel.declines(as_received(trial.call, self._entry))
+            reason = self._entry.kernel.declines(as_received(call._replace(inputs=inputs), self._entry))
         if reason:
-            raise NotTried(f"declines: {reason}")
-        return trial
+            raise _Declined(f"declines: {reason}")
 
     def _configs(self, trial: Trial) -> list[PerfRecord]:
         with blamed_on(self._entry):
@@ -89,29 +100,29 @@ class Attempt:
         candidate = Candidate(self._entry, None, record)
         return self._dispatcher.bind(trial.call, candidate, self._entry.backend, self._packs)
 
-    def _faults(self, trial: Trial, record: PerfRecord) -> Iterator[str | None]:
+    def _fault_with(self, trial: Trial, record: PerfRecord) -> str | None:
         if self._scenario.use == "reshaped":
-            yield from self._reshaped(trial, record)
-            return
+            return self._fault_when_reshaped(trial, record)
         executable = self._bind(trial, record)
         if self._scenario.use == "in place":
-            yield from (trial.check(executable, over=position).fault for position in self._overwritable())
-        elif self._scenario.use == "concurrently":
-            yield from self._concurrently(executable)
-        else:
-            yield trial.check(executable).fault
+            return _first(trial.fault(executable, over=position) for position in self._overwritable())
+        if self._scenario.use == "concurrently":
+            return self._fault_when_shared(executable)
+        return trial.fault(executable)
 
     def _overwritable(self) -> list[int]:
-        first = self.call.outputs[0] if self.call.outputs else None
+        """The inputs whose memory could hold the first output."""
+        if not self.call.outputs:
+            return []
         return [
             position
             for position, spec in enumerate(self.call.inputs)
-            if spec and first and spec.value is None and spec[:3] == first[:3]
+            if spec and spec.value is None and spec == self.call.outputs[0]
         ]
 
-    def _reshaped(self, stretched: Trial, record: PerfRecord) -> Iterator[str | None]:
+    def _fault_when_reshaped(self, stretched: Trial, record: PerfRecord) -> str | None:
         """Two shapes share what `prepare` made for the first, and neither launch may disturb the other."""
-        plain = self._trial(self._samples.call(self._scenario.case, {}))
+        plain = self._trial(self._sample.call(Scenario(self._scenario.case)), self._scenario.constants)
         proposed = self._configs(plain)
         self._packs.clear()
         plain_record = record if record in proposed else proposed[0]
@@ -119,17 +130,23 @@ class Attempt:
         second = self._bind(stretched, record)
         third = self._bind(plain, plain_record)
         for trial, executable in [(plain, first), (stretched, second), (plain, third)]:
-            fault = trial.check(executable).fault
-            yield fault and f"{fault}, when {plain.call} and {stretched.call} take turns"
+            if fault := trial.fault(executable):
+                return f"{fault}, when {plain.call} and {stretched.call} take turns"
+        return None
 
-    def _concurrently(self, executable: Executable) -> Iterator[str | None]:
-        trials = [self._trial(self.call, seed) for seed in range(_THREADS)]
+    def _fault_when_shared(self, executable: Executable) -> str | None:
+        """Several threads run one launch at once, each on its own data."""
+        trials = [self._trial(self.call, self._scenario.constants, seed) for seed in range(_THREADS)]
         start = Barrier(_THREADS)
 
-        def work(trial: Trial) -> list[str | None]:
+        def work(trial: Trial) -> str | None:
             start.wait()
-            return [trial.check(executable).fault for _ in range(_CALLS_PER_THREAD)]
+            return _first([trial.fault(executable) for _ in range(_CALLS_PER_THREAD)])
 
         with ThreadPoolExecutor(_THREADS) as pool:
-            faults = [fault for found in pool.map(work, trials) for fault in found]
-        yield from (fault and f"{fault}, while {_THREADS} threads call it" for fault in faults)
+            fault = _first(list(pool.map(work, trials)))
+        return f"{fault}, while {_THREADS} threads call it" if fault else None
+
+
+def _first(faults: Iterable[str | None]) -> str | None:
+    return next((fault for fault in faults if fault), None)

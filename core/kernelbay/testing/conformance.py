@@ -1,5 +1,6 @@
 """The checks for a backend, one to each kernel and gemm delegate, and their reports."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -11,16 +12,21 @@ from kernelbay.devices.device import HOST
 from kernelbay.dispatch.layouts import can_lay_out
 from kernelbay.errors import NoKernelError, suggestion
 from kernelbay.kernels.kernel import Kernel
+from kernelbay.ops.call import Call
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry, Place
 from kernelbay.testing.attempt import Attempt, NotTried
 from kernelbay.testing.gemm import GemmKernel, gemm
+from kernelbay.testing.generated import Generator
+from kernelbay.testing.listed import LARGEST, is_filled, listed_scenarios
 from kernelbay.testing.samples import Samples
-from kernelbay.testing.scenarios import LARGEST, Scenario, scenarios
+from kernelbay.testing.scenario import Goal, Scenario
 
 
 class Failure(NamedTuple):
+    """What one kernel did wrong in one dtype."""
+
     kernel: str
     cause: str
     call: str = ""
@@ -32,6 +38,8 @@ class Failure(NamedTuple):
         if self.scenario is None:
             return ""
         imports = "from kernelbay.testing import Scenario, reproduce"
+        if re.search(r"\b(inf|nan)\b", repr(self.scenario.attributes)):
+            imports = f"from math import inf, nan\n{imports}"
         return f"{imports}\n# {self.call}\nreproduce({self.kernel!r}, {self.scenario!r})"
 
     def __str__(self) -> str:
@@ -40,10 +48,13 @@ class Failure(NamedTuple):
 
 @dataclass
 class Report:
+    """How a kernel did, over all its dtypes."""
+
     id: str
     passed: int = 0
     """The scenarios that ran and were right."""
     not_tried: int = 0
+    """The scenarios that the kernel declined, or that did not apply."""
     failures: list[Failure] = field(default_factory=list)
     """The first for each dtype."""
 
@@ -55,7 +66,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Check:
-    """A kernel, with an entry for each of its dtypes."""
+    """The conformance test of one kernel, which has an entry in the registry for each of its dtypes."""
 
     id: str
     runtime: Runtime = field(repr=False)
@@ -71,40 +82,83 @@ class Check:
             raise AssertionError("\n\n".join(map(str, failures)))
 
     def report(self) -> Report:
+        """Try the kernel in each of its dtypes, and say how it did."""
+        if self.definition is None:
+            return Report(self.id, failures=[Failure(self.id, "no such operator is defined")])
+        if not self.entries:
+            return Report(self.id, failures=[Failure(self.id, "its operator takes none of its dtypes")])
         report = Report(self.id)
-        if self.definition is None or not self.entries:
-            cause = (
-                "its operator takes none of its dtypes" if self.definition else "no such operator is defined"
-            )
-            return Report(self.id, failures=[Failure(self.id, cause)])
-        untested = [
-            self._try(entry, Samples(self.definition, entry.place.dtype), report) for entry in self.entries
-        ]
+        never_run = []
+        for entry in self.entries:
+            sweep = _Sweep(self, entry, Samples(self.definition, entry.place.dtype))
+            failure = sweep.first_failure()
+            report.passed += sweep.passed
+            report.not_tried += sweep.excuses.total()
+            if failure:
+                report.failures.append(failure)
+            elif not sweep.passed:
+                never_run.append(Failure(entry.id, f"was never run: {sweep.usual_excuse}"))
         # A kernel that lists its dtypes vouches for each. One that does not must have run in some.
-        if self.entries[0].kernel.dtypes is not None or all(untested):
-            report.failures += filter(None, untested)
+        if self.entries[0].kernel.dtypes is not None or len(never_run) == len(self.entries):
+            report.failures += never_run
         return report
 
-    def _try(self, entry: Entry, samples: Samples, report: Report) -> Failure | None:
-        """Add to the report. Returns why, if the kernel was never run."""
-        if not can_lay_out(entry):
-            return Failure(
-                entry.id, f"was never run: there are no cases in the layout {entry.place.layout!r}"
-            )
-        excuses: Counter[str] = Counter()
-        before = report.passed
-        for scenario in islice(scenarios(samples, self.largest), 0, None, self.every):
-            attempt = Attempt(self.runtime.dispatcher, entry, samples, scenario)
-            try:
-                if fault := attempt.fault():
-                    report.failures.append(Failure(entry.id, fault, _described(attempt), scenario))
-                    return None
-                report.passed += 1
-            except NotTried as excuse:
-                excuses[str(excuse)] += 1
-                report.not_tried += 1
-        cause = excuses.most_common(1)[0][0] if excuses else "its operator has no case of this dtype and size"
-        return None if report.passed > before else Failure(entry.id, f"was never run: {cause}")
+
+class _Sweep:
+    """Puts one kernel in one dtype through the listed scenarios, and then the generated ones."""
+
+    def __init__(self, check: Check, entry: Entry, samples: Samples) -> None:
+        self._check = check
+        self._entry = entry
+        self._samples = samples
+        self._bases: dict[int, Scenario] = {}
+        """For each case, the first plain scenario that the kernel passed."""
+        self.passed = 0
+        self.excuses: Counter[str] = Counter()
+        """Why scenarios were not tried, and how often."""
+
+    @property
+    def usual_excuse(self) -> str:
+        if not can_lay_out(self._entry):
+            return f"there are no cases in the layout {self._entry.place.layout!r}"
+        if not self.excuses:
+            return "its operator has no case of this dtype and size"
+        return self.excuses.most_common(1)[0][0]
+
+    def first_failure(self) -> Failure | None:
+        if not can_lay_out(self._entry):
+            return None
+        was_run: dict[str, bool] = {}  # several goals may lead to one scenario
+        for goal in islice(self._goals(), 0, None, self._check.every):
+            for scenario in goal:
+                key = repr(scenario)
+                if key not in was_run:
+                    try:
+                        if failure := self._failure_in(scenario):
+                            return failure
+                        was_run[key] = True
+                    except NotTried as excuse:
+                        self.excuses[str(excuse)] += 1
+                        was_run[key] = False
+                if was_run[key]:
+                    break
+        return None
+
+    def _goals(self) -> Iterator[Goal]:
+        for scenario in listed_scenarios(self._samples, self._check.largest):
+            yield [scenario]
+        # By now the listed scenarios have run, so the bases are known.
+        yield from Generator(self._samples, list(self._bases.values()), self._check.largest).goals()
+
+    def _failure_in(self, scenario: Scenario) -> Failure | None:
+        """Raises `NotTried`."""
+        attempt = Attempt(self._check.runtime.dispatcher, self._entry, self._samples, scenario)
+        if fault := attempt.fault():
+            return Failure(self._entry.id, fault, _described(attempt.call), scenario)
+        self.passed += 1
+        if scenario == Scenario(scenario.case, scenario.sizes) and is_filled(attempt.call):
+            self._bases.setdefault(scenario.case, scenario)
+        return None
 
 
 def checks(
@@ -127,7 +181,9 @@ def checks(
     for definition, kernel, entries in _kernels(runtime, backend):
         op = qualified(kernel.domain, kernel.op)
         wanted = [entry for entry in entries if dtypes is None or entry.place.dtype in dtypes]
-        if (ops is None or {kernel.op, op} & {*ops}) and (wanted or not entries):
+        is_asked_for = ops is None or kernel.op in ops or op in ops
+        # A kernel without entries is a mistake, which its check reports.
+        if is_asked_for and (wanted or not entries):
             dtype = ",".join(kernel.dtypes or ["*"])
             name = Entry(backend, op, Place(kernel.device, dtype, kernel.layout), kernel).id
             found.append(Check(name, runtime, definition, wanted, largest, every))
@@ -148,10 +204,11 @@ def reproduce(kernel: str, scenario: Scenario, *, runtime: Runtime | None = None
     definition, entry = known[kernel]
     attempt = Attempt(runtime.dispatcher, entry, Samples(definition, entry.place.dtype), scenario)
     if fault := attempt.fault():
-        raise AssertionError(f"{kernel}: {_described(attempt)}: {fault}")
+        raise AssertionError(f"{kernel}: {_described(attempt.call)}: {fault}")
 
 
 def _kernels(runtime: Runtime, backend: str) -> Iterator[tuple[OpDefinition | None, Kernel, list[Entry]]]:
+    """Each kernel of the backend with its definition and entries, and its gemm delegates as kernels."""
     registry = runtime.registry
     offer = registry.backend(backend).offer
     grouped: dict[tuple[str, ...], list[Entry]] = {}
@@ -163,11 +220,12 @@ def _kernels(runtime: Runtime, backend: str) -> Iterator[tuple[OpDefinition | No
             grouped.setdefault((entry.backend, entry.op, kernel.name, *place), []).append(entry)
     for entries in grouped.values():
         yield registry.catalog.find(entries[0].op), entries[0].kernel, entries
-    listed = {id(entries[0].kernel) for entries in grouped.values()}
+    registered = {id(entries[0].kernel) for entries in grouped.values()}
     for kernel in offer.kernels:
-        if id(kernel) not in listed:
+        if id(kernel) not in registered:
             op = qualified(kernel.domain, kernel.op)
-            yield registry.catalog.find(op) if op in registry.catalog else None, kernel, []
+            definition = registry.catalog.find(op) if op in registry.catalog else None
+            yield definition, kernel, []
     for delegate in offer.delegates:
         if delegate.name == "gemm":
             kernel = GemmKernel(delegate, runtime.dispatcher.context(delegate.device, backend))
@@ -175,7 +233,7 @@ def _kernels(runtime: Runtime, backend: str) -> Iterator[tuple[OpDefinition | No
             yield gemm, kernel, [Entry(backend, gemm.qualified_name, place, kernel) for place in places]
 
 
-def _described(attempt: Attempt) -> str:
-    call = attempt.call
+def _described(call: Call) -> str:
+    """The call with its attributes, on one line."""
     attributes = [f"{name}={value!r}" for name, value in call.attributes.items() if value is not None]
     return " ".join(" ".join([str(call), *attributes]).split())

@@ -4,14 +4,15 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import product
 from typing import Any
 
+from kernelbay.errors import ShapeError
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
 from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.kernels.steps import Address, NativeLaunch
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Emit, Input, operator
-from kernelbay.ops.fused import activated
+from kernelbay.ops.definition import Attribute, Case, Emit, Input, coefficient, operator
+from kernelbay.ops.fused import ACTIVATIONS, PARAMETERS, activated, check_parameters
 from kernelbay.ops.shapes import broadcast_strides
 from kernelbay.ops.standard.products import matmul
 from kernelbay.tensors import NUMBERS, Spec
@@ -44,8 +45,8 @@ def _decompose(
     [Input(name, NUMBERS, optional=name in ("bias", "residual")) for name in ("a", "b", "bias", "residual")],
     domain="delegate",
     attributes={
-        "alpha": Attribute("float", 1.0),
-        "activation": Attribute("str", None),
+        "alpha": coefficient(1.0),
+        "activation": Attribute("str", None, choices=(*ACTIVATIONS, *PARAMETERS)),
         "parameters": Attribute("floats", ()),
     },
     family="product",
@@ -53,9 +54,14 @@ def _decompose(
     work=matmul.work,
     decompose=_decompose,
 )
-def gemm(a: Spec, b: Spec, *_: Spec | None, **attributes: Any) -> Any:
+def gemm(a: Spec, b: Spec, bias: Spec | None, residual: Spec | None, **attributes: Any) -> Spec:
     """c = activation(alpha · a · b + bias + residual)"""
-    return matmul.infer(a, b)
+    check_parameters(attributes["activation"], attributes["parameters"])
+    product = matmul.infer(a, b)
+    assert isinstance(product, Spec)
+    if (bias and bias.shape != product.shape[-1:]) or (residual and residual.shape != product.shape):
+        raise ShapeError("bias must be one row of the result, and residual have its shape")
+    return product
 
 
 class GemmKernel(Kernel):

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Input, flag, index, operator, static
+from kernelbay.ops.definition import Attribute, Case, Input, coefficient, flag, index, operator, static
 from kernelbay.ops.shapes import broadcasts_to, scalar
 from kernelbay.tensors import BOOL, FLOATS, NUMBERS, Shape, Spec, dtype_name
 
@@ -89,7 +89,7 @@ def _check_options(softmax_precision: Any, **attributes: Any) -> None:
         "q_num_heads": Attribute("int", None),
         "qk_matmul_output_mode": Attribute("int", 0, (0, 1, 2, 3)),
         "right_window_size": Attribute("int", -1),
-        "scale": Attribute("float", None),
+        "scale": coefficient(None),
         "softcap": Attribute("float", 0.0),
         "softmax_precision": Attribute("dtype", None),
     },

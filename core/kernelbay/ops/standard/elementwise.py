@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelbay.errors import ShapeError
-from kernelbay.ops.definition import Attribute, Case, Input, OpDefinition, Random, flag, operator
+from kernelbay.ops.definition import Attribute, Case, Input, OpDefinition, Random, coefficient, flag, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to, require_scalar
 from kernelbay.tensors import BOOL, FLOAT8, FLOATS, INTEGERS, NUMBERS, SIGNED, STRING, WIDE, Spec
@@ -24,7 +24,7 @@ _ANY: _Range = (None, None)
 
 
 def _floats(**defaults: float) -> dict[str, Attribute]:
-    return {name: Attribute("float", default) for name, default in defaults.items()}
+    return {name: coefficient(default) for name, default in defaults.items()}
 
 
 def _define(

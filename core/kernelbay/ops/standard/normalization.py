@@ -254,7 +254,7 @@ def mean_variance_normalization(x: Spec, *, axes: Shape, epsilon: float) -> Spec
     attributes={
         "size": Attribute("int"),
         "alpha": Attribute("float", 1e-4),
-        "beta": Attribute("float", 0.75),
+        "beta": Attribute("float", 0.75, examples=(0.0, 1.0, 2.0, -0.5)),
         "bias": Attribute("float", 1.0),
     },
     family="reduction",

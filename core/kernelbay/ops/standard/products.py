@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelbay.errors import ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Emit, Input, flag, index, operator
+from kernelbay.ops.definition import Attribute, Case, Emit, Input, coefficient, flag, index, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
 from kernelbay.tensors import FLOATS, NUMBERS, Spec
@@ -64,8 +64,8 @@ def _gemm_work(call: Call) -> int:
     "Gemm",
     [Input("A", NUMBERS), Input("B", NUMBERS), Input("C", NUMBERS, optional=True)],
     attributes={
-        "alpha": Attribute("float", 1.0),
-        "beta": Attribute("float", 1.0),
+        "alpha": coefficient(1.0),
+        "beta": coefficient(1.0),
         "transA": flag(0),
         "transB": flag(0),
     },

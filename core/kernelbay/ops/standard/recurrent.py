@@ -5,17 +5,28 @@ from typing import Any
 
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Input, flag, index, operator
+from kernelbay.ops.definition import Attribute, Case, Input, Random, flag, index, operator
 from kernelbay.tensors import FLOATS, Spec
 
 _ACTIVATIONS = (
     *("Relu", "Tanh", "Sigmoid", "Affine", "LeakyRelu", "ThresholdedRelu", "ScaledTanh", "HardSigmoid"),
     *("Elu", "Softsign", "Softplus"),
 )
+# The defaults spelled out, and the same in other places, for one direction and for two.
+_ACTIVATION_LISTS = (
+    ("Tanh",),
+    ("Relu",),
+    ("Sigmoid", "Tanh"),
+    ("Tanh", "Sigmoid"),
+    ("Sigmoid", "Tanh", "Tanh"),
+    ("Sigmoid", "Tanh", "Sigmoid"),
+    ("Sigmoid", "Tanh", "Tanh", "Sigmoid"),
+    ("Sigmoid", "Tanh", "Tanh", "Tanh", "Sigmoid", "Sigmoid"),
+)
 _ATTRIBUTES = {
     "activation_alpha": Attribute("floats", None),
     "activation_beta": Attribute("floats", None),
-    "activations": Attribute("strs", None),
+    "activations": Attribute("strs", None, examples=_ACTIVATION_LISTS),
     "clip": Attribute("float", None),
     "direction": Attribute("str", "forward", ("forward", "reverse", "bidirectional")),
     "hidden_size": Attribute("int", None),
@@ -73,7 +84,9 @@ def _case(gates: int, steps: int, batch: int, width: int, hidden: int, *more: An
     x = (batch, steps, width) if options.get("layout") else (steps, batch, width)
     rows = (directions, gates * hidden)
     options = {"outputs": 3 if gates == 4 else 2, "hidden_size": hidden} | options
-    return Case(x, (*rows, width), (*rows, hidden), *more, **options)
+    # With larger recurrent weights a wide layer is chaotic, and rounding errors grow at every step.
+    recurrent_weights = Random((*rows, hidden), -0.2, 0.2)
+    return Case(x, (*rows, width), recurrent_weights, *more, **options)
 
 
 def _cases(gates: int, activations: list[str], **options: Any) -> Iterator[Case]:
