@@ -9,19 +9,32 @@ PROJECTS := pyproject.toml plugins/numba_jit/pyproject.toml plugins/cuda/pyproje
 # What each target needs beyond the three packages, as extras of the core and of the CUDA backend.
 core_extras_test := [test]
 cuda_extras_test := [test]
+core_extras_torch := [test,models]
 core_extras_lint := [lint]
 
-.PHONY: demo test lint wheels libraries gpu-check
+.PHONY: demo test test-slow test-torch lint wheels libraries gpu-check
 
 demo: $(VENV)/.ready-for-demo
 	$(BIN)/python examples/quickstart.py
 
+# Each worker has a core, so threads of NumPy's own would only spin.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+
+# Needs no network once it is installed. The tests that need the Hugging Face hub skip without it.
 test: $(VENV)/.ready-for-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) --dist loadfile $(PYTEST_ARGS)
+
+# The whole conformance kit, every instruction set, ONNX's node tests, long random graphs and real models.
+test-slow: $(VENV)/.ready-for-test
+	$(PYTEST) --dist worksteal -m "slow and not torch and not libraries" -rfEs $(PYTEST_ARGS)
+
+# The models that PyTorch must export first. It is a large download, and CI leaves it out.
+test-torch: $(VENV)/.ready-for-torch
+	$(BIN)/python -m pytest -m torch $(PYTEST_ARGS)
 
 # Installs the packages in fresh environments, so it needs a package index.
 wheels: $(VENV)/.ready-for-test
-	$(BIN)/python -m pytest -m wheels tests/wheels $(PYTEST_ARGS)
+	$(PYTEST) --dist worksteal -m wheels tests/wheels $(PYTEST_ARGS)
 
 # Runs other libraries on Kernelbay. They need an environment of their own, and models from the Hugging Face hub.
 libraries: $(VENV)/libraries/.ready

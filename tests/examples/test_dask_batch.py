@@ -10,6 +10,7 @@ import pytest
 from distributed import wait
 
 import kernelbay
+from hub import hub_file
 from onnx_helpers import parse
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -48,6 +49,8 @@ def test_a_killed_worker_loses_nothing(examples, monkeypatch):
 @pytest.mark.slow
 def test_the_script_writes_a_row_for_each_line(examples, tmp_path):
     _, search = examples
+    for filename in ("onnx/model.onnx", "tokenizer.json"):
+        hub_file(search.REPOSITORY, filename)
     lines = ["Crème brûlée", "", "Jupiter has moons"]
     (tmp_path / "corpus.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     command = [sys.executable, EXAMPLES / "dask_batch.py", "corpus.txt", "vectors.npy"]

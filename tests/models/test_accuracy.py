@@ -9,10 +9,11 @@ import pytest
 from onnx import numpy_helper
 
 from graph.helpers import packs_of
+from hub import hub_file
 from kernelbay import Runtime, runtime
 from onnx_helpers import floats, padded_tokens, peer
 
-pytestmark = pytest.mark.torch
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 def fetch(name):
@@ -23,6 +24,7 @@ def first(model, feeds):
     return next(iter(model.run(feeds).values()))
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenet_v2"])
 def test_logits_agree_with_float64_and_nothing_runs_on_the_reference(name):
     proto, pixels = onnx.load(fetch(name)), floats(1, 3, 224, 224)
@@ -36,10 +38,11 @@ def test_logits_agree_with_float64_and_nothing_runs_on_the_reference(name):
     assert np.abs(logits - exact).max() <= 1e-4 * np.abs(exact).max() and not model.fallbacks
 
 
+@pytest.mark.slow
 def test_int8_embeddings_are_as_close_to_float32_as_onnx_runtimes():
-    feeds, quantised = padded_tokens([128]), fetch("minilm-int8")
+    feeds, quantised = padded_tokens([128]), hub_file(MINILM, "onnx/model_quantized.onnx")
     outputs = (
-        first(runtime.load(fetch("minilm")), feeds),
+        first(runtime.load(hub_file(MINILM, "onnx/model.onnx")), feeds),
         first(runtime.load(quantised), feeds),
         *peer(quantised).run(None, feeds),
     )
@@ -47,6 +50,7 @@ def test_int8_embeddings_are_as_close_to_float32_as_onnx_runtimes():
     assert ours @ exact >= theirs @ exact - 0.001
 
 
+@pytest.mark.torch
 def test_a_quantised_resnet_stays_in_bytes():
     steps = runtime.load(fetch("resnet50-int8")).explain({"pixels": floats(1, 3, 224, 224)}).steps
     convolutions = [step.choice.call.name for step in steps if "Conv" in step.choice.call.name]
@@ -56,10 +60,15 @@ def test_a_quantised_resnet_stays_in_bytes():
     )  # the last pool, and logits
 
 
+@pytest.mark.slow
 def test_float16_weights_take_half_the_memory():
-    def packed_bytes(name):
-        model = runtime.load(fetch(name))
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    def packed_bytes(source):
+        model = runtime.load(source)
         model.run(padded_tokens([16]))
         return sum(pack.array.nbytes for pack in packs_of(model))
 
-    assert 2 * packed_bytes("minilm-float16") == packed_bytes("minilm")
+    path = hub_file(MINILM, "onnx/model.onnx")
+    halved = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+    assert 2 * packed_bytes(halved) == packed_bytes(path)

@@ -8,7 +8,6 @@ from hub import hub_file
 from kernelbay.onnx import InferenceSession, replace_onnxruntime
 from onnx_helpers import assert_agrees
 
-pytestmark = pytest.mark.torch
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -18,12 +17,14 @@ def path():
     return hub_file("rhasspy/piper-voices", VOICE)
 
 
+@pytest.mark.slow
 def test_without_noise_it_agrees_with_onnx_runtime(path):
     phonemes = np.array([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]])
     feeds = {"input": phonemes, "input_lengths": np.array([15]), "scales": np.array([0, 1, 0], np.float32)}
     assert_agrees(kernelbay.runtime, path, feeds, 1e-4)
 
 
+@pytest.mark.torch
 def test_the_library_speaks_the_same(path):
     from piper import PiperVoice, SynthesisConfig
 

@@ -5,37 +5,32 @@ import platform
 import numpy as np
 import pytest
 
-from kernelbay import Op, Runtime
-from kernelbay.testing import checks
+from kernelbay import Op
+from kernelbay_numba.code.machine import processor
 from kernelbay_numba.expression import FUNCTIONS
-from kernelbay_numba.isa import INSTRUCTION_SETS
-from kernelbay_numba.plugin import Plugin
+from kernelbay_numba.isa import INSTRUCTION_SETS, NEON
+from kernelbay_numba.target import host_isa
 
 # Between them, these reach every kernel class and every routine.
-TYPICAL = [
-    *("MatMul", "Gemm", "FusedAttention", "Add", "Elementwise", "Softmax", "LayerNormalization"),
-    *("RMSNormalization", "ReduceMean", "ReduceMax", "Transpose", "Slice", "Concat", "Gather"),
-    *(
-        "Conv",
-        "ConvTranspose",
-        "AveragePool",
-        "Resize",
-        "Pad",
-        "Tile",
-        "DepthToSpace",
-        "LRN",
-        "LSTM",
-        "GRU",
-        "MatMulNBits",
-    ),
-    *("Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
+PRODUCTS = ["FusedMatMul", "FusedConv", "FusedAttention", "MatMulNBits", "LSTM", "GRU"]
+OTHERS = [
+    *("Add", "Elementwise", "Softmax", "LayerNormalization", "RMSNormalization", "ReduceMean", "ReduceMax"),
+    *("Transpose", "Slice", "Concat", "Gather", "Pad", "Tile", "DepthToSpace", "AveragePool", "Resize"),
+    *("LRN", "Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
 INTEGER = ["QLinearConv", "ScaledMatMul", "QuantizedArithmetic"]
 SPECIALS = [0.0, -0.0, 1.0, -1.5, 2.5, -7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
 
 
-@pytest.mark.kernelbay_backend("numba", ops=TYPICAL, dtypes=["float32"])
+@pytest.mark.kernelbay_backend("numba", ops=OTHERS, dtypes=["float32"])
 def test_typical_kernels(conformance):
+    conformance.run()
+
+
+@pytest.mark.kernelbay_backend(
+    "numba", ops=[*PRODUCTS, "MatMul", "Gemm", "Conv", "ConvTranspose"], dtypes=["float32"], every=3
+)
+def test_a_sample_for_the_products(conformance):
     conformance.run()
 
 
@@ -65,27 +60,50 @@ def test_every_kernel(conformance):
     conformance.run()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("isa", INSTRUCTION_SETS, ids=lambda isa: isa.name)
-def test_each_instruction_set(isa):
-    runtime = Runtime(threads=3, plugins={"numba": Plugin(isa)})
-    for check in checks(
-        "numba", runtime=runtime, ops=[*TYPICAL, *INTEGER, "gemm"], dtypes=["float32", "uint8"]
-    ):
-        check.run()
+def other_instruction_sets():
+    """Each row of the table but this machine's, with the operators for which its code differs."""
+    for isa in INSTRUCTION_SETS:
+        if isa == host_isa():
+            continue
+        yield pytest.param(isa, INTEGER, ["uint8"], id=f"{isa.name}-integers")
+        # A row with VNNI differs from the one without only in its integers.
+        if not isa.has_vnni and isa.tiles != host_isa().tiles:
+            yield pytest.param(isa, [*PRODUCTS, "gemm"], ["float32"], id=f"{isa.name}-products")
+        # Only the width of a vector matters to the other kernels, and the baseline's is NEON's.
+        if not isa.has_vnni and isa.vector_bytes != host_isa().vector_bytes and isa != NEON:
+            yield pytest.param(isa, [*OTHERS, "Cast", "Where"], ["float32"], id=f"{isa.name}-others")
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(
-    ("name", "features", "isa"), [("haswell", "+avx,+avx2,+fma", "avx2"), ("generic", "", "baseline")]
-)
-def test_code_for_older_processors(python, name, features, isa):
-    script = f"""
-        from kernelbay.testing import checks
-        from kernelbay_numba.target import host_isa
-        assert host_isa().name == {isa!r}
-        for check in checks("numba", ops={[*TYPICAL, *INTEGER, "Cast", "Where"]}, dtypes=["float32", "int8"]):
-            check.run()
+def oldest_processor_with(isa):
+    """numba's variables for code that uses no more than the row's features, if this machine can run such.
+
+    Otherwise there are none, and LLVM makes the row's vectors and tiles of this machine's instructions.
     """
-    python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+    if platform.machine() != "x86_64" or not processor().enabled.issuperset(isa.features):
+        return {}
+    if not isa.features:
+        return {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    features = ",".join(f"+{feature}" for feature in ("avx2", "fma", "f16c", *isa.features))
+    level = "x86-64-v4" if "avx512f" in isa.features else "x86-64-v3"
+    return {"NUMBA_CPU_NAME": level, "NUMBA_CPU_FEATURES": features}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("isa", "ops", "dtypes"), list(other_instruction_sets()))
+def test_each_other_instruction_set(python, isa, ops, dtypes):
+    environment = oldest_processor_with(isa)
+    script = f"""
+        from kernelbay import Runtime
+        from kernelbay.testing import checks
+        from kernelbay_numba.isa import INSTRUCTION_SETS
+        from kernelbay_numba.plugin import Plugin
+        from kernelbay_numba.target import host_isa
+
+        isa = INSTRUCTION_SETS[{INSTRUCTION_SETS.index(isa)}]
+        runtime = Runtime(threads=3, plugins={{"numba": Plugin(isa)}})
+        for check in checks("numba", runtime=runtime, ops={ops}, dtypes={dtypes}):
+            check.run()
+        print(f'"{{host_isa().name}}"')
+    """
+    detected = python(script, **environment)
+    assert detected == (isa.name if environment else host_isa().name)
