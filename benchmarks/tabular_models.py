@@ -117,19 +117,18 @@ def _one_hot(zipmap: bool) -> Any:
 
 
 def _tf_idf(zipmap: bool) -> Any:
+    from onnx.helper import make_attribute
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
     feeds = texts(1000, seed=0)
     pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression())
-    pipeline.fit(feeds["x"].ravel(), ["word2 " in text for text in feeds["x"].ravel()] + np.int64(0))
+    pipeline.fit(feeds["x"].ravel(), [text.count("word2 ") % 2 for text in feeds["x"].ravel()])
     model = _from_scikit_learn(pipeline, feeds, zipmap)
     # ONNX Runtime refuses the default, en_US.UTF-8, on a system that has not generated that locale.
     for node in model.graph.node:
         if node.op_type == "StringNormalizer":
-            from onnx.helper import make_attribute
-
             node.attribute.append(make_attribute("locale", "C"))
     return model
 

@@ -12,10 +12,12 @@ from kernelbay_numba.kernels.attention import Attention, FusedAttention
 from kernelbay_numba.kernels.convolution import convolutions
 from kernelbay_numba.kernels.decoding import CacheAppend, RotaryEmbedding
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
+from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
 from kernelbay_numba.kernels.filling import ConstantOfShape, Pad
 from kernelbay_numba.kernels.images import LocalResponse, Pool, Resize
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.levels import MatMulNBits
+from kernelbay_numba.kernels.linear_models import Linear
 from kernelbay_numba.kernels.movement import Blocks, Concat, Gather, Rearrange, Tile
 from kernelbay_numba.kernels.products import MatMul, ProductRecord
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
@@ -23,6 +25,7 @@ from kernelbay_numba.kernels.recurrent import Recurrent
 from kernelbay_numba.kernels.reductions import RECIPES, Reduce
 from kernelbay_numba.kernels.rows import Normalize, Softmax
 from kernelbay_numba.kernels.transposed import Transposed
+from kernelbay_numba.kernels.trees import Trees
 from kernelbay_numba.kernels.widened import Widened
 from kernelbay_numba.pool import replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
@@ -59,7 +62,21 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Dequantize: ("DequantizeLinear",),
     DynamicQuantize: ("DynamicQuantizeLinear",),
     QuantizedArithmetic: ("kernelbay.QuantizedArithmetic",),
+    Trees: ("ai.onnx.ml.TreeEnsemble",),
 }
+_WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
+    Trees: ("ai.onnx.ml.TreeEnsembleRegressor", "ai.onnx.ml.TreeEnsembleClassifier"),
+    Linear: (
+        "ai.onnx.ml.LinearRegressor",
+        "ai.onnx.ml.LinearClassifier",
+        "ai.onnx.ml.SVMRegressor",
+        "ai.onnx.ml.SVMClassifier",
+    ),
+    Scaler: ("ai.onnx.ml.Scaler",),
+    Normalizer: ("ai.onnx.ml.Normalizer",),
+    Encoder: ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),
+}
+"""These operators take no half precision, so their kernels are not widened."""
 
 
 class Plugin:
@@ -79,7 +96,9 @@ class Plugin:
             for found in kernels
             if {"float32", "float16"}.intersection(found.dtypes or ()) == {"float32"}
         )
-        return [*kernels, *(Widened(found) for found in only_wide if not found.op.endswith("Linear"))]
+        widened = [Widened(found) for found in only_wide if not found.op.endswith("Linear")]
+        without_halves = [kind(op, self._isa) for kind, ops in _WITHOUT_HALVES.items() for op in ops]
+        return [*kernels, *widened, *without_halves]
 
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from numba import types
 from numba.core import cgutils
 
 from kernelbay_numba.simd.memory import Ref, first_lanes, wrap
@@ -53,6 +54,18 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
     )
     hints.operands = (hints, hints.operands[1])  # a loop's metadata starts with itself
     builder().branch(test).set_metadata("llvm.loop", hints)
+    builder().position_at_end(after)
+
+
+@contextmanager
+def repeated() -> Iterator[Variable]:
+    """A loop that tests at its end. The body sets the variable to whether it is to run again."""
+    goes_on = Variable(constant(False, types.boolean))
+    body, after = (builder().append_basic_block(name) for name in ("body", "after"))
+    builder().branch(body)
+    builder().position_at_end(body)
+    yield goes_on
+    builder().cbranch(goes_on.value.ir, body, after)
     builder().position_at_end(after)
 
 

@@ -1,0 +1,125 @@
+"""Walking a tree ensemble. `kernels/tree_tables.py` describes the tables.
+
+Each row's weights are combined in the order of the trees, in float64. So its result is the same however the
+rows are batched, and whichever thread gets it.
+"""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from math import nan
+from typing import Any
+
+from kernelbay.native import CACHE_LINE
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.tree_tables import COLUMN, DENSE_LANES, FIRST_CHILD, LIMIT, VOTES, WALKS
+from kernelbay_numba.kernels.trees import TreeArguments
+from kernelbay_numba.simd.bridge import emitted_step
+from kernelbay_numba.simd.flow import Variable, loop, repeated, when
+from kernelbay_numba.simd.memory import Ref, keep_order, pointer_at, prefetch
+from kernelbay_numba.simd.values import Value, at_most, select
+
+_STEPS_PER_TEST = 2
+"""Steps between two looks at whether every walk has arrived. A look costs half as much as a step."""
+
+
+def walk(isa: InstructionSet, dtype: str, leaves: str, combine: str) -> Any:
+    word = "uint64" if dtype == "float64" else "uint32"
+
+    def walk_rows(p: Any, task: Value, scratch: Ref) -> None:
+        first = task * p.rows_per_task
+        rows = at_most(p.rows_per_task, p.rows - first)
+        grouped = rows - rows % WALKS
+        x, sums = pointer_at(p.x, dtype) + first * p.features, p.sums + first * p.sum_stride
+        nodes, keys = pointer_at(p.nodes, word), pointer_at(scratch, word)
+        for position in loop(0, rows * p.sum_stride):
+            sums[position] = 0.0 if combine == "SUM" else nan
+
+        def vote(leaf: Value, row: Value) -> None:
+            votes = p.leaves + (nodes + leaf)[VOTES]
+            _add_votes(
+                votes,
+                sums + (row if leaves == "single" else row * p.sum_stride),
+                p.sum_stride,
+                leaves,
+                combine,
+            )
+
+        # A group's keys are [column, row of the group], so that each walk's lie at a fixed distance.
+        for row in loop(0, grouped):
+            group, member = row - row % WALKS, row % WALKS
+            _write_keys(p, x + row * p.features, keys + group * p.column_count + member)
+        for tree in loop(0, select(grouped > 0, p.trees, 0)):
+            next_root = nodes + p.roots[at_most(tree + 1, p.trees - 1)]
+            ahead = Variable((nodes + next_root[FIRST_CHILD]).address)  # a tree's records follow its first
+            for group in loop(0, grouped, WALKS):
+                for _ in loop(0, p.lines_ahead):
+                    prefetch(ahead.value, level=2)
+                    ahead.value += CACHE_LINE
+                own_keys = [keys + group * p.column_count + member for member in range(WALKS)]
+                for n, leaf in enumerate(_descend(nodes, [p.roots[tree]] * WALKS, own_keys)):
+                    vote(leaf, group + n)
+
+        for row in loop(grouped, rows):
+            _write_keys(p, x + row * p.features, keys)
+            for tree in loop(0, p.trees, WALKS):
+                for leaf in _descend(nodes, [p.roots[tree + n] for n in range(WALKS)], [keys] * WALKS):
+                    vote(leaf, row)
+
+        if combine != "SUM":
+            for position in loop(0, rows * p.sum_stride):
+                with when(sums[position] != sums[position]):
+                    sums[position] = 0.0
+
+    return emitted_step(TreeArguments, "float64", walk_rows)
+
+
+def _write_keys(p: Any, row: Ref, keys: Ref) -> None:
+    width = 8 * keys.itemsize
+    for column in loop(0, p.column_count):
+        feature, nan_key = p.columns[2 * column], p.columns[2 * column + 1]
+        number = row[feature].to(f"float{width}") + 0.0  # which turns -0 into 0
+        bits = number.bits_as(f"int{width}")
+        keys[column * WALKS] = select(
+            number == number, bits ^ (bits >> width - 1 | -(2 ** (width - 1))), nan_key
+        )
+
+
+def _descend(nodes: Ref, starts: Sequence[Value], keys: Sequence[Ref]) -> list[Value]:
+    """The leaves that some walks arrive at, each from its own node and with its own keys."""
+    walks = [Variable(start.to(nodes.kind.element)) for start in starts]
+    with repeated() as goes_on:
+        for _ in range(_STEPS_PER_TEST):
+            for position, own_keys in zip(walks, keys):
+                node = nodes + position.value
+                is_high = own_keys[node[COLUMN]] > node[LIMIT]
+                position.value = node[FIRST_CHILD] + is_high
+                keep_order()  # or LLVM gathers the walks' loads, and spills the walks to make room
+        limits = reduce(operator.and_, ((nodes + position.value)[LIMIT] for position in walks))
+        goes_on.value = limits != -1
+        keep_order()
+    return [position.value for position in walks]
+
+
+def _add_votes(votes: Ref, sums: Ref, stride: Value, leaves: str, combine: str) -> None:
+    if leaves == "single":
+        sums[0] += votes[0]
+    elif leaves == "dense":
+        for start in loop(0, stride, DENSE_LANES):
+            (sums + start).store((sums + start).load(DENSE_LANES) + (votes + start).load(DENSE_LANES))
+    else:
+        vote = Variable(votes)
+        with repeated() as goes_on:
+            weight, note = vote.value[0], pointer_at(vote.value, "int64")[1]
+            sums[note >> 1] = _combined(sums[note >> 1], weight, combine)
+            vote.value += 2
+            goes_on.value = note & 1 != 0
+
+
+def _combined(so_far: Value, weight: Value, combine: str) -> Value:
+    """The least or greatest of no weights is NaN until the end."""
+    if combine == "SUM":
+        total: Value = so_far + weight
+        return total
+    is_further = weight < so_far if combine == "MIN" else weight > so_far
+    return select(is_further | (so_far != so_far), weight, so_far)
