@@ -38,7 +38,7 @@ wheels: $(VENV)/.ready-for-test
 
 # Runs other libraries on Kernelbay. They need an environment of their own, and models from the Hugging Face hub.
 libraries: $(VENV)/libraries/.ready
-	$(VENV)/libraries/bin/python -m pytest -m libraries tests/libraries $(PYTEST_ARGS)
+	$(VENV)/libraries/bin/python -m pytest -m libraries tests/libraries -rfEs $(PYTEST_ARGS)
 
 # Runs the checkout as it stands, so it needs no network. See docs/cuda.md.
 gpu-check: export PYTHONPATH := core:plugins/cpu_ref:plugins/cuda:$(PYTHONPATH)

@@ -129,6 +129,15 @@ def test_kernelbays_session_says_what_it_does_not_do(ref, tmp_path):
     assert not list(tmp_path.iterdir()) and options.optimized_model_filepath
 
 
+def test_a_probe_leaves_no_file(ref, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.collect_node_memory_stats_to_file", "stats.csv")
+    with pytest.raises(UnsupportedSessionError, match=r"stats\.csv"):
+        InferenceSession(ADD, options, runtime=ref)
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_adapter_in_the_run_options_is_not_ignored(replaced, ref, tmp_path):
     source = model("g (float[1,2] x, float[2] w) => (float[1,2] y) <float[2] w = {0, 0}> { y = Add(x, w) }")
     contents, path = onnxruntime.AdapterFormat(), str(tmp_path / "adapter.onnx_adapter")

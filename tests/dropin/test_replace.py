@@ -238,9 +238,9 @@ def test_a_move_never_loads_another_model(refusing, tmp_path, monkeypatch):
     options.add_initializer("w", weights)
     with one_warning("Add"):
         assert kept.add(X) == [[11, 18]]
-    with pytest.raises(UnsupportedSessionError, match="has changed or gone"):
+    with pytest.raises(kernelbay.NoKernelError, match="has changed or gone"):
         too_large_to_keep.add(X)
-    with pytest.raises(UnsupportedSessionError, match="options have changed"):
+    with pytest.raises(kernelbay.NoKernelError, match="options have changed"):
         with_options.add(X)
 
 

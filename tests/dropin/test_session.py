@@ -82,6 +82,12 @@ def test_run_gives_a_list_in_the_order_asked(make, content):
     assert count == 0 and y.tolist() == again.tolist() and not np.shares_memory(y, again)
 
 
+def test_the_order_holds_when_a_run_is_repeated(make):
+    session = make(TWO_OUTPUTS)
+    for _ in range(3):
+        assert [result.tolist() for result in session.run(["z", "y"], {"x": X})] == [[[1, 2]], [[-1, 2]]]
+
+
 def test_an_initializer_that_is_an_input_can_be_fed(make, content):
     feeds = {"x": X, "s": [], "w": np.float32([1, 1])}
     assert make(content).run(["y"], feeds, onnxruntime.RunOptions())[0].tolist() == [[2, -1]]

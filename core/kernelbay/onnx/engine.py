@@ -53,6 +53,7 @@ class Engine:
 
     def run(self, names: Sequence[str] | None, feeds: Mapping[str, Any], run_options: Any) -> list[Any]:
         """The outputs named, or all of them for None or an empty list. A feed may be an `OrtValue`."""
+        wanted = names or None
         names = names or self.output_names
         feeds = _without_ort_values(feeds)
         try:
@@ -60,10 +61,10 @@ class Engine:
                 self._check_fixed_sizes(feeds)
             should_stop = None if run_options is None else self._read_run_options(run_options)
             if self.profiler is None:
-                results = self.model.run(feeds, names, should_stop=should_stop)
+                results = self.model.run(feeds, wanted, should_stop=should_stop)
             else:
                 with self.profiler.timing_a_run():
-                    results = self.model.run(feeds, names, should_stop=should_stop)
+                    results = self.model.run(feeds, wanted, should_stop=should_stop)
         except RunCancelled as error:
             cancelled = RunCancelled("the run was ended: the terminate flag of its options is set to true")
             raise definite(cancelled, "Fail") from error
@@ -71,8 +72,9 @@ class Engine:
             if self._breaks_the_declarations(names, feeds):
                 raise definite(error, "InvalidArgument") from error.__cause__
             raise
-        listed = [results[name] for name in names]
-        return listed if len(listed) == len(results) else owned(listed)
+        if len(results) == len(names):
+            return list(results.values())
+        return owned([results[name] for name in names])  # an output that is asked for twice is copied
 
     def end_profiling(self) -> str:
         return self.profiler.end() if self.profiler else ""
@@ -123,7 +125,7 @@ def _has_shape(array: Array, declared: ValueInfo) -> bool:
 
 
 def _without_ort_values(feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not isinstance(feeds, Mapping):
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):  # the first test is the quick one
         return feeds  # for the model to refuse
     for feed in feeds.values():
         if type(feed) is not np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, KernelbayWarning, OutOfRangeError, ShapeError
 from kernelbay.onnx import peer
-from kernelbay.onnx.errors import UnsupportedSessionError, also, shared_error
+from kernelbay.onnx.errors import UnsupportedSessionError, also, like_their_run_error, shared_error
 from kernelbay.onnx.settings import Settings, settings_for
 from kernelbay.onnx.source import ModelSource
 
@@ -63,8 +63,10 @@ class Handover:
             try:
                 session = self.session or self._their_session()
             except Exception as obstacle:
+                if not isinstance(error, KernelbayError):
+                    raise error from obstacle
                 message = f"{error}\nONNX Runtime cannot take the session over: {obstacle}"
-                raise UnsupportedSessionError(message) from error
+                raise also(like_their_run_error(error), message=message) from error.__cause__
             try:
                 result = call(session)
             except Exception as theirs:

@@ -18,14 +18,15 @@ from kernelbay.onnx.stand_ins import BindingStandIn, SessionStandIn
 _PROVIDERS_THAT_LEAVE_IT_TO_THE_CPU = ("AzureExecutionProvider",)
 
 _installing = threading.Lock()
-_installed_in: list[Any] = []
+_is_installed = False
 
 
 def install_hooks() -> None:
-    """Call it only once ONNX Runtime is imported. Later calls do nothing."""
+    """Install the hooks, if ONNX Runtime is imported and does not have them yet."""
+    global _is_installed
     with _installing:
-        if not _installed_in:
-            _installed_in.append(peer.onnxruntime())
+        if peer.onnxruntime() is not None and not _is_installed:
+            _is_installed = True
             _hook_bindings()
             _hook_sessions()
 

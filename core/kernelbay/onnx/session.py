@@ -67,6 +67,8 @@ class InferenceSession(metaclass=_CountingReplacedSessions):
         """The `Model` that it runs, for `explain`, `profile` and `tune`."""
         self.runtime = self.model.runtime
 
+        install_hooks()
+
         # Libraries read these private attributes of ONNX Runtime's session.
         self._model_path = source.path
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
@@ -220,8 +222,7 @@ class InferenceSession(metaclass=_CountingReplacedSessions):
     @property
     def _sess(self) -> SessionStandIn:
         """Where ONNX Runtime keeps its C++ session. `onnxruntime.IOBinding(session)` binds to it."""
-        if peer.onnxruntime() is not None:
-            install_hooks()
+        install_hooks()  # ONNX Runtime may have been imported since the session was made
         return self._stand_in
 
     @cached_property

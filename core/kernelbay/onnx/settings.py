@@ -16,7 +16,7 @@ from kernelbay.onnx.values import contents_of
 from kernelbay.tensors import Array
 
 # Most config entries steer ONNX Runtime's memory, threads and optimiser, or let it be less exact, and can be
-# passed over. The two tables hold the others, each with the value that asks for nothing.
+# passed over. These tables hold the others, each with the value that asks for nothing.
 
 _ENTRIES_THAT_CHANGE_THE_MODEL = {
     "session.load_model_format": "ONNX",
@@ -24,13 +24,18 @@ _ENTRIES_THAT_CHANGE_THE_MODEL = {
     "session.gqa_value_layout": "BNSH",
 }
 
-_ENTRIES_THAT_ASK_FOR_EXTRAS = {
-    "session.set_denormal_as_zero": "0",
-    "session.optimized_model_filepath": "",
+# Under these, ONNX Runtime would write a file about a probe, or would not run it.
+_ENTRIES_THAT_SPOIL_A_PROBE = {
     "session.collect_node_memory_stats_to_file": "",
-    "session.record_ep_graph_assignment_info": "0",
     "session.disable_cpu_ep_fallback": "0",
     "session.compile_only": "0",
+}
+
+_ENTRIES_THAT_ASK_FOR_EXTRAS = {
+    **_ENTRIES_THAT_SPOIL_A_PROBE,
+    "session.set_denormal_as_zero": "0",
+    "session.optimized_model_filepath": "",
+    "session.record_ep_graph_assignment_info": "0",
     "ep.context_enable": "0",
 }
 
@@ -61,6 +66,8 @@ def settings_for(source: ModelSource, options: Any) -> Settings:
 
     outline = None
     if additions is None:
+        if entries := _entries_set(options, _ENTRIES_THAT_SPOIL_A_PROBE):
+            raise UnsupportedSessionError(f"Kernelbay does not support {entries[0]}")
         outline = source.outline()
         additions = probing.probed_additions(options, outline)
     initializers, input_sizes = {}, {}
