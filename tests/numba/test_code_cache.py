@@ -28,7 +28,7 @@ PROBE = """
     def probe():
         "The Relu of -1, by the smallest routine there is, and the number of compilations so far."
         x = np.array([-1], np.float32)
-        routine = ("elementwise.activation", BASELINE, "float32", "Relu")
+        routine = ("epilogue.activation", BASELINE, "float32", "Relu")
         address = address_of(kernelbay.runtime.cache_dir, *routine)
         ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(address)(x.ctypes.data, 0, 1, 1)
         return [x.item(), compilations.total()]

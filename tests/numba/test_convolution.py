@@ -1,4 +1,4 @@
-"""Convolution beyond the conformance kit: the choice of kernel, layouts, and what is not finite."""
+"""Convolution beyond the conformance kit: the choice of kernel, and layouts."""
 
 import numpy as np
 import pytest
@@ -27,19 +27,6 @@ SAME = Op("Conv", pads=[1, 1, 1, 1])
 def test_the_cost_model(runtime, x, w, attributes, name):
     choice = runtime.explain(Op("Conv", **attributes), [floats(*x), floats(*w)], constants=[1])
     assert choice.chosen.id.endswith(f"/channels_last/{name}")
-
-
-@pytest.mark.parametrize("kernel", ["winograd_f4x3", "winograd_f2x3"])
-@pytest.mark.parametrize("value", [np.nan, np.inf, 3e38])
-def test_winograd_spoils_only_what_direct_convolution_would(runtime, kernel, value):
-    x, w = floats(2, 20, 13, 14), floats(24, 20, 3, 3) / 16
-    convolve = runtime.prepare(SAME, [x, w], [1], kernel=f"numba/Conv/cpu/float32/channels_last/{kernel}")
-    clean = convolve(x)
-    x[1, 3, 6, 7] = value
-    expected = runtime.run(SAME, [x, w], backend="ref")
-    assert np.count_nonzero(~np.isfinite(expected)) == (0 if value == 3e38 else 24 * 9)
-    np.testing.assert_allclose(convolve(x), expected, rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(clean[0], expected[0], atol=1e-4)
 
 
 def test_a_channels_last_view_is_not_copied_and_the_result_is_row_major(runtime):

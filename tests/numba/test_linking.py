@@ -17,7 +17,7 @@ ACTIVATE = """
 
     def activate(function, value):
         x = np.array([value], np.float32)
-        routine = ("elementwise.activation", BASELINE, "float32", function)
+        routine = ("epilogue.activation", BASELINE, "float32", function)
         address = address_of(kernelbay.runtime.cache_dir, *routine)
         ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(address)(x.ctypes.data, 0, 1, 1)
         return x.item()

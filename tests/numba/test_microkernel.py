@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from kernelbay_numba.arguments import Panel
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.isa import INSTRUCTION_SETS
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.target import host_isa, round_up
 
 GUARD = 12345
@@ -30,7 +30,7 @@ def test_every_edge(runtime, isa, tile, dtype):
     function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(address)
 
     def multiply(*fields, **named):
-        panel = Panel(*fields, **named)
+        panel = MicrokernelArguments(*fields, **named)
         function(struct.pack("".join("d" if type(field) is float else "q" for field in panel), *panel))
 
     lanes, random = isa.lanes(dtype), np.random.default_rng(0)

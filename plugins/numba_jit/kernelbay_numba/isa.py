@@ -1,26 +1,30 @@
-"""The instruction sets, one row each. Kernels take their vector widths and block sizes from here."""
+"""The instruction sets, one entry each. Kernels take their vector widths and block sizes from here.
+
+The sizes have the names that BLIS gave them. A tile of MR × NR sums is held in registers, and a block of
+MC × KC elements of A stays in the level 2 cache while it meets NC columns of B.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
 
 
 class Tile(NamedTuple):
-    """The block of a product that is held in registers: MR rows by NR = vectors × lanes columns."""
+    """The part of a product that is held in registers: MR rows by NR = vectors × lanes columns."""
 
     rows: int
     vectors: int
 
 
 class InstructionSet(NamedTuple):
-    """LLVM splits vectors that are too wide for the processor, so every row runs on every machine."""
+    """LLVM splits vectors that are too wide for the processor, so every entry runs on every machine."""
 
     name: str
     features: tuple[str, ...]
     vector_bytes: int
     tiles: tuple[Tile, ...]
-    """Default first. Each leaves registers for one row of B and one element of A."""
+    """The default comes first. Each tile leaves registers for one row of B and one element of A."""
     unroll: int
-    """Steps along K per loop, enough to hide the loop's own instructions."""
+    """How far along K one pass of the inner loop goes: far enough to hide the loop's own instructions."""
     depth: int
     """KC: the part of K that is multiplied at a time."""
     block_bytes: int
@@ -29,16 +33,55 @@ class InstructionSet(NamedTuple):
     """Whether one instruction adds four products of bytes to a 32-bit sum."""
 
     def lanes(self, dtype: str) -> int:
+        """The elements in a vector. Whatever is narrower than 32 bits is computed on in 32."""
         return self.vector_bytes // (8 if dtype == "float64" else 4)
 
+    def panel_width(self, dtype: str) -> int:
+        """NR of the default tile."""
+        return self.tiles[0].vectors * self.lanes(dtype)
 
-AVX512 = InstructionSet("avx512", ("avx512f", "avx512bw"), 64, (Tile(6, 4), Tile(8, 3)), 2, 768, 384 * 1024)
-AVX2 = InstructionSet("avx2", ("avx2", "fma"), 32, (Tile(6, 2), Tile(4, 3)), 4, 1024, 192 * 1024)
-NEON = InstructionSet("neon", ("neon",), 16, (Tile(5, 4), Tile(8, 2)), 4, 512, 256 * 1024)
-BASELINE = InstructionSet("baseline", (), 16, (Tile(4, 2),), 4, 384, 128 * 1024)
+
+AVX512 = InstructionSet(
+    name="avx512",
+    features=("avx512f", "avx512bw"),
+    vector_bytes=64,
+    tiles=(Tile(rows=6, vectors=4), Tile(rows=8, vectors=3)),
+    unroll=2,
+    depth=768,
+    block_bytes=384 * 1024,
+)
+AVX2 = InstructionSet(
+    name="avx2",
+    features=("avx2", "fma"),
+    vector_bytes=32,
+    tiles=(Tile(rows=6, vectors=2), Tile(rows=4, vectors=3)),
+    unroll=4,
+    depth=1024,
+    block_bytes=192 * 1024,
+)
+NEON = InstructionSet(
+    name="neon",
+    features=("neon",),
+    vector_bytes=16,
+    tiles=(Tile(rows=5, vectors=4), Tile(rows=8, vectors=2)),
+    unroll=4,
+    depth=512,
+    block_bytes=256 * 1024,
+)
+BASELINE = InstructionSet(
+    name="baseline",
+    features=(),
+    vector_bytes=16,
+    tiles=(Tile(rows=4, vectors=2),),
+    unroll=4,
+    depth=384,
+    block_bytes=128 * 1024,
+)
 AVX512_VNNI = AVX512._replace(name="avx512vnni", features=(*AVX512.features, "avx512vnni"), has_vnni=True)
 AVX2_VNNI = AVX2._replace(name="avxvnni", features=(*AVX2.features, "avxvnni"), has_vnni=True)
+
 INSTRUCTION_SETS = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON, BASELINE)
+"""The best comes first."""
 
 
 def best_for(features: Collection[str]) -> InstructionSet:

@@ -5,32 +5,42 @@ from collections.abc import Callable
 import kernelbay
 from kernelbay import Context, Delegate, Kernel, PerfRecord
 from kernelbay.ops import VIEW_OPERATORS
-from kernelbay_numba.expression import FUNCTIONS, REALS
+from kernelbay_numba.dtypes import REALS
+from kernelbay_numba.expression import FUNCTIONS
 from kernelbay_numba.fingerprint import source_digest
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.attention import Attention, FusedAttention
-from kernelbay_numba.kernels.convolution import convolutions
-from kernelbay_numba.kernels.decoding import CacheAppend, RotaryEmbedding
+from kernelbay_numba.kernels.cache_append import CacheAppend
+from kernelbay_numba.kernels.convolution import Depthwise, Direct, FewChannels, Pointwise
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
 from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
 from kernelbay_numba.kernels.filling import ConstantOfShape, Pad
-from kernelbay_numba.kernels.images import LocalResponse, Pool, Resize
+from kernelbay_numba.kernels.gather import Gather
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
-from kernelbay_numba.kernels.levels import MatMulNBits
 from kernelbay_numba.kernels.linear_models import Linear
-from kernelbay_numba.kernels.movement import Blocks, Concat, Gather, Rearrange, Tile
-from kernelbay_numba.kernels.products import MatMul, ProductRecord
+from kernelbay_numba.kernels.local_response import LocalResponse
+from kernelbay_numba.kernels.matmul import MatMul
+from kernelbay_numba.kernels.matmul_nbits import MatMulNBits
+from kernelbay_numba.kernels.movement import Concat, DepthAndSpace, Rearrange, Tile
+from kernelbay_numba.kernels.normalization import Normalize
+from kernelbay_numba.kernels.pooling import Pool
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
 from kernelbay_numba.kernels.recurrent import Recurrent
-from kernelbay_numba.kernels.reductions import RECIPES, Reduce
-from kernelbay_numba.kernels.rows import Normalize, Softmax
+from kernelbay_numba.kernels.reduction import RECIPES, Reduce
+from kernelbay_numba.kernels.resize import Resize
+from kernelbay_numba.kernels.rotary import RotaryEmbedding
+from kernelbay_numba.kernels.softmax import Softmax
 from kernelbay_numba.kernels.transposed import Transposed
 from kernelbay_numba.kernels.trees import Trees
-from kernelbay_numba.kernels.widened import Widened
+from kernelbay_numba.kernels.widened import Widened, can_be_widened
+from kernelbay_numba.kernels.winograd import ALGORITHMS, Winograd
 from kernelbay_numba.pool import replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
+from kernelbay_numba.steps.products import ProductRecord
 from kernelbay_numba.target import NumbaKernel, Target, host_isa
+
+_CONVOLUTIONS = ("Conv", "kernelbay.FusedConv")
 
 _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     MatMul: ("MatMul", "Gemm", "kernelbay.FusedMatMul"),
@@ -44,9 +54,13 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Concat: ("Concat",),
     Gather: ("Gather",),
     Tile: ("Tile",),
-    Blocks: ("DepthToSpace", "SpaceToDepth"),
+    DepthAndSpace: ("DepthToSpace", "SpaceToDepth"),
     Pad: ("Pad",),
     ConstantOfShape: ("ConstantOfShape",),
+    Direct: _CONVOLUTIONS,
+    FewChannels: _CONVOLUTIONS,
+    Pointwise: _CONVOLUTIONS,
+    Depthwise: _CONVOLUTIONS,
     Transposed: ("ConvTranspose",),
     Pool: ("MaxPool", "AveragePool"),
     LocalResponse: ("LRN",),
@@ -87,18 +101,13 @@ class Plugin:
 
     @kernelbay.hookimpl
     def kernelbay_kernels(self) -> list[Kernel]:
-        kernels = [
-            *(kind(op, self._isa) for kind, ops in _KERNELS.items() for op in ops),
-            *(found for op in ("Conv", "kernelbay.FusedConv") for found in convolutions(op, self._isa)),
+        kernels = [kernel_class(op, self._isa) for kernel_class, ops in _KERNELS.items() for op in ops]
+        kernels += [Winograd(op, self._isa, algorithm) for op in _CONVOLUTIONS for algorithm in ALGORITHMS]
+        kernels += [Widened(kernel) for kernel in kernels if can_be_widened(kernel)]
+        kernels += [
+            kernel_class(op, self._isa) for kernel_class, ops in _WITHOUT_HALVES.items() for op in ops
         ]
-        only_wide = (
-            found
-            for found in kernels
-            if {"float32", "float16"}.intersection(found.dtypes or ()) == {"float32"}
-        )
-        widened = [Widened(found) for found in only_wide if not found.op.endswith("Linear")]
-        without_halves = [kind(op, self._isa) for kind, ops in _WITHOUT_HALVES.items() for op in ops]
-        return [*kernels, *widened, *without_halves]
+        return list(kernels)
 
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:

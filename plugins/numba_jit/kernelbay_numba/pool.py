@@ -1,4 +1,4 @@
-"""The thread pool, one per process, as the "replay" delegate. Its native half is `routines/pool.py`."""
+"""The thread pool, one to a process, as the "replay" delegate. Its native half is `routines/pool.py`."""
 
 import ctypes
 import inspect
@@ -11,56 +11,90 @@ from typing import Any
 
 import numpy as np
 
-from kernelbay import Context
+from kernelbay import Array, Context
 from kernelbay.native import Replay, Tape, aligned_empty, allowed_cores
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.code.lifetime import immortal
 
-# The pool's state is an array of words. What different threads write lies two cache lines apart.
+# The pool's state is one array of words, and the names below are positions in it. What different threads
+# write lies this many words apart, which is two cache lines.
 APART = 16
-# Set once. Python's own thread functions work without the GIL, on every platform.
-PYTHON_API = (
-    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_FromSsize_t"),
-    *("PyOS_InterruptOccurred", "PyObject_CallNoArgs", "Py_DecRef", "PyThread_start_new_thread"),
-    *("PyThread_allocate_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock"),
-)
-RELEASE_GIL, TAKE_GIL, MAKE_INT, INTERRUPTED, CALL, DROP, START_THREAD, MAKE_LOCK, WAIT, WAKE = range(10)
-YIELD, WORKER = len(PYTHON_API), len(PYTHON_API) + 1
+
+# First come the addresses of functions, which are set once. Python's own thread functions are used because
+# they work without the GIL, on every platform.
+RELEASE_GIL = 0
+TAKE_GIL = 1
+MAKE_INT = 2
+INTERRUPTED = 3
+CALL = 4
+DROP = 5
+START_THREAD = 6
+MAKE_LOCK = 7
+WAIT = 8
+WAKE = 9
+YIELD = 10
+WORKER = 11
+_PYTHON_API = {
+    RELEASE_GIL: "PyEval_SaveThread",
+    TAKE_GIL: "PyEval_RestoreThread",
+    MAKE_INT: "PyLong_FromSsize_t",
+    INTERRUPTED: "PyOS_InterruptOccurred",
+    CALL: "PyObject_CallNoArgs",
+    DROP: "Py_DecRef",
+    START_THREAD: "PyThread_start_new_thread",
+    MAKE_LOCK: "PyThread_allocate_lock",
+    WAIT: "PyThread_acquire_lock_timed",
+    WAKE: "PyThread_release_lock",
+}
+
+# Then come whether a caller has the workers, how many callers are replaying, and how many threads there are.
 OWNER, CALLERS, THREADS = range(APART, APART + 3)
+# Then the step that is being shared, and the number of its tasks that workers have done.
 FUNCTION, ARGUMENTS, SCRATCH, SCRATCH_SIZE, STATUS = range(2 * APART, 2 * APART + 5)
 DONE = 3 * APART
-# Then for each thread:
+# Then a slot for each thread, which has these four words.
 SLOTS = 4 * APART
 QUEUE, ASLEEP, LOCK, NUMBER = range(4)
 MAX_THREADS = 512
-# A program is these words, and then a tape's.
+
+# A bound tape is another array of words: these three, and from TAPE on, the tape's own.
 STATE, CORES, ON_INTERRUPT, TAPE = range(4)
+
 _METH_FASTCALL = 0x80
 
 
 class _MethodDef(ctypes.Structure):
+    """CPython's PyMethodDef."""
+
     _fields_ = (
-        *(("name", ctypes.c_char_p), ("function", ctypes.c_void_p)),
-        *(("flags", ctypes.c_int), ("doc", ctypes.c_char_p)),
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
     )
 
 
-class _Program(np.ndarray[Any, Any]):
-    """It keeps alive what its words point to, such as the tape's packed weights."""
+class _BoundTape(np.ndarray[Any, np.dtype[np.int64]]):
+    """The words that a replay reads. Its attributes keep alive what they point to, such as packed weights."""
 
     tape: Tape
     on_interrupt: Callable[[], None]
 
 
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-_state = aligned_empty((SLOTS + MAX_THREADS * APART,), np.dtype(np.int64))
-_state[:] = 0
-_yield = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
-_functions = [*(ctypes.pythonapi[name] for name in PYTHON_API), _yield]
-_state[:WORKER] = [ctypes.cast(function, ctypes.c_void_p).value for function in _functions]
+def _initial_state() -> Array:
+    state = aligned_empty((SLOTS + MAX_THREADS * APART,), np.dtype(np.int64))
+    state[:] = 0
+    for position, name in _PYTHON_API.items():
+        state[position] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+    yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+    state[YIELD] = ctypes.cast(yield_core, ctypes.c_void_p).value
+    return immortal(state)
+
+
+_state = _initial_state()
 _STATE_ADDRESS = _state.ctypes.data
+_NewFunction = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_new_builtin_function = _NewFunction(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def _forget_workers() -> None:
@@ -73,19 +107,23 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _method(cache_dir: Path) -> int:
-    immortal(_state)[WORKER] = address_of(cache_dir, "pool.worker")
+def _replay_method(cache_dir: Path) -> int:
+    """The address of a PyMethodDef for the native replay."""
+    _state[WORKER] = address_of(cache_dir, "pool.worker")
     # A NumPy array's data pointer is the first field after the object header.
-    entry = address_of(cache_dir, "pool.replay", object.__basicsize__ // 8)
-    return ctypes.addressof(immortal(_MethodDef(b"replay", entry, _METH_FASTCALL, None)))
+    data_word = object.__basicsize__ // 8
+    entry = address_of(cache_dir, "pool.replay", data_word)
+    method = _MethodDef(name=b"replay", function=entry, flags=_METH_FASTCALL, doc=None)
+    return ctypes.addressof(immortal(method))
 
 
 def _handle_interrupt(context: Context, tape: Tape) -> None:
     """Run the handler of Ctrl-C in the middle of a replay, which goes on unless the handler raises."""
     size = tape.memory_size
-    context.workspace.used += size  # the handler may run operators of its own
+    context.workspace.used += size  # The handler may run operators of its own.
     try:
-        if callable(handler := signal.getsignal(signal.SIGINT)):
+        handler = signal.getsignal(signal.SIGINT)
+        if callable(handler):
             handler(signal.SIGINT, inspect.currentframe())
     finally:
         context.workspace.used -= size
@@ -94,8 +132,12 @@ def _handle_interrupt(context: Context, tape: Tape) -> None:
 def replay_on_pool(context: Context, tape: Tape) -> Replay:
     """The tape as a built-in function, which costs a tenth of a call through ctypes."""
     on_interrupt = partial(_handle_interrupt, context, tape)
-    words = np.array([_STATE_ADDRESS, allowed_cores(), id(on_interrupt)], np.int64)
-    program = np.concatenate([words, tape.words()]).view(_Program)
-    program.tape, program.on_interrupt = tape, on_interrupt
-    replay: Replay = _new_function(_method(context.cache_dir), program, None)
+    header = np.empty(TAPE, np.int64)
+    header[STATE] = _STATE_ADDRESS
+    header[CORES] = allowed_cores()
+    header[ON_INTERRUPT] = id(on_interrupt)
+    bound = np.concatenate([header, tape.words()]).view(_BoundTape)
+    bound.tape = tape
+    bound.on_interrupt = on_interrupt
+    replay: Replay = _new_builtin_function(_replay_method(context.cache_dir), bound, None)
     return replay

@@ -1,4 +1,4 @@
-"""What a kernel needs in order to get code: an instruction set and the cache."""
+"""What a kernel needs in order to get code: an instruction set and the code cache."""
 
 from collections.abc import Hashable
 from functools import cache
@@ -8,6 +8,14 @@ from kernelbay import Context, Kernel
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.code.locks import using_linker
 from kernelbay_numba.isa import InstructionSet, best_for
+
+FMAS_PER_OPERATION = 6
+"""The multiply-adds that the micro-kernel does in the time of one simple operation on an element."""
+
+# Handing over a smaller task than this costs more than doing it.
+_OPERATIONS_PER_TASK = 16_384
+# Several tasks to a thread let a fast thread take over from a slow one.
+_TASKS_PER_THREAD = 16
 
 
 @cache
@@ -20,6 +28,8 @@ def host_isa() -> InstructionSet:
 
 
 class Target(NamedTuple):
+    """The instruction set and the threads that a launch is made for."""
+
     isa: InstructionSet
     context: Context
 
@@ -28,34 +38,38 @@ class Target(NamedTuple):
         return self.context.threads
 
     def routine(self, name: str, *parameters: Hashable) -> int:
-        """The address of `routines.<name>(isa, *parameters)`."""
+        """The address of `routines.<name>(isa, *parameters)`, which is compiled if it is new."""
         return address_of(self.context.cache_dir, name, self.isa, *parameters)
 
     def task_count(self, cost: int) -> int:
-        """How many tasks to make of work that is worth `cost` simple operations on one element.
-
-        Several to a thread let a fast thread take over from a slow one; too small a task costs more to
-        hand over than to do.
-        """
-        return max(1, min(cost // 16_384, 16 * self.threads)) if self.threads > 1 else 1
+        """How many tasks to make of work that is worth `cost` simple operations on one element."""
+        if self.threads == 1:
+            return 1
+        return max(1, min(cost // _OPERATIONS_PER_TASK, _TASKS_PER_THREAD * self.threads))
 
 
 class NumbaKernel(Kernel):
+    """The base of this backend's kernels. `op` may start with a domain, and `isa` is the host's if None."""
+
     priority = 100
     shares_launches = True
-    dispensable = True
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         self.domain, _, self.op = op.rpartition(".")
-        self._isa = isa
+        self.isa = isa
 
     def target(self, context: Context) -> Target:
-        return Target(self._isa or host_isa(), context)
+        return Target(self.isa or host_isa(), context)
 
 
 def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+    return (count + size - 1) // size
 
 
 def round_up(count: int, size: int) -> int:
-    return count + -count % size
+    return ceil_div(count, size) * size
+
+
+def even_part(count: int, most: int) -> int:
+    """The size of a part, when `count` is cut into the fewest nearly equal parts of at most `most`."""
+    return ceil_div(count, ceil_div(count, most))

@@ -1,25 +1,12 @@
-"""Operators that copy their input and fill in the rest."""
-
-import numpy as np
+"""Operators that fill their output, or the part of it that their input does not cover."""
 
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch
 from kernelbay.ops import BOOL, NUMBERS, dtype_name, pad_widths
-from kernelbay_numba.kernels.views import input_view, output_view
 from kernelbay_numba.steps.copy import add_copy, add_fill
-from kernelbay_numba.steps.walk import View, part
+from kernelbay_numba.steps.operands import input_view, output_view
+from kernelbay_numba.steps.views import Range, View, part, scalar_view
 from kernelbay_numba.target import NumbaKernel
-
-
-def _widths(call: Call) -> list[tuple[int, int]]:
-    axes = call.inputs[3]
-    return pad_widths(call.input(0).ndim, call.input(1).tolist(), axes.tolist() if axes else None)
-
-
-def _kept(call: Call) -> list[tuple[int, int, int]]:
-    """What negative pads leave of the input."""
-    axes = zip(call.input(0).shape, _widths(call))
-    return [(max(-before, 0), size + min(before, 0) + min(after, 0), 1) for size, (before, after) in axes]
 
 
 class Pad(NumbaKernel):
@@ -31,38 +18,63 @@ class Pad(NumbaKernel):
 
     def declines(self, call: Call) -> str | None:
         mode = call.attributes["mode"]
-        for (_, kept, _), widths in zip(_kept(call), _widths(call)):
-            if kept < 0 or max(widths) > {"reflect": max(kept - 1, 0), "wrap": kept}.get(mode, max(widths)):
+        for kept, widths in zip(_kept(call), _widths(call)):
+            reflects_too_far = mode == "reflect" and max(widths) > max(kept.size - 1, 0)
+            wraps_too_far = mode == "wrap" and max(widths) > kept.size
+            if kept.size < 0 or reflects_too_far or wraps_too_far:
                 return "needs pads that do not reach beyond the input"
         return None
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, target, y, mode = (
-            NativeLaunch(),
-            self.target(context),
-            output_view(call),
-            call.attributes["mode"],
-        )
-        kept, scalar = _kept(call), Spec((), y.spec.dtype)
-        value = View(Address.input(2) if call.inputs[2] else np.zeros((), scalar.dtype), scalar)
-        done = [(max(before, 0), count, 1) for (before, _), (_, count, _) in zip(_widths(call), kept)]
-        add_copy(launch, target, part(input_view(call, 0), kept), part(y, done))
+        launch = NativeLaunch()
+        target = self.target(context)
+        y = output_view(call)
+        dtype = y.spec.dtype
+        constant = View(Address.input(2), Spec((), dtype)) if call.inputs[2] else scalar_view(0, dtype)
+
+        kept = _kept(call)
+        written = [Range(max(before, 0), inside.size) for (before, _), inside in zip(_widths(call), kept)]
+        add_copy(launch, target, part(input_view(call, 0), kept), part(y, written))
+
+        def along(axis: int, chosen: Range) -> View:
+            """A range of one axis of `y`, with what has been written of the others."""
+            return part(y, [*written[:axis], chosen, *written[axis + 1 :]])
+
         for axis, size in enumerate(y.spec.shape):
-            first, end = done[axis][0], done[axis][0] + done[axis][1]
-            # Each margin's start and width, with its source's start and step.
-            margins = {
-                (0, first): {"reflect": (2 * first, -1), "edge": (first, 0), "wrap": (end - first, 1)},
-                (end, size - end): {"reflect": (end - 2, -1), "edge": (end - 1, 0), "wrap": (first, 1)},
-            }
-            for (start, width), sources in margins.items():
-                source = value
-                if mode in sources:
-                    done[axis] = (sources[mode][0], width, sources[mode][1])
-                    source = part(y, done)
-                done[axis] = (start, width, 1)
-                add_copy(launch, target, source, part(y, done))
-            done[axis] = (0, size, 1)
+            inside = written[axis]
+            end = inside.start + inside.size
+            for margin in (Range(0, inside.start), Range(end, size - end)):
+                source = _source_of(margin, inside, call.attributes["mode"])
+                add_copy(launch, target, along(axis, source) if source else constant, along(axis, margin))
+            written[axis] = Range(0, size)
         return launch
+
+
+def _widths(call: Call) -> list[tuple[int, int]]:
+    axes = call.inputs[3]
+    return pad_widths(call.input(0).ndim, call.input(1).tolist(), axes.tolist() if axes else None)
+
+
+def _kept(call: Call) -> list[Range]:
+    """What negative pads leave of the input."""
+    return [
+        Range(max(-before, 0), size + min(before, 0) + min(after, 0))
+        for size, (before, after) in zip(call.input(0).shape, _widths(call))
+    ]
+
+
+def _source_of(margin: Range, inside: Range, mode: str) -> Range | None:
+    """The elements of the output that a margin repeats, or None if it holds the constant."""
+    first = inside.start
+    last = inside.start + inside.size - 1
+    is_before = margin.start < first
+    if mode == "reflect":
+        return Range(first + margin.size if is_before else last - 1, margin.size, step=-1)
+    if mode == "edge":
+        return Range(first if is_before else last, margin.size, step=0)
+    if mode == "wrap":
+        return Range(last + 1 - margin.size if is_before else first, margin.size)
+    return None
 
 
 class ConstantOfShape(NumbaKernel):
@@ -75,6 +87,7 @@ class ConstantOfShape(NumbaKernel):
         return None if dtype in NUMBERS + BOOL else f"has no {dtype}"
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, y, value = NativeLaunch(), output_view(call), call.attributes["value"]
-        add_fill(launch, self.target(context), y, 0 if value is None else value)
+        launch = NativeLaunch()
+        value = call.attributes["value"]
+        add_fill(launch, self.target(context), output_view(call), 0 if value is None else value)
         return launch

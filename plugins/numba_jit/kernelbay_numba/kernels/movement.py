@@ -1,138 +1,116 @@
-"""Operators that only move elements."""
+"""Operators that only move elements, as strided copies."""
 
-from math import prod
+from collections.abc import Sequence
 
-from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
-from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import BOOL, NUMBERS, dense_strides, dtype_name, views_of
-from kernelbay_numba.arguments import Lookup
-from kernelbay_numba.kernels.views import input_view, output_view
+from kernelbay import Call, Context, PerfRecord, Spec
+from kernelbay.native import Address, NativeLaunch
+from kernelbay.ops import BOOL, NUMBERS, Shape, dense_strides, views_of
 from kernelbay_numba.steps.copy import add_copy, contiguous_copy
-from kernelbay_numba.steps.walk import View, permuted
-from kernelbay_numba.target import NumbaKernel, Target, ceil_div
+from kernelbay_numba.steps.operands import input_view, output_view
+from kernelbay_numba.steps.views import View, permuted
+from kernelbay_numba.target import NumbaKernel, Target
 
 
-class Rearrange(NumbaKernel):
-    """A strided copy: by rows, or by tiles that are transposed in registers."""
-
+class _Movement(NumbaKernel):
     name = "copy"
     dtypes = NUMBERS + BOOL
     follows_layout = True
 
+
+class Rearrange(_Movement):
+    """A strided copy: by rows, or by tiles that are transposed in registers."""
+
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, target, source = NativeLaunch(), self.target(context), call.input(0)
-        windows = views_of(call)
-        if windows is None:  # a Reshape that no strides can express
-            add_copy(launch, target, *_regrouped(launch, target, call))
-        for position, (offset, spec) in enumerate(windows or ()):
-            view = View(Address.input(0).plus(offset * source.dtype.itemsize), spec)
-            add_copy(launch, target, view, output_view(call, position))
+        launch = NativeLaunch()
+        target = self.target(context)
+        parts_of_input = views_of(call)
+        if parts_of_input is None:  # This is a Reshape that no strides on the input can express.
+            source, destination = _with_one_shape(launch, target, call)
+            add_copy(launch, target, source, destination)
+            return launch
+        for position, (offset, spec) in enumerate(parts_of_input):
+            address = Address.input(0).plus(offset * spec.dtype.itemsize)
+            add_copy(launch, target, View(address, spec), output_view(call, position))
         return launch
 
 
-def _regrouped(launch: NativeLaunch, target: Target, call: Call) -> tuple[View, View]:
-    """The input and the output of a reshape, seen with one shape."""
+def _with_one_shape(launch: NativeLaunch, target: Target, call: Call) -> tuple[View, View]:
+    """The input and the output of a reshape, seen with the same shape."""
     source, output = call.input(0), call.outputs[0]
-    as_source = views_of(call._replace(inputs=(output, *call.inputs[1:]), outputs=(source,)))
-    if as_source:
-        return input_view(call, 0), View(Address.output(), as_source[0].spec)
+    backwards = call._replace(inputs=(output, *call.inputs[1:]), outputs=(source,))
+    if output_as_input := views_of(backwards):
+        return input_view(call, 0), View(Address.output(), output_as_input[0].spec)
     dense = contiguous_copy(launch, target, input_view(call, 0))
     return View(dense.address, Spec(output.shape, output.dtype)), output_view(call)
 
 
-class Concat(NumbaKernel):
+class Concat(_Movement):
     """A strided copy of each input."""
 
-    name = "copy"
-    dtypes = NUMBERS + BOOL
-    follows_layout = True
-
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, output, axis, offset = NativeLaunch(), call.outputs[0], call.attributes["axis"], 0
+        launch = NativeLaunch()
+        target = self.target(context)
+        output = call.outputs[0]
+        axis = call.attributes["axis"]
+        offset = 0
         for position in range(len(call.inputs)):
             source = input_view(call, position)
-            part = View(Address.output().plus(offset), Spec(source.spec.shape, output.dtype, output.strides))
-            add_copy(launch, self.target(context), source, part)
+            spec = Spec(source.spec.shape, output.dtype, output.strides)
+            add_copy(launch, target, source, View(Address.output().plus(offset), spec))
             offset += source.spec.shape[axis] * output.strides[axis] * output.dtype.itemsize
         return launch
 
 
-class Gather(NumbaKernel):
-    """Copies a run of elements for each index, which it checks first."""
-
-    name = "lookup"
-    contiguous = True
-    dtypes = NUMBERS + BOOL
-
-    def declines(self, call: Call) -> str | None:
-        return "needs a table that is not empty" if call.input(1).size and not call.input(0).size else None
-
-    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, target = NativeLaunch(), self.target(context)
-        if not call.outputs[0].size:
-            return launch
-        table, indices = input_view(call, 0), input_view(call, 1)
-        shape, itemsize = table.spec.shape, table.spec.dtype.itemsize
-        axis = call.attributes["axis"] % len(shape)
-        outer, size, count, run = prod(shape[:axis]), shape[axis], indices.spec.size, prod(shape[axis + 1 :])
-        per_task = ceil_div(outer * count, target.task_count(outer * count * (run + 8)))
-
-        def error(index: int) -> OutOfRangeError:
-            return OutOfRangeError(
-                f"index {index} is outside [{-size}, {size - 1}], on axis {axis} of {table.spec}"
-            )
-
-        function = target.routine("copy.lookup", dtype_name(indices.spec.dtype), itemsize)
-        arguments = Lookup(
-            table.address, indices.address, Address.output(), outer, size, count, run * itemsize, per_task
-        )
-        launch.add(Step(function, arguments, ceil_div(outer * count, per_task), error=error))
-        return launch
+def _split_axes(view: View, parts: Sequence[Shape]) -> View:
+    """The view with each axis as several, of these sizes."""
+    shape: list[int] = []
+    strides: list[int] = []
+    for stride, sizes in zip(view.spec.strides, parts):
+        shape += sizes
+        strides += [stride * inner for inner in dense_strides(sizes)]
+    return View(view.address, Spec(tuple(shape), view.spec.dtype, tuple(strides)))
 
 
-def _split_axes(view: View, *parts: tuple[int, ...]) -> View:
-    """Each axis as several, of these sizes."""
-    strides = (
-        stride * inner for stride, sizes in zip(view.spec.strides, parts) for inner in dense_strides(sizes)
-    )
-    return View(view.address, Spec(sum(parts, ()), view.spec.dtype, tuple(strides)))
-
-
-class Tile(NumbaKernel):
+class Tile(_Movement):
     """One strided copy, which reads its source again for each repeat."""
 
-    name = "copy"
-    dtypes = NUMBERS + BOOL
-    follows_layout = True
-
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, x, shape = NativeLaunch(), input_view(call, 0), call.input(0).shape
-        source = _split_axes(x, *((1, size) for size in shape))
-        add_copy(
-            launch,
-            self.target(context),
-            source,
-            _split_axes(output_view(call), *zip(call.input(1).tolist(), shape)),
-        )
+        launch = NativeLaunch()
+        shape = call.input(0).shape
+        repeats = call.input(1).tolist()
+        source = _split_axes(input_view(call, 0), [(1, size) for size in shape])
+        destination = _split_axes(output_view(call), list(zip(repeats, shape)))
+        add_copy(launch, self.target(context), source, destination)
         return launch
 
 
-class Blocks(Tile):
+class DepthAndSpace(_Movement):
     """One strided copy between channels and blocks of pixels."""
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, side, order = (
-            NativeLaunch(),
-            call.attributes["blocksize"],
-            1 if self.op == "DepthToSpace" else -1,
-        )
-        deep, wide = (input_view(call, 0), output_view(call))[::order]
-        (batch, _, height, width), channels = deep.spec.shape, wide.spec.shape[1]
-        if call.attributes["mode"] == "DCR":
-            depth, axes = (side, side, channels), (0, 3, 4, 1, 5, 2)
+        launch = NativeLaunch()
+        target = self.target(context)
+        mode, side = call.attributes["mode"], call.attributes["blocksize"]
+        x, y = input_view(call, 0), output_view(call)
+        if self.op == "DepthToSpace":
+            source, destination = _by_block(deep=x, wide=y, mode=mode, side=side)
         else:
-            depth, axes = (channels, side, side), (0, 1, 4, 2, 5, 3)
-        deep = permuted(_split_axes(deep, (batch,), depth, (height,), (width,)), axes)
-        wide = _split_axes(wide, (batch,), (channels,), (height, side), (width, side))
-        add_copy(launch, self.target(context), *(deep, wide)[::order])
+            destination, source = _by_block(deep=y, wide=x, mode=mode, side=side)
+        add_copy(launch, target, source, destination)
         return launch
+
+
+def _by_block(deep: View, wide: View, mode: str, side: int) -> tuple[View, View]:
+    """Both images as [batch, channels, height, row in a block, width, column in a block]."""
+    batch, _, height, width = deep.spec.shape
+    channels = wide.spec.shape[1]
+    if mode == "DCR":
+        depth = (side, side, channels)
+        order = (0, 3, 4, 1, 5, 2)
+    else:
+        depth = (channels, side, side)
+        order = (0, 1, 4, 2, 5, 3)
+    return (
+        permuted(_split_axes(deep, [(batch,), depth, (height,), (width,)]), order),
+        _split_axes(wide, [(batch,), (channels,), (height, side), (width, side)]),
+    )

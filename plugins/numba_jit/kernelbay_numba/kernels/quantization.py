@@ -1,59 +1,68 @@
 """From floats to bytes and back."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import dtype_name
-from kernelbay_numba.arguments import Extremes
-from kernelbay_numba.expression import BYTES, SINGLE
-from kernelbay_numba.kernels.views import input_view, output_view
+from kernelbay.ops import DType, dtype_name
+from kernelbay_numba.arguments import Elements, Word
+from kernelbay_numba.dtypes import BYTES, FLOAT32
 from kernelbay_numba.steps.copy import contiguous
-from kernelbay_numba.steps.elementwise import Formula, add_function
-from kernelbay_numba.steps.walk import View
+from kernelbay_numba.steps.elementwise import Formula, Term, add_function
+from kernelbay_numba.steps.operands import input_view, output_view
+from kernelbay_numba.steps.views import View, scalar_view
 from kernelbay_numba.target import NumbaKernel, ceil_div
 
 
-def _parameter(call: Call, position: int, dtype: Any = None) -> View:
-    """A scale or a zero point, shaped to broadcast over the first input."""
-    spec = call.inputs[position]
-    if spec is None or spec.size == 1:
-        return View(
-            Address.input(position) if spec else np.zeros((), dtype), Spec((), spec.dtype if spec else dtype)
-        )
-    ones = (1,) * (call.input(0).ndim - 1 - call.attributes["axis"] % call.input(0).ndim)
-    return View(Address.input(position), Spec(spec.shape + ones, spec.dtype, spec.strides + ones))
+class RangeArguments(NamedTuple):
+    """The arguments of both steps that find DynamicQuantizeLinear's scale and zero point."""
+
+    x: Elements
+    extremes: Elements
+    """The least and the greatest element that each task found."""
+    scale: Elements
+    zero: Word
+    """The address of the zero point."""
+    size: Word
+    elements_per_task: Word
 
 
 class Quantize(NumbaKernel):
     """One vectorised pass, per tensor or per axis."""
 
     name = "simd"
-    dtypes: tuple[str, ...] = SINGLE
+    dtypes = FLOAT32
     follows_layout = True
 
     def declines(self, call: Call) -> str | None:
-        ends = sorted(dtype_name(spec.dtype) for spec in (call.input(0), call.outputs[0]))
-        precisions = {call.input(1).dtype, call.attributes.get("precision") or call.input(1).dtype}
-        if ends[0] != "float32" or ends[1] not in BYTES or precisions != {np.dtype(np.float32)}:
-            return "is for float32 and bytes"
-        return "has no blocks" if call.attributes["block_size"] else None
+        return _refusal(call, floats=call.input(0), levels=call.outputs[0])
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, x, y = NativeLaunch(), input_view(call, 0), output_view(call)
-        zero = _parameter(call, 2, (y if self.op == "QuantizeLinear" else x).spec.dtype)
-        add_function(
-            launch, self.target(context), self.op.removesuffix("Linear"), x, _parameter(call, 1), zero, y
-        )
+        launch = NativeLaunch()
+        x, y = input_view(call, 0), output_view(call)
+        zero = _zero_point(call, 2, y.spec.dtype)
+        add_function(launch, self.target(context), "Quantize", x, _parameter(call, 1), zero, y)
         return launch
 
 
-class Dequantize(Quantize):
+class Dequantize(NumbaKernel):
     """One vectorised pass, per tensor or per axis."""
 
+    name = "simd"
     dtypes = BYTES
+    follows_layout = True
+
+    def declines(self, call: Call) -> str | None:
+        return _refusal(call, floats=call.outputs[0], levels=call.input(0))
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch = NativeLaunch()
+        x, y = input_view(call, 0), output_view(call)
+        zero = _zero_point(call, 2, x.spec.dtype)
+        add_function(launch, self.target(context), "Dequantize", x, _parameter(call, 1), zero, y)
+        return launch
 
 
 class QuantizedArithmetic(NumbaKernel):
@@ -64,12 +73,17 @@ class QuantizedArithmetic(NumbaKernel):
     follows_layout = True
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, formula = NativeLaunch(), Formula(call.outputs[0].dtype)
-        terms = [
-            formula.operand(input_view(call, n) if n in (0, 3) else _parameter(call, n)) for n in range(8)
-        ]
-        operands = formula.apply("Dequantize", *terms[:3]), formula.apply("Dequantize", *terms[3:6])
-        formula.apply("Quantize", formula.apply(call.attributes["function"], *operands), *terms[6:])
+        launch = NativeLaunch()
+        formula = Formula(call.outputs[0].dtype)
+
+        def converted(function: str, value: Term, scale_position: int) -> Term:
+            scale = formula.operand(_parameter(call, scale_position))
+            zero = formula.operand(_parameter(call, scale_position + 1))
+            return formula.apply(function, value, scale, zero)
+
+        a = converted("Dequantize", formula.operand(input_view(call, 0)), scale_position=1)
+        b = converted("Dequantize", formula.operand(input_view(call, 3)), scale_position=4)
+        converted("Quantize", formula.apply(call.attributes["function"], a, b), scale_position=6)
         formula.add_step(launch, self.target(context), output_view(call))
         return launch
 
@@ -78,25 +92,54 @@ class DynamicQuantize(NumbaKernel):
     """One pass for the range and one to quantise."""
 
     name = "simd"
-    dtypes = SINGLE
+    dtypes = FLOAT32
 
     def declines(self, call: Call) -> str | None:
-        return (
-            None if call.input(0).size and len(call.outputs) == 3 else "needs an input and all three outputs"
-        )
+        if call.input(0).size and len(call.outputs) == 3:
+            return None
+        return "needs an input and all three outputs"
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch, target = NativeLaunch(), self.target(context)
-        x, (y, scale, zero) = (
-            contiguous(launch, target, input_view(call, 0)),
-            (output_view(call, n) for n in range(3)),
+        launch = NativeLaunch()
+        target = self.target(context)
+        x = contiguous(launch, target, input_view(call, 0))
+        scale, zero = output_view(call, 1), output_view(call, 2)
+        elements_per_task = ceil_div(x.spec.size, target.task_count(x.spec.size))
+        tasks = ceil_div(x.spec.size, elements_per_task)
+        arguments = RangeArguments(
+            x=x.address,
+            extremes=launch.reserve(2 * tasks * x.spec.dtype.itemsize),
+            scale=scale.address,
+            zero=zero.address,
+            size=x.spec.size,
+            elements_per_task=elements_per_task,
         )
-        per_task = ceil_div(x.spec.size, target.task_count(x.spec.size))
-        tasks = ceil_div(x.spec.size, per_task)
-        arguments = Extremes(
-            x.address, launch.reserve(8 * tasks), scale.address, zero.address, x.spec.size, per_task
-        )
-        launch.add(Step(target.routine("integers.extremes"), arguments, tasks))
-        launch.add(Step(target.routine("integers.parameters"), arguments))
-        add_function(launch, target, "Quantize", x, scale, zero, y)
+        launch.add(Step(target.routine("quantization.extremes"), arguments, tasks))
+        launch.add(Step(target.routine("quantization.parameters"), arguments))
+        add_function(launch, target, "Quantize", x, scale, zero, output_view(call))
         return launch
+
+
+def _refusal(call: Call, floats: Spec, levels: Spec) -> str | None:
+    scale = call.input(1)
+    precision = call.attributes.get("precision") or scale.dtype
+    is_all_float32 = all(dtype == np.float32 for dtype in (floats.dtype, scale.dtype, precision))
+    if not is_all_float32 or dtype_name(levels.dtype) not in BYTES:
+        return "is for float32 and bytes"
+    return "has no blocks" if call.attributes["block_size"] else None
+
+
+def _parameter(call: Call, position: int) -> View:
+    """A scale or a zero point, shaped to broadcast over the first input."""
+    spec = call.input(position)
+    if spec.size == 1:
+        return View(Address.input(position), Spec((), spec.dtype))
+    rank = call.input(0).ndim
+    trailing_ones = (1,) * (rank - 1 - call.attributes["axis"] % rank)
+    return View(
+        Address.input(position), Spec(spec.shape + trailing_ones, spec.dtype, spec.strides + trailing_ones)
+    )
+
+
+def _zero_point(call: Call, position: int, dtype: DType) -> View:
+    return _parameter(call, position) if call.inputs[position] else scalar_view(0, dtype)

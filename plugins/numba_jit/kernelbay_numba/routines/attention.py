@@ -1,137 +1,243 @@
-"""Attention. A task is some queries of one head, and only a block of their scores exists at a time."""
+"""Attention. A task is some queries of one head, and only a block of their scores exists at a time.
+
+The scratch holds that block, then the packed keys and values if there are any, and then a total for each row.
+"""
 
 from math import inf
-from typing import Any
 
-from kernelbay_numba.arguments import Attention, Panel
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.gemv import dot_rows, weigh_rows
+from kernelbay_numba.kernels.attention import AttentionArguments, AttentionVariant
+from kernelbay_numba.routines.gemv import VectorProduct, dot_rows, weigh_rows
+from kernelbay_numba.routines.heads import row_of
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.softmax import exponentiate_row
 from kernelbay_numba.simd import math
-from kernelbay_numba.simd.bridge import call, call_with, emitted_step
+from kernelbay_numba.simd.bridge import Routine, call, call_with, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, at_least, at_most, ceil_div, constant, maximum, select
-from kernelbay_numba.variants import Attending
+from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
+from kernelbay_numba.simd.values import (
+    Numeric,
+    Value,
+    at_least,
+    at_most,
+    ceil_div,
+    clamp,
+    constant,
+    filled,
+    is_nan,
+    maximum,
+    round_up,
+    select,
+)
 
 
-def row_of(heads: Any, batch: Value, head: Any, row: Any = 0) -> Any:
-    return heads.start + (batch * heads.batch + head * heads.head + row * heads.row)
+def attend(isa: InstructionSet, dtype: str, width: int, variant: AttentionVariant) -> Routine:
+    """The status is a length that is out of range, which 0 never is."""
+
+    def attend_queries(arguments: AttentionArguments, task: Value, scratch: Ref) -> Value:
+        return _Task(isa.lanes(dtype), dtype, width, variant, arguments, task, scratch).run()
+
+    return emitted_step(AttentionArguments, dtype, attend_queries, product_step)
 
 
-def attend(isa: InstructionSet, dtype: str, width: int, variant: Attending) -> Any:
-    lanes = isa.lanes(dtype)
-    vector = Vector(scalar(dtype), lanes)
+class _Task:
+    """Emits the code of one task."""
 
-    def fill(row: Ref, start: Any, end: Value, value: float) -> None:
-        for span in spans(end, lanes, start):
-            span.store(row, constant(value, vector))
+    def __init__(
+        self,
+        lanes: int,
+        dtype: str,
+        width: int,
+        variant: AttentionVariant,
+        arguments: AttentionArguments,
+        task: Value,
+        scratch: Ref,
+    ) -> None:
+        self.lanes = lanes
+        self.dtype = dtype
+        self.width = width
+        self.variant = variant
+        self.arguments = arguments
 
-    def peak_of(p: Any, scores: Ref, mask: Ref, first: Any, last: Value) -> Value:
-        """Finish the scores from `first` to `last`, and give the largest."""
+        tasks_per_head = ceil_div(arguments.queries, arguments.queries_per_task)
+        self.batch = task // tasks_per_head // arguments.heads
+        self.head = task // tasks_per_head % arguments.heads
+        self.first_query = task % tasks_per_head * arguments.queries_per_task
+        self.k = row_of(arguments.k, self.batch, self.head // arguments.group)
+        self.v = row_of(arguments.v, self.batch, self.head // arguments.group)
+
+        self.past = Variable(arguments.past)
+        keys = Variable(arguments.visible)
+        self.status = Variable(0)
+        with when(is_given(arguments.lengths)):
+            length = arguments.lengths[self.batch]
+            self.status.value = select((length < 0) | (length > arguments.keys), length, 0)
+            self.past.value = length - arguments.queries
+            keys.value = clamp(length, 0, arguments.visible)
+        self.keys = keys.value
+
+        padded_keys = round_up(self.keys, width)
+        # This is no power of two, so that the rows fall in different sets of the cache.
+        self.score_stride = padded_keys + lanes
+        self.scores = pointer_at(scratch, dtype)
+        self.key_panels = self.scores + self.score_stride * arguments.queries_per_block
+        self.value_panels = self.key_panels + padded_keys * arguments.key_size
+        if variant.packs:
+            self.totals = self.value_panels + round_up(arguments.value_size, width) * self.keys
+        else:
+            self.totals = self.key_panels
+
+    def run(self) -> Value:
+        arguments = self.arguments
+        if self.variant.packs:
+            self._pack()
+        end = at_most(self.first_query + arguments.queries_per_task, arguments.queries)
+        for query in loop(self.first_query, end, arguments.queries_per_block):
+            rows = at_most(end - query, arguments.queries_per_block)
+            position = self.past.value + query
+            q = row_of(arguments.q, self.batch, self.head, query)
+            y = row_of(arguments.y, self.batch, self.head, query)
+            mask = row_of(arguments.mask, self.batch, self.head, query)
+            # No query of this block sees a later key than its last one does.
+            seen = clamp(position + rows + arguments.right, 1, self.keys)
+            self._score(q, rows, seen)
+            self._exponentiate(rows, mask, position, seen)
+            self._weigh_values(y, rows, seen)
+            self._normalize(y, rows)
+        return self.status.value
+
+    def _pack(self) -> None:
+        arguments = self.arguments
+        for key in loop(0, self.keys, self.width):
+            source = self.k + key * arguments.key_stride
+            columns = at_most(self.keys - key, self.width)
+            panel = self.key_panels + key * arguments.key_size
+            call(arguments.pack_keys, source, arguments.k.row_stride, panel, arguments.key_size, columns)
+        for column in loop(0, arguments.value_size, self.width):
+            columns = at_most(arguments.value_size - column, self.width)
+            source = self.v + column
+            panel = self.value_panels + column * self.keys
+            call(arguments.pack_values, source, arguments.v.row_stride, panel, self.keys, columns)
+
+    def _multiply(self, product: MicrokernelArguments, panel_depth: Value) -> None:
+        """Run a product whose `b` is several panels, each `panel_depth` deep, that have all its columns."""
+        for column in loop(0, product.columns, self.width):
+            panel = product.b + column * panel_depth
+            columns = at_most(product.columns - column, self.width)
+            part = product._replace(b=panel, c=product.c + column, columns=columns, ahead=panel.address)
+            call_with(self.arguments.multiply, part)
+
+    def _score(self, q: Ref, rows: Value, seen: Value) -> None:
+        """scores = Q · Kᵀ. The micro-kernel applies the scale too."""
+        arguments = self.arguments
+        if not self.variant.packs:
+            of_one_query = VectorProduct(
+                x=q,
+                matrix=self.k,
+                y=self.scores,
+                outputs=seen,
+                depth=arguments.key_size,
+                stride=arguments.k.row_stride,
+            )
+            dot_rows(of_one_query, self.lanes)
+            return
+        product = MicrokernelArguments(
+            a=q,
+            a_stride=arguments.q.row_stride,
+            b=self.key_panels,
+            b_stride=self.width,
+            c=self.scores,
+            c_stride=self.score_stride,
+            rows=rows,
+            columns=seen,
+            depth=arguments.key_size,
+            alpha=arguments.scale,
+        )
+        self._multiply(product, panel_depth=arguments.key_size)
+
+    def _weigh_values(self, y: Ref, rows: Value, seen: Value) -> None:
+        """y = scores · V."""
+        arguments = self.arguments
+        if not self.variant.packs:
+            of_one_query = VectorProduct(
+                x=self.scores,
+                matrix=self.v,
+                y=y,
+                outputs=arguments.value_size,
+                depth=seen,
+                stride=arguments.v.row_stride,
+            )
+            weigh_rows(of_one_query, self.lanes)
+            return
+        product = MicrokernelArguments(
+            a=self.scores,
+            a_stride=self.score_stride,
+            b=self.value_panels,
+            b_stride=self.width,
+            c=y,
+            c_stride=arguments.y.row_stride,
+            rows=rows,
+            columns=arguments.value_size,
+            depth=seen,
+        )
+        self._multiply(product, panel_depth=self.keys)
+
+    def _normalize(self, y: Ref, rows: Value) -> None:
+        """Divide by the softmax's totals, which is less work on the results than on the scores."""
+        for row in loop(0, rows):
+            share = 1 / self.totals[row]
+            for span in spans(self.arguments.value_size, self.lanes):
+                result = y + row * self.arguments.y.row_stride
+                span.store(result, span.load(result) * share)
+
+    def _exponentiate(self, rows: Value, mask: Ref, position: Value, seen: Value) -> None:
+        """Turn the scores into the softmax's numerators, and leave its denominators in `totals`."""
+        arguments = self.arguments
+        # The peaks come first, for all rows, so that no row's exponentials wait for its own maximum.
+        for row in loop(0, rows):
+            scores = self.scores + row * self.score_stride
+            first, end = constant(0), seen
+            if self.variant.is_ranged:
+                end = clamp(position + row + arguments.right + 1, 0, seen)
+                first = clamp(position + row - arguments.left, 0, end)
+                self._fill(scores, 0, first, -inf)
+                self._fill(scores, end, seen, -inf)
+            self.totals[row] = self._finish_scores(scores, mask + row * arguments.mask.row_stride, first, end)
+        for row in loop(0, rows):
+            scores = self.scores + row * self.score_stride
+            peak = self.totals[row]
+            total = exponentiate_row(scores, scores, seen, peak, self.lanes)
+            self.totals[row] = total
+            if self.variant.is_ranged or self.variant.zeroes_nan:
+                gives_zeros = peak == -inf if self.variant.is_ranged else is_nan(total)
+                with when(gives_zeros):
+                    self._fill(scores, 0, seen, 0)
+                    self.totals[row] = 1
+
+    def _finish_scores(self, scores: Ref, mask: Ref, first: Value, end: Value) -> Value:
+        """Scale, cap and mask one row's scores from `first` to `end`, and give the largest."""
+        variant = self.variant
+        arguments = self.arguments
 
         def finished(span: Span) -> Value:
             score = span.load(scores + first)
-            if variant.is_single:
-                score *= p.scale
+            if not variant.packs:
+                score *= arguments.scale
             if variant.is_capped:
-                score = math.tanh(score / p.cap) * p.cap
+                score = math.tanh(score / arguments.cap) * arguments.cap
             if variant.mask == "added":
                 score += span.load(mask + first)
             elif variant.mask == "hiding":
                 score = select(span.load(mask + first) == 0, -inf, score)
-            if variant.is_single or variant.is_capped or variant.mask:
+            if not variant.packs or variant.is_capped or variant.mask:
                 span.store(scores + first, score)
             return score
 
-        # Only where a peak of -inf means a hidden row must a NaN not be skipped.
-        return fold(
-            last - first, constant(-inf, vector), finished, maximum if variant.is_ranged else at_least
-        )
+        # `at_least` is quicker, but may skip a NaN, which matters only where -inf means a hidden row.
+        greater = maximum if variant.is_ranged else at_least
+        return fold(end - first, filled(-inf, self.dtype, self.lanes), finished, greater)
 
-    def weigh(
-        p: Any, scores: Ref, stride: Value, totals: Ref, rows: Any, mask: Ref, position: Value, seen: Value
-    ) -> None:
-        """Turn scores into weights, which are left to be divided by `totals`."""
-        # The peaks come first, for all rows, so that no row's exponentials wait for its own maximum.
-        for row in loop(0, rows):
-            first, last, weights = constant(0), seen, scores + row * stride
-            if variant.is_ranged:
-                last = at_most(at_least(position + row + p.right + 1, 0), seen)
-                first = at_most(at_least(position + row - p.left, 0), last)
-                fill(weights, 0, first, -inf)
-                fill(weights, last, seen, -inf)
-            totals[row] = peak_of(p, weights, mask + row * p.mask.row, first, last)
-        for row in loop(0, rows):
-            weights, peak = scores + row * stride, totals[row]
-            totals[row] = total = exponentiate_row(weights, weights, seen, peak, lanes)
-            if variant.is_ranged or variant.zeroes_nan:
-                with when(peak == -inf if variant.is_ranged else total != total):
-                    fill(weights, 0, seen, 0)
-                    totals[row] = 1
-
-    def multiply(p: Any, panels: Ref, panel_depth: Value, columns: Value, like: Any) -> None:
-        for column in loop(0, columns, width):
-            panel, count = panels + column * panel_depth, at_most(columns - column, width)
-            call_with(
-                p.multiply, like._replace(b=panel, c=like.c + column, columns=count, ahead=panel.address)
-            )
-
-    def attend_queries(p: Any, task: Value, scratch: Ref) -> Any:
-        parts = ceil_div(p.queries, p.queries_per_task)
-        batch, head, first = (
-            task // parts // p.heads,
-            task // parts % p.heads,
-            task % parts * p.queries_per_task,
-        )
-        k, v = row_of(p.k, batch, head // p.group), row_of(p.v, batch, head // p.group)
-        past, length, status = Variable(p.past), Variable(p.visible), Variable(0)
-        with when(p.lengths.address != 0):
-            given = p.lengths[batch]
-            status.value = select((given < 0) | (given > p.keys), given, 0)
-            past.value, length.value = given - p.queries, at_most(at_least(given, 0), p.visible)
-        keys, padded_keys = length.value, ceil_div(length.value, width) * width
-        stride = padded_keys + lanes  # not a power of two, so that the rows fall in different cache sets
-        scores = pointer_at(scratch, dtype)
-        key_panels = scores + stride * p.queries_per_block
-        value_panels = key_panels + padded_keys * p.depth
-        totals = key_panels if variant.is_single else value_panels + ceil_div(p.width, width) * width * keys
-        if not variant.is_single:
-            for key in loop(0, keys, width):
-                source, count = k + key * p.key_column_stride, at_most(keys - key, width)
-                call(p.pack_keys, source, p.k.row, key_panels + key * p.depth, p.depth, count)
-            for column in loop(0, p.width, width):
-                count = at_most(p.width - column, width)
-                call(p.pack_values, v + column, p.v.row, value_panels + column * keys, keys, count)
-
-        last = at_most(first + p.queries_per_task, p.queries)
-        for query in loop(first, last, p.queries_per_block):
-            rows, position = at_most(last - query, p.queries_per_block), past.value + query
-            q, y, mask = (row_of(heads, batch, head, query) for heads in (p.q, p.y, p.mask))
-            seen = at_most(at_least(position + rows + p.right, 1), keys)
-            if variant.is_single:
-                dot_rows(lanes, q, k, scores, 0, seen, p.depth, p.k.row)
-            else:
-                multiply(
-                    p,
-                    key_panels,
-                    p.depth,
-                    seen,
-                    Panel(q, p.q.row, 0, width, scores, stride, rows, 0, p.depth, p.scale),
-                )
-            weigh(p, scores, stride, totals, rows, mask, position, seen)
-            if variant.is_single:
-                weigh_rows(lanes, scores, v, y, 0, p.width, seen, p.v.row)
-            else:
-                multiply(
-                    p, value_panels, keys, p.width, Panel(scores, stride, 0, width, y, p.y.row, rows, 0, seen)
-                )
-            for row in loop(0, rows):
-                share = 1 / totals[row]
-                for span in spans(p.width, lanes):
-                    span.store(y + row * p.y.row, span.load(y + row * p.y.row) * share)
-        return status.value
-
-    return emitted_step(Attention, dtype, attend_queries, product_step)
+    def _fill(self, row: Ref, start: Numeric, end: Value, value: float) -> None:
+        for span in spans(end, self.lanes, start):
+            span.store(row, filled(value, self.dtype, self.lanes))

@@ -1,53 +1,74 @@
-"""Direct convolution. The micro-kernel reads the image through a table of addresses, so nothing is copied."""
+"""Direct convolution. The micro-kernel reads the image through an indirection buffer, without a copy."""
 
-from typing import Any
-
-from kernelbay_numba.arguments import TABLE_SLACK, Direct, Panel
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.gemm import multiply_part
-from kernelbay_numba.routines.weights import address_in, unpack
-from kernelbay_numba.routines.windows import locate
-from kernelbay_numba.simd.bridge import emitted_step
+from kernelbay_numba.routines.epilogue import multiply_with_epilogue
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
+from kernelbay_numba.routines.panels import address_in, unpack
+from kernelbay_numba.routines.windows import IndirectionBuffer, locate
+from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import loop
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.values import Value, at_most, ceil_div
+from kernelbay_numba.steps.direct import DirectArguments
 from kernelbay_numba.storage import Storage
 
 
-def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Any:
-    def convolve_block(p: Any, task: Value, scratch: Ref) -> None:
-        per_group, taps = ceil_div(p.filters, width), p.grid.tap_count
-        across = ceil_div(p.groups * per_group, p.panels_per_task)
-        pixel, first = task // across * p.pixels_per_task, task % across * p.panels_per_task
-        rows = at_most(p.pixels - pixel, p.pixels_per_task)
-        room, block = pointer_at(scratch, dtype), p.taps_per_block * p.depth_per_block * width
-        table, stride = pointer_at(room + block, "int64"), rows + TABLE_SLACK
-        locate(p.grid, pixel, rows, table, stride)
-        for number in loop(first, at_most(first + p.panels_per_task, p.groups * per_group)):
-            group, index = number // per_group, number % per_group
-            column, columns = group * p.filters + index * width, at_most(p.filters - index * width, width)
-            corner = pixel * (p.groups * p.filters) + column
-            # A block is several whole taps or a part of one, so the weights are read in their order.
-            for tap in loop(0, taps, p.taps_per_block):
-                for k in loop(0, p.depth, p.depth_per_block):
-                    count, depth = (
-                        at_most(taps - tap, p.taps_per_block),
-                        at_most(p.depth - k, p.depth_per_block),
-                    )
-                    offset = ((number * taps + tap) * p.depth + k) * width
-                    b = address_in(storage, p.b, offset)
-                    if storage.is_narrow:
-                        unpack(storage, b, count * depth, room, width, isa.lanes(dtype))
-                    panel = Panel(
-                        *(table + tap * stride, stride, room if storage.is_narrow else b, width),
-                        *(p.y + corner, p.groups * p.filters, rows, columns, depth),
-                        ahead=address_in(storage, p.b, offset + count * depth * width),
-                        ahead_bytes=block * (storage.bits // 8),
-                        taps=count,
-                        a_offset=group * p.depth + k,
-                    )
-                    is_last = (tap + count == taps) & (k + depth == p.depth)
-                    multiply_part(p, panel, column, corner, (tap == 0) & (k == 0), is_last)
+def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Routine:
+    """A task's scratch holds one block of unpacked weights, and then the indirection buffer."""
 
-    return emitted_step(Direct, dtype, convolve_block, product_step)
+    def convolve_pixels(arguments: DirectArguments, task: Value, scratch: Ref) -> None:
+        panels_per_group = ceil_div(arguments.filters, width)
+        panels = arguments.groups * panels_per_group
+        tasks_across = ceil_div(panels, arguments.panels_per_task)
+        first_pixel = task // tasks_across * arguments.pixels_per_task
+        first_panel = task % tasks_across * arguments.panels_per_task
+        rows = at_most(arguments.pixels - first_pixel, arguments.pixels_per_task)
+        all_taps = arguments.grid.tap_count
+        y_stride = arguments.groups * arguments.filters
+
+        unpacked = pointer_at(scratch, dtype)
+        block_size = arguments.taps_per_block * arguments.depth_per_block * width
+        indirection = IndirectionBuffer.at(pointer_at(unpacked + block_size, "int64"), rows)
+        locate(arguments.grid, first_pixel, rows, indirection)
+
+        for panel in loop(first_panel, at_most(first_panel + arguments.panels_per_task, panels)):
+            group = panel // panels_per_group
+            first_filter = panel % panels_per_group * width
+            column = group * arguments.filters + first_filter
+            columns = at_most(arguments.filters - first_filter, width)
+            corner = first_pixel * y_stride + column
+            # A block is several whole taps or a part of one, so the weights are read in their order.
+            for tap in loop(0, all_taps, arguments.taps_per_block):
+                for k in loop(0, arguments.depth, arguments.depth_per_block):
+                    taps = at_most(all_taps - tap, arguments.taps_per_block)
+                    depth = at_most(arguments.depth - k, arguments.depth_per_block)
+                    offset = ((panel * all_taps + tap) * arguments.depth + k) * width
+                    b = address_in(storage, arguments.b, offset)
+                    if storage.is_narrow:
+                        unpack(storage, b, taps * depth, unpacked, width, isa.lanes(dtype))
+                    product = MicrokernelArguments(
+                        a=indirection.row(tap),
+                        a_stride=indirection.stride,
+                        b=unpacked if storage.is_narrow else b,
+                        b_stride=width,
+                        c=arguments.y + corner,
+                        c_stride=y_stride,
+                        rows=rows,
+                        columns=columns,
+                        depth=depth,
+                        ahead=address_in(storage, arguments.b, offset + taps * depth * width),
+                        ahead_bytes=block_size * (storage.bits // 8),
+                        taps=taps,
+                        a_offset=group * arguments.depth + k,
+                    )
+                    multiply_with_epilogue(
+                        arguments,
+                        product,
+                        column=column,
+                        corner=corner,
+                        is_first=(tap == 0) & (k == 0),
+                        is_last=(tap + taps == all_taps) & (k + depth == arguments.depth),
+                    )
+
+    return emitted_step(DirectArguments, dtype, convolve_pixels, product_step)

@@ -1,92 +1,118 @@
 """The matrix product's outer loops. A task is an MC × NC block of C, which it completes KC at a time."""
 
-from math import inf
-from typing import Any
-
-from kernelbay_numba.arguments import Panel, Product
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.elementwise import ended
+from kernelbay_numba.routines.epilogue import clamped_or_activated, multiply_with_epilogue
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
+from kernelbay_numba.routines.panels import address_in, bytes_of, row_times_panels, unpack
 from kernelbay_numba.routines.walk import outer_offsets
-from kernelbay_numba.routines.weights import address_in, row_times_panels, unpack
-from kernelbay_numba.simd.bridge import call, call_with, emitted_step, offset_unless_null
+from kernelbay_numba.simd.bridge import Routine, call, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at, stack
+from kernelbay_numba.simd.memory import Ref, is_given, pointer_at, stack
 from kernelbay_numba.simd.values import Value, at_most, ceil_div, select
+from kernelbay_numba.steps.gemm import GemmArguments
 from kernelbay_numba.storage import Storage
 
 
-def multiply_part(p: Any, panel: Any, column: Value, corner: Value, first: Value, last: Value) -> None:
-    """One part of a block's sums. The first brings in the bias and the residual, and the last activates."""
-    ending = p.ending
-    panel = panel._replace(
-        bias=select(first, offset_unless_null(ending.bias, column), 0),
-        addend=select(first, offset_unless_null(ending.residual, corner), panel.c),
-        low=select(last, ending.low, -inf),
-        high=select(last, ending.high, inf),
-    )
-    call_with(p.multiply, panel)
-    with when(last & (p.activate != 0)):
-        call(p.activate, panel.c, panel.c_stride, panel.rows, panel.columns, ending.slope)
+def product(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Routine:
+    """A task's scratch holds one panel of B, if that has to be packed or unpacked before its use."""
 
+    def readable_panel(
+        arguments: GemmArguments, source: Value, depth: Value, columns: Value, room: Ref
+    ) -> tuple[Ref, Value]:
+        """The panel at the address `source` in a form that the micro-kernel reads, and its stride."""
+        panel = Variable(pointer_at(source, dtype))
+        stride: Variable[Value] = Variable(arguments.b_stride)
+        if storage.is_narrow:
+            unpack(storage, source, depth, room, width, isa.lanes(dtype))
+            panel.value = room
+        with when(arguments.pack != 0):
+            source_stride = select(
+                arguments.b_column_stride == 1, arguments.b_stride, arguments.b_column_stride
+            )
+            call(arguments.pack, source, source_stride, room, depth, columns)
+            panel.value = room
+            stride.value = width
+        return panel.value, stride.value
 
-def product(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Any:
-    def multiply_block(p: Any, task: Value, scratch: Ref) -> None:
-        room = pointer_at(scratch, dtype)
-        across, down = ceil_div(p.n, p.nc), ceil_div(p.m, p.mc)
-        batch, row, first = task // across // down, task // across % down * p.mc, task % across * p.nc
-        rows, last = at_most(p.m - row, p.mc), at_most(first + p.nc, p.n)
-        a_offset, b_offset = outer_offsets(p.table, p.batch_axes, batch, 2)
-        a, b, by_rows = p.a + (a_offset + row * p.a_stride), p.b + b_offset, p.b_column_stride == 1
-        for k in loop(0, p.k, p.kc):
-            depth = at_most(p.k - k, p.kc)
-            is_last = k + depth == p.k
-            for column in loop(first, last, width):
-                columns = at_most(last - column, width)
-                source = address_in(storage, b, k * p.b_stride + column * p.b_column_stride)
-                weights, stride = Variable(pointer_at(source, dtype)), Variable(p.b_stride)
-                if storage.is_narrow:
-                    unpack(storage, source, depth, room, width, isa.lanes(dtype))
-                    weights.value = room
-                with when(p.pack != 0):
-                    call(p.pack, source, select(by_rows, p.b_stride, p.b_column_stride), room, depth, columns)
-                    weights.value, stride.value = room, width
+    def multiply_block(arguments: GemmArguments, task: Value, scratch: Ref) -> None:
+        m, n, kc = arguments.m, arguments.n, arguments.kc
+        across = ceil_div(n, arguments.nc)
+        down = ceil_div(m, arguments.mc)
+        batch = task // across // down
+        first_row = task // across % down * arguments.mc
+        first_column = task % across * arguments.nc
+        rows = at_most(m - first_row, arguments.mc)
+        end_column = at_most(first_column + arguments.nc, n)
+        a_offset, b_offset = outer_offsets(arguments.table, arguments.batch_axes, batch, operands=2)
+        a = arguments.a + (a_offset + first_row * arguments.a_stride)
+        b = arguments.b + b_offset
+        has_contiguous_rows = arguments.b_column_stride == 1
+
+        def address_of_panel(k: Value, column: Value) -> Value:
+            return address_in(storage, b, k * arguments.b_stride + column * arguments.b_column_stride)
+
+        for k in loop(0, arguments.k, kc):
+            depth = at_most(arguments.k - k, kc)
+            is_last = k + depth == arguments.k
+            for column in loop(first_column, end_column, width):
+                columns = at_most(end_column - column, width)
+                source = address_of_panel(k, column)
+                panel, stride = readable_panel(arguments, source, depth, columns, pointer_at(scratch, dtype))
 
                 # The next panel is this task's, or the first of the task that this thread will take next.
-                goes_on = column + width < last
-                next_k = select(goes_on, k, select(is_last, 0, k + p.kc))
-                next_column = select(goes_on, column + width, select(is_last, last % p.n, first))
-                corner = (batch * p.m + row) * p.n + column
-                panel = Panel(
-                    *(a + k, p.a_stride, weights.value, stride.value, p.c + corner, p.n),
-                    *(rows, columns, depth, p.alpha),
-                    ahead=address_in(storage, b, next_k * p.b_stride + next_column * p.b_column_stride),
-                    ahead_bytes=at_most(p.k - next_k, p.kc) * (width * storage.bytes_per_128) >> 7,
-                    ahead_stride=select(by_rows, p.b_stride * b.itemsize, 0),
+                goes_on = column + width < end_column
+                next_k = select(goes_on, k, select(is_last, 0, k + kc))
+                next_column = select(goes_on, column + width, select(is_last, end_column % n, first_column))
+                corner = (batch * m + first_row) * n + column
+                block = MicrokernelArguments(
+                    a=a + k,
+                    a_stride=arguments.a_stride,
+                    b=panel,
+                    b_stride=stride,
+                    c=arguments.c + corner,
+                    c_stride=n,
+                    rows=rows,
+                    columns=columns,
+                    depth=depth,
+                    alpha=arguments.alpha,
+                    ahead=address_of_panel(next_k, next_column),
+                    ahead_bytes=bytes_of(storage, at_most(arguments.k - next_k, kc) * width),
+                    ahead_stride=select(has_contiguous_rows, arguments.b_stride * b.itemsize, 0),
                 )
-                multiply_part(p, panel, column, corner, k == 0, is_last)
+                multiply_with_epilogue(
+                    arguments, block, column=column, corner=corner, is_first=k == 0, is_last=is_last
+                )
 
-    return emitted_step(Product, dtype, multiply_block, product_step)
+    return emitted_step(GemmArguments, dtype, multiply_block, product_step)
 
 
-def single_row(isa: InstructionSet, dtype: str, width: int, storage: Storage, group: int) -> Any:
-    """One row of A, at the speed of memory: `group` packed panels are read side by side."""
+def single_row(isa: InstructionSet, dtype: str, width: int, storage: Storage, panels_at_once: int) -> Routine:
+    """Multiplies one row of A, at the speed of memory: several packed panels are read side by side."""
     lanes = isa.lanes(dtype)
+    columns_at_once = panels_at_once * width
 
-    def multiply_row(p: Any, task: Value, _scratch: Ref) -> None:
-        sums, first = stack(dtype, group * width), task * p.nc
-        last = at_most(first + p.nc, p.n)
-        for column in loop(first, last, group * width):
-            starts = (at_most(column + n * width, (last - 1) // width * width) for n in range(group))
-            panels = [address_in(storage, p.b, start * p.b_column_stride) for start in starts]
-            row_times_panels(storage, p.a, panels, p.k, sums, width, lanes, streams=True)
-            for span in spans(at_most(last - column, group * width), lanes):
-                total = Variable(span.load(sums) * p.alpha)
-                for term in (p.ending.bias, p.ending.residual):
-                    with when(term.address != 0):
+    def multiply_row(arguments: GemmArguments, task: Value, _scratch: Ref) -> None:
+        epilogue = arguments.epilogue
+        sums = stack(dtype, columns_at_once)
+        first = task * arguments.nc
+        end = at_most(first + arguments.nc, arguments.n)
+        for column in loop(first, end, columns_at_once):
+            # Past the end, the last panel is read again and its sums are dropped.
+            last_start = (end - 1) // width * width
+            starts = (at_most(column + number * width, last_start) for number in range(panels_at_once))
+            panels = [address_in(storage, arguments.b, start * arguments.b_column_stride) for start in starts]
+            row_times_panels(
+                storage, arguments.a, panels, arguments.k, sums, width=width, lanes=lanes, prefetches=True
+            )
+            for span in spans(at_most(end - column, columns_at_once), lanes):
+                total = Variable(span.load(sums) * arguments.alpha)
+                for term in (epilogue.bias, epilogue.residual):
+                    with when(is_given(term)):
                         total.value += span.load(term + column)
-                span.store(p.c + column, ended(p.ending, None, total.value))
-        with when(p.activate != 0):
-            call(p.activate, p.c + first, 0, 1, last - first, p.ending.slope)
+                span.store(arguments.c + column, clamped_or_activated(epilogue, None, total.value))
+        with when(arguments.activate != 0):
+            stride, rows = 0, 1
+            call(arguments.activate, arguments.c + first, stride, rows, end - first, epilogue.slope)
 
-    return emitted_step(Product, dtype, multiply_row, product_step)
+    return emitted_step(GemmArguments, dtype, multiply_row, product_step)

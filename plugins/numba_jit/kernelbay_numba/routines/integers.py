@@ -1,174 +1,221 @@
-"""Exact products of bytes, and the range that dynamic quantisation needs.
+"""Exact products of bytes.
 
 A task gathers its pixels' windows into rows of words, multiplies them by each panel, and converts the sums.
+Its scratch holds the indirection buffer, one panel's sums, the rows, and the parts that were split off them.
 """
 
-from typing import Any
+from collections.abc import Iterator
 
-from kernelbay_numba.arguments import TABLE_SLACK, Extremes, IntegerProduct, Panel
+from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.windows import locate
-from kernelbay_numba.simd.bridge import call, call_with, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
+from kernelbay_numba.kernels.integers import IntegerArguments, IntegerVariant, values_per_word
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
+from kernelbay_numba.routines.windows import IndirectionBuffer, locate
+from kernelbay_numba.simd.bridge import Routine, call, call_with, emitted_step
+from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
 from kernelbay_numba.simd.integers import add_small_quads, quantized
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import (
-    Value,
-    any_lane,
-    at_least,
-    at_most,
-    ceil_div,
-    constant,
-    maximum,
-    minimum,
-    select,
-)
-from kernelbay_numba.variants import Integers
+from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
+from kernelbay_numba.simd.values import Value, any_lane, at_least, at_most, ceil_div, round_up, select
 
-_EVEN = 0x00FF00FF
+_EVEN_BYTES = 0x00FF00FF
+# Adding this to a sum in each half of a word carries one of over 256 into that half's top bit.
+_CARRY_OVER_256 = 0x7EFF7EFF
+_TOP_BITS = 0x80008000 - 2**32
+# A part that was split off is noted as its row, its position along K, and its word.
+_PART_WORDS = 3
 
 
-def multiply(isa: InstructionSet, width: int, variant: Integers) -> Any:
-    lanes, per_word = isa.lanes("int32"), variant.per_word
-    element = "int16" if per_word == 2 else "uint8"
-    runs = (isa.vector_bytes * per_word // 4, 16, 4, 1)
+def multiply(isa: InstructionSet, width: int, variant: IntegerVariant) -> Routine:
+    def multiply_pixels(arguments: IntegerArguments, task: Value, scratch: Ref) -> None:
+        _Task(isa, width, variant, arguments, task, scratch).run()
 
-    def as_operand(x: Value, zero: Value) -> Any:
-        if per_word == 2:
-            return x.to(element) - zero
-        return x.to(element) ^ 0x80 if variant.image == "int8" else x
+    return emitted_step(IntegerArguments, "int32", multiply_pixels)
 
-    def gather(p: Any, table: Ref, stride: Value, rows: Value, start: Value, a: Ref, zero: Value) -> None:
-        """Bytes have no masked loads, so the last vector of a run overlaps the one before it."""
-        row_size = ceil_div(p.grid.tap_count * p.depth, per_word) * per_word
-        for longer, run in zip((2**62, *runs), runs):
-            with when((p.depth >= run) & (p.depth < longer)):
-                for row in loop(0, rows):
-                    for tap in loop(0, p.grid.tap_count):
-                        pixel, target = table[tap * stride + row], a + (row * row_size + tap * p.depth)
-                        for offset in loop(0, p.depth, run):
-                            at, x = at_most(offset, p.depth - run), Variable(zero.splat(run))
-                            with when(pixel != 0):
-                                x.value = (pointer_at(pixel, variant.image) + (start + at)).load(run)
-                            (target + at).store(as_operand(x.value, zero))
 
-    def split(a: Ref, count: Value, words: Value, parts: Ref) -> Any:
-        """Move the odd bytes of each unsafe word to `parts`, as (row, k, word). Gives the entries' end."""
+def _is_unsafe(word: Value) -> Value:
+    """Whether one of the word's pairs of bytes adds up to more than 256."""
+    pair_sums = (word & _EVEN_BYTES) + ((word >> 8) & _EVEN_BYTES)
+    return ((pair_sums + _CARRY_OVER_256) & _TOP_BITS) != 0
 
-        def is_unsafe(word: Value) -> Any:
-            return ((word & _EVEN) + (word >> 8 & _EVEN) + 0x7EFF7EFF) & -0x7FFF8000 != 0  # a sum over 256
 
-        end = Variable(0)
-        for span in spans(count, lanes):
-            with when(any_lane(is_unsafe(span.load(a)))):
-                for at in loop(span.start, at_most(span.start + lanes, count)):
-                    with when(is_unsafe(a[at])):
-                        for n, value in enumerate((at // words, at % words, a[at] & ~_EVEN)):
-                            parts[end.value + n] = value
-                        a[at], end.value = a[at] & _EVEN, end.value + 3
-        return end.value
+class _Task:
+    """Emits the code of one task: some pixels, for some panels of filters."""
 
-    def add_parts(parts: Ref, end: Value, b: Ref, sums: Ref) -> None:
-        for at in loop(0, end, 3):
-            for column in range(0, width, lanes):
-                total = sums + (parts[at] * width + column)
-                weights = (b + (parts[at + 1] * width + column)).load(lanes)
-                total.store(add_small_quads(parts[at + 2].splat(lanes), weights, total.load(lanes)))
-
-    def convert(
-        p: Any, sums: Ref, span: Span, column: Value, corner: Value, rows: Value, zero: Value
+    def __init__(
+        self,
+        isa: InstructionSet,
+        width: int,
+        variant: IntegerVariant,
+        arguments: IntegerArguments,
+        task: Value,
+        scratch: Ref,
     ) -> None:
-        """One vector's columns of all the rows."""
-        offset, stride = Variable(span.load(p.whole_bias + column)), p.groups * p.filters
-        if per_word == 4:
-            offset.value -= span.load(p.b_sums + column) * as_operand(zero, zero)
-        factors = pointer_at(p.factor, "float32")
-        if variant.result != "int32":
-            factor = Variable(factors[0].splat(lanes))
-            with when(p.factor_stride != 0):
-                factor.value = span.load(factors + column)
-        if variant.result == "float32":
-            bias = span.load(pointer_at(p.ending.bias, "float32") + column)
-        elif variant.result != "int32":
-            y_zero = pointer_at(p.y_zero, variant.result)[0].splat(lanes)
-        for row in loop(0, rows):
-            total = (sums + (row * width + span.start)).load(lanes) + offset.value
-            if variant.result == "float32":
-                value = Variable(total.to("float32") * factor.value + bias)
-                with when(p.ending.residual.address != 0):
-                    value.value += span.load(
-                        pointer_at(p.ending.residual, "float32") + (corner + row * stride)
-                    )
-                total = at_least(value.value, p.ending.low)
-            elif variant.result != "int32":
-                total = quantized(total.to("float32") * factor.value, y_zero)
-            span.store(pointer_at(p.y, variant.result) + (corner + row * stride), total)
+        self.lanes = isa.lanes("int32")
+        self.width = width
+        self.variant = variant
+        self.arguments = arguments
+        self.per_word = values_per_word(variant.form)
+        self.operand_dtype = "int16" if variant.form == "pairs" else "uint8"
 
-    def multiply_block(p: Any, task: Value, scratch: Ref) -> None:
-        per_group, words = ceil_div(p.filters, width), ceil_div(p.grid.tap_count * p.depth, per_word)
-        across = ceil_div(p.groups * per_group, p.panels_per_task)
-        pixel, first = task // across * p.pixels_per_task, task % across * p.panels_per_task
-        rows, zero = at_most(p.pixels - pixel, p.pixels_per_task), pointer_at(p.zero, variant.image)[0]
-        table, stride = pointer_at(scratch, "int64"), rows + TABLE_SLACK
-        sums = pointer_at(table + ceil_div(p.grid.tap_count * stride, 8) * 8, "int32")
-        a = sums + rows * width
-        parts, parts_end = a + rows * words, Variable(0)
-        locate(p.grid, pixel, rows, table, stride)
-        for number in loop(first, at_most(first + p.panels_per_task, p.groups * per_group)):
-            group, index = number // per_group, number % per_group
-            with when((number == first) | (index == 0)):
-                gather(p, table, stride, rows, group * p.depth, pointer_at(a, element), zero)
-                if variant.words == "split quads":
-                    parts_end.value = split(a, rows * words, words, parts)
-            column, columns = group * p.filters + index * width, at_most(p.filters - index * width, width)
-            for k in loop(0, words, p.words_per_block):
-                b, depth = p.b + (number * words + k) * width, at_most(words - k, p.words_per_block)
-                panel = Panel(
-                    *(a + k, words, b, width, sums, width, rows, ceil_div(columns, lanes) * lanes, depth),
-                    addend=select(k != 0, sums, 0),
-                    ahead=(b + depth * width).address,
-                    ahead_bytes=p.words_per_block * (4 * width),
-                )
-                call_with(p.multiply, panel)
-            if variant.words == "split quads":
-                add_parts(parts, parts_end.value, p.b + number * words * width, sums)
-            corner = pixel * p.groups * p.filters + column
-            for span in spans(columns, lanes):
-                convert(p, sums, span, column, corner, rows, zero)
-            with when(p.activate != 0):
-                block = pointer_at(p.y, "float32") + corner
-                call(p.activate, block, p.groups * p.filters, rows, columns, p.ending.slope)
+        self.panels_per_group = ceil_div(arguments.filters, width)
+        self.words = ceil_div(arguments.grid.tap_count * arguments.depth, self.per_word)
+        panels = arguments.groups * self.panels_per_group
+        tasks_across = ceil_div(panels, arguments.panels_per_task)
+        self.first_pixel = task // tasks_across * arguments.pixels_per_task
+        self.first_panel = task % tasks_across * arguments.panels_per_task
+        self.end_panel = at_most(self.first_panel + arguments.panels_per_task, panels)
+        self.rows = at_most(arguments.pixels - self.first_pixel, arguments.pixels_per_task)
+        self.zero = pointer_at(arguments.zero, variant.image_dtype)[0]
 
-    return emitted_step(IntegerProduct, "int32", multiply_block)
+        self.indirection = IndirectionBuffer.at(pointer_at(scratch, "int64"), self.rows)
+        indirection_words = round_up(arguments.grid.tap_count * self.indirection.stride, CACHE_LINE // 8)
+        self.sums = pointer_at(self.indirection.start + indirection_words, "int32")
+        self.a = self.sums + self.rows * width
+        self.parts = self.a + self.rows * self.words
+        self.end_of_parts = Variable(0)
 
+    def run(self) -> None:
+        arguments = self.arguments
+        splits = self.variant.form == "split quads"
+        y_stride = arguments.groups * arguments.filters
+        locate(arguments.grid, self.first_pixel, self.rows, self.indirection)
+        for panel in loop(self.first_panel, self.end_panel):
+            group = panel // self.panels_per_group
+            first_filter = panel % self.panels_per_group * self.width
+            with when((panel == self.first_panel) | (first_filter == 0)):
+                self._gather(first_channel=group * arguments.depth)
+                if splits:
+                    self._split_unsafe_words()
+            column = group * arguments.filters + first_filter
+            columns = at_most(arguments.filters - first_filter, self.width)
+            b = arguments.b + panel * self.words * self.width
+            self._multiply(b, columns)
+            if splits:
+                self._add_parts(b)
+            corner = self.first_pixel * y_stride + column
+            for span in spans(columns, self.lanes):
+                self._convert(span, column, corner)
+            with when(arguments.activate != 0):
+                block = pointer_at(arguments.y, "float32") + corner
+                call(arguments.activate, block, y_stride, self.rows, columns, arguments.epilogue.slope)
 
-def extremes(isa: InstructionSet) -> Any:
-    zero = constant(0, Vector(scalar("float32"), isa.lanes("float32")))
+    def _as_operand(self, x: Value) -> Value:
+        """Bytes of the image as the micro-kernel takes them: centred in pairs, and unsigned in quads."""
+        operand = x.to(self.operand_dtype)
+        if self.variant.form == "pairs":
+            return operand - self.zero
+        return operand ^ 0x80 if self.variant.image_dtype == "int8" else operand
 
-    def find(p: Any, task: Value, _scratch: Ref) -> None:
-        x, count = p.x + task * p.per_task, at_most(p.size - task * p.per_task, p.per_task)
-        for side, combine in enumerate((minimum, maximum)):
-            p.found[2 * task + side] = fold(count, zero, lambda span: span.load(x), combine)
+    def _gather(self, first_channel: Value) -> None:
+        """Copy one group's channels of each window into a row of A."""
+        # Bytes have no masked loads. So the longest vector that fits is used, and the last one overlaps.
+        depth = self.arguments.depth
+        too_long = 2**62
+        for length in (self.lanes * self.per_word, 16, 4, 1):
+            with when((depth >= length) & (depth < too_long)):
+                self._gather_by(length, first_channel)
+            too_long = length
 
-    return emitted_step(Extremes, "float32", find)
+    def _gather_by(self, length: int, first_channel: Value) -> None:
+        depth = self.arguments.depth
+        a = pointer_at(self.a, self.operand_dtype)
+        row_size = self.words * self.per_word
+        for row in loop(0, self.rows):
+            for tap in loop(0, self.arguments.grid.tap_count):
+                pixel = self.indirection.row(tap)[row]
+                destination = a + (row * row_size + tap * depth)
+                for unclamped in loop(0, depth, length):
+                    offset = at_most(unclamped, depth - length)
+                    x = Variable(self.zero.splat(length))  # Padding stands for 0, which is the zero point.
+                    with when(pixel != 0):
+                        source = pointer_at(pixel, self.variant.image_dtype) + (first_channel + offset)
+                        x.value = source.load(length)
+                    (destination + offset).store(self._as_operand(x.value))
 
+    def _split_unsafe_words(self) -> None:
+        """Move the odd bytes of each unsafe word of A to the list of parts."""
+        count = self.rows * self.words
+        end = self.end_of_parts
+        end.value = 0
+        for span in spans(count, self.lanes):
+            with when(any_lane(_is_unsafe(span.load(self.a)))):
+                for position in loop(span.start, at_most(span.start + self.lanes, count)):
+                    word = self.a[position]
+                    with when(_is_unsafe(word)):
+                        part = self.parts + end.value
+                        part[0] = position // self.words
+                        part[1] = position % self.words
+                        part[2] = word & ~_EVEN_BYTES
+                        self.a[position] = word & _EVEN_BYTES
+                        end.value += _PART_WORDS
 
-def parameters(_isa: InstructionSet) -> Any:
-    """From the extremes, the scale and the zero point."""
+    def _add_parts(self, b: Ref) -> None:
+        for start in loop(0, self.end_of_parts.value, _PART_WORDS):
+            part = self.parts + start
+            row, k, word = part[0], part[1], part[2]
+            for column in range(0, self.width, self.lanes):
+                total = self.sums + (row * self.width + column)
+                weights = (b + (k * self.width + column)).load(self.lanes)
+                total.store(add_small_quads(word.splat(self.lanes), weights, total.load(self.lanes)))
 
-    def derive(p: Any, _task: Value, _scratch: Ref) -> None:
-        low, high = Variable(p.found[0]), Variable(p.found[1])
-        for task in loop(1, ceil_div(p.size, p.per_task)):
-            low.value, high.value = (
-                minimum(low.value, p.found[2 * task]),
-                maximum(high.value, p.found[2 * task + 1]),
+    def _multiply(self, b: Ref, columns: Value) -> None:
+        words_per_block = self.arguments.words_per_block
+        for k in loop(0, self.words, words_per_block):
+            block = b + k * self.width
+            depth = at_most(self.words - k, words_per_block)
+            product = MicrokernelArguments(
+                a=self.a + k,
+                a_stride=self.words,
+                b=block,
+                b_stride=self.width,
+                c=self.sums,
+                c_stride=self.width,
+                rows=self.rows,
+                columns=round_up(columns, self.lanes),
+                depth=depth,
+                addend=select(k != 0, self.sums, 0),
+                ahead=(block + depth * self.width).address,
+                ahead_bytes=words_per_block * (self.width * b.itemsize),
             )
-        spread = (high.value - low.value) / 255
-        p.scale[0] = scale = select(spread == 0, 1, spread)
-        steps = -low.value / scale
-        pointer_at(p.zero, "uint8")[0] = quantized(
-            select(steps == steps, steps, 0), constant(0, scalar("uint8"))
-        )
+            call_with(self.arguments.multiply, product)
 
-    return emitted_step(Extremes, "float32", derive)
+    def _convert(self, span: Span, column: Value, corner: Value) -> None:
+        """Turn one vector's columns of the sums into results, in all the rows."""
+        arguments = self.arguments
+        epilogue = arguments.epilogue
+        result_dtype = self.variant.result_dtype
+        y_stride = arguments.groups * arguments.filters
+        offset = span.load(arguments.integer_bias + column)
+        if self.variant.form != "pairs":  # Quads still hold the image's zero point.
+            offset -= span.load(arguments.b_sums + column) * self._as_operand(self.zero)
+
+        def rows() -> Iterator[tuple[Value, Value]]:
+            """A loop that gives each row's position in y, and its exact sums."""
+            for row in loop(0, self.rows):
+                sums = (self.sums + (row * self.width + span.start)).load(self.lanes)
+                yield corner + row * y_stride, sums + offset
+
+        y = pointer_at(arguments.y, result_dtype)
+        if result_dtype == "int32":
+            for position, total in rows():
+                span.store(y + position, total)
+        elif result_dtype == "float32":
+            factor = self._factor(span, column)
+            bias = span.load(pointer_at(epilogue.bias, "float32") + column)
+            for position, total in rows():
+                value = Variable(total.to("float32") * factor + bias)
+                with when(is_given(epilogue.residual)):
+                    value.value += span.load(pointer_at(epilogue.residual, "float32") + position)
+                span.store(y + position, at_least(value.value, epilogue.low))
+        else:
+            factor = self._factor(span, column)
+            y_zero = pointer_at(arguments.y_zero, result_dtype)[0].splat(self.lanes)
+            for position, total in rows():
+                span.store(y + position, quantized(total.to("float32") * factor, y_zero))
+
+    def _factor(self, span: Span, column: Value) -> Value:
+        factors = pointer_at(self.arguments.factor, "float32")
+        factor = Variable(factors[0].splat(self.lanes))
+        with when(self.arguments.has_factor_per_filter != 0):
+            factor.value = span.load(factors + column)
+        return factor.value

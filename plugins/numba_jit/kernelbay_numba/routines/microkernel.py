@@ -1,4 +1,4 @@
-"""The micro-kernel, which every product runs on: rows of A times one panel of B. See `arguments.Panel`.
+"""The micro-kernel, which every product runs on: rows of A times one panel of B.
 
     c[rows, columns] = clamp(alpha · a[rows, depth] · b[depth, columns] + bias + addend, low, high)
 
@@ -7,7 +7,7 @@ row and `addend` is laid out as `c`, which it may be; either may be null. While 
 prefetches the `ahead_bytes` at `ahead`, which is where the next panel comes from.
 
 Only "strided" operands use `b_stride` and `ahead_stride`; otherwise the rows of `b` are NR apart.
-With "indirect" ones, `a` is a table of addresses, [taps, rows], with `a_stride` between taps. A row of A is
+With "indirect" ones, `a` is an indirection buffer, [taps, rows], with `a_stride` between taps. A row of A is
 then `depth` elements from each tap, starting `a_offset` in, and `b` has taps × depth rows.
 
 In int32, an element of `a` or `b` is a word of narrow integers that are neighbours along K. There is
@@ -15,188 +15,269 @@ no alpha and no clamp.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate
-from math import inf
-from typing import Any, NamedTuple
+from math import ceil, inf
+from typing import Literal, NamedTuple, TypeAlias
 
 from numba import types
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.arguments import Panel
+from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.isa import InstructionSet, Tile
-from kernelbay_numba.simd.bridge import inline, read_block, routine
+from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
 from kernelbay_numba.simd.flow import Variable, loop, when
 from kernelbay_numba.simd.integers import add_pairs, add_quads, add_small_quads
-from kernelbay_numba.simd.memory import Ref, first_lanes, keep_order, opaque, pointer_at, prefetch
-from kernelbay_numba.simd.types import WORDS, Vector
-from kernelbay_numba.simd.values import Value, at_least, at_most, constant, fma, select
+from kernelbay_numba.simd.memory import Ref, first_lanes, is_given, keep_order, opaque, pointer_at, prefetch
+from kernelbay_numba.simd.types import WORDS
+from kernelbay_numba.simd.values import (
+    Numeric,
+    Value,
+    at_least,
+    at_most,
+    ceil_div,
+    constant,
+    filled,
+    fma,
+    round_down,
+    select,
+)
+
+Operands: TypeAlias = Literal["packed", "strided", "indirect"]
+Sums: TypeAlias = list[list[Variable[Value]]]
+"""A tile's sums, by row and then by vector."""
 
 # Columns that do not fill a tile go one vector at a time. Eight sums are enough to keep the FMA units busy.
 _NARROW_HEIGHTS = (8, 4, 2, 1)
-
 _MULTIPLY_ADDS = {"floats": fma, "pairs": add_pairs, "quads": add_quads, "small quads": add_small_quads}
-Sums = list[list[Variable]]
 
 
-class Form(NamedTuple):
+class MicrokernelArguments(NamedTuple):
+    """The arguments of one call, which other routines fill. Strides count elements."""
+
+    a: Elements
+    a_stride: Word
+    b: Elements
+    b_stride: Word
+    c: Elements
+    c_stride: Word
+    rows: Word
+    columns: Word
+    depth: Word
+    alpha: Real = 1.0
+    bias: Elements = None
+    addend: Elements = None
+    low: Real = -inf
+    high: Real = inf
+    ahead: Word = 0
+    ahead_bytes: Word = 0
+    ahead_stride: Word = 0
+    """0 if the bytes ahead are contiguous; otherwise they are a panel whose rows lie so many bytes apart."""
+    taps: Word = 1
+    a_offset: Word = 0
+
+
+class _Variant(NamedTuple):
     """What the code is specialised on."""
 
     dtype: str
     lanes: int
     unroll: int
-    operands: str
+    operands: Operands
     width: int
     multiply_add: Callable[[Value, Value, Value], Value]
 
 
-class Prefetcher(NamedTuple):
-    """Spreads the prefetches evenly over a tile's steps along K, so that memory never sees a burst."""
+class _Prefetcher(NamedTuple):
+    """Spreads the prefetches evenly over a tile's way along K, so that memory never sees a burst."""
 
-    cursor: Variable
-    step: Value
+    cursor: Variable[Value]
+    bytes_per_k: Value
     gap: Value
-    per_loop: int
+    """The bytes between the prefetches of one pass of the inner loop."""
+    per_pass: int
 
-    def advance(self, steps: int) -> None:
+    def advance(self, depth: int) -> None:
         start = self.cursor.value
-        for number in range(self.per_loop):
+        for number in range(self.per_pass):
             prefetch(start + self.gap * number, level=2)
-        self.cursor.value = start + self.step * steps
+        self.cursor.value = start + self.bytes_per_k * depth
 
 
-def _rows_from(first: Ref, stride: Any, count: int) -> list[Ref]:
-    """By additions, which LLVM would turn into a multiplication each."""
-    return list(accumulate(range(count - 1), lambda row, _: opaque(row + stride), initial=opaque(first)))
+def multiply(
+    isa: InstructionSet, dtype: str, tile: Tile, operands: Operands = "packed", elements: str = "floats"
+) -> Routine:
+    """The micro-kernel for one tile. `elements` is "floats", or the form of an integer product's words."""
+    lanes = isa.lanes(dtype)
+    variant = _Variant(
+        dtype=dtype,
+        lanes=lanes,
+        unroll=isa.unroll,
+        operands=operands,
+        width=tile.vectors * lanes,
+        multiply_add=_MULTIPLY_ADDS[elements],
+    )
+
+    @inline
+    def multiply_panel(words: Ref) -> Value:
+        arguments = read_block(MicrokernelArguments, dtype, words)
+        with when(arguments.columns == variant.width):
+            _multiply_wide(arguments, variant, tile)
+        with when(arguments.columns < variant.width):
+            _multiply_narrow(arguments, variant._replace(unroll=2))
+        return constant(0)
+
+    return routine(WORDS)(lambda words: multiply_panel(words))
 
 
-def _taps(panel: Any, form: Form, row: Value, height: int) -> Iterator[list[Ref]]:
-    """Where the tile's rows of A start, for each tap."""
-    if form.operands != "indirect":
-        yield _rows_from(panel.a + row * panel.a_stride, panel.a_stride, height)
+def _multiply_wide(arguments: MicrokernelArguments, variant: _Variant, tile: Tile) -> None:
+    """Multiply by a whole panel, a tile at a time."""
+    lines_per_row = ceil(variant.width * arguments.b.itemsize / CACHE_LINE)
+    per_pass = max(1, lines_per_row * variant.unroll // 2)  # Two tiles then fetch a panel like this one.
+    tiles = ceil_div(arguments.rows, tile.rows)
+    depth = arguments.depth * arguments.taps if variant.operands == "indirect" else arguments.depth
+    may_be_strided = variant.operands == "strided"
+    is_strided = arguments.ahead_stride != 0 if may_be_strided else constant(False, types.boolean)
+    even_share = arguments.ahead_bytes // at_least(tiles * depth, 1) + 1
+    bytes_per_k = select(is_strided, arguments.ahead_stride, even_share)
+    gap = bytes_per_k * variant.unroll // per_pass if may_be_strided else constant(CACHE_LINE)
+
+    def prefetcher(number: Value) -> _Prefetcher:
+        # Of a strided panel, each tile fetches one column of lines. An unaligned row touches one more.
+        start = select(is_strided, at_most(number, lines_per_row) * CACHE_LINE, number * bytes_per_k * depth)
+        return _Prefetcher(Variable(arguments.ahead + start), bytes_per_k, gap, per_pass)
+
+    # The last two tiles share the shortfall of rows, since a very short tile waits on its own sums.
+    shortfall = tiles * tile.rows - arguments.rows
+    cut_from_last_but_one = select(tiles > 1, shortfall // 2, 0)
+    row = Variable(0)
+    for number in loop(0, tiles):
+        cut = select(
+            number == tiles - 1,
+            shortfall - cut_from_last_but_one,
+            select(number == tiles - 2, cut_from_last_but_one, 0),
+        )
+        height = tile.rows - cut
+        for rows in range(tile.rows, 0, -1):
+            with when(height == rows):
+                sums = _sums(arguments, variant, row.value, 0, Tile(rows, tile.vectors), prefetcher(number))
+                _finish(arguments, sums, row.value, column=0)
+        row.value += height
+
+
+def _multiply_narrow(arguments: MicrokernelArguments, variant: _Variant) -> None:
+    """Multiply by a part of a panel, a vector of columns at a time."""
+    for column in loop(0, arguments.columns, variant.lanes):
+        mask = first_lanes(arguments.columns - column, variant.lanes)
+        done: Numeric = 0
+        for height in _NARROW_HEIGHTS:
+            end = round_down(arguments.rows, height)
+            for row in loop(done, end, height):
+                sums = _sums(arguments, variant, row, column, Tile(rows=height, vectors=1), prefetcher=None)
+                _finish(arguments, sums, row, column, mask)
+            done = end
+
+
+def _rows_from(first: Ref, stride: Value, count: int) -> list[Ref]:
+    """Pointers to `count` rows. Each comes from an addition, which LLVM would turn into a multiplication."""
+    rows = [opaque(first)]
+    for _ in range(count - 1):
+        rows.append(opaque(rows[-1] + stride))
+    return rows
+
+
+def _rows_of_a(
+    arguments: MicrokernelArguments, variant: _Variant, row: Value, height: int
+) -> Iterator[list[Ref]]:
+    """Where the tile's rows of A start, for each tap. Operands that are not indirect have just one."""
+    if variant.operands != "indirect":
+        yield _rows_from(arguments.a + row * arguments.a_stride, arguments.a_stride, height)
         return
-    for tap in loop(0, panel.taps):
-        table = pointer_at(panel.a, "int64") + (tap * panel.a_stride + row)
-        yield [opaque(pointer_at(table[r], form.dtype) + panel.a_offset) for r in range(height)]
+    for tap in loop(0, arguments.taps):
+        addresses = pointer_at(arguments.a, "int64") + (tap * arguments.a_stride + row)
+        yield [
+            opaque(pointer_at(addresses[number], variant.dtype) + arguments.a_offset)
+            for number in range(height)
+        ]
 
 
-def _sums(panel: Any, form: Form, row: Value, column: Any, shape: Tile, ahead: Prefetcher | None) -> Sums:
-    lanes, unroll = form.lanes, form.unroll
-    zero = constant(0, Vector(panel.c.kind.element, lanes))
-    sums = [[Variable(zero) for _ in range(shape.vectors)] for _ in range(shape.rows)]
-    b_row = Variable(panel.b + column)
+def _sums(
+    arguments: MicrokernelArguments,
+    variant: _Variant,
+    row: Value,
+    column: Numeric,
+    tile: Tile,
+    prefetcher: _Prefetcher | None,
+) -> Sums:
+    """The inner loop: the sums of the tile whose corner is at this row and column."""
+    lanes = variant.lanes
+    zero = filled(0, variant.dtype, lanes)
+    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+    b_row = Variable(arguments.b + column)
 
     def accumulate(a_rows: list[Ref], k: Value) -> None:
-        weights = [(b_row.value + v * lanes).load(lanes) for v in range(shape.vectors)]
-        b_row.value += panel.b_stride if form.operands == "strided" else form.width
+        weights = [(b_row.value + vector * lanes).load(lanes) for vector in range(tile.vectors)]
+        b_row.value += arguments.b_stride if variant.operands == "strided" else variant.width
         for a_row, row_sums in zip(a_rows, sums):
             x = a_row[k].splat(lanes)
             for weight, total in zip(weights, row_sums):
-                total.value = form.multiply_add(x, weight, total.value)
+                total.value = variant.multiply_add(x, weight, total.value)
             keep_order()
 
-    unrolled = panel.depth - panel.depth % unroll
-    for a_rows in _taps(panel, form, row, shape.rows):
-        for k in loop(0, unrolled, unroll):
-            if ahead:
-                ahead.advance(unroll)
-            for extra in range(unroll):
+    end_of_unrolled = round_down(arguments.depth, variant.unroll)
+    for a_rows in _rows_of_a(arguments, variant, row, tile.rows):
+        for k in loop(0, end_of_unrolled, variant.unroll):
+            if prefetcher:
+                prefetcher.advance(variant.unroll)
+            for extra in range(variant.unroll):
                 accumulate(a_rows, k + extra)
-        for k in loop(unrolled, panel.depth):
+        for k in loop(end_of_unrolled, arguments.depth):
             accumulate(a_rows, k)
     return sums
 
 
-def _finish(panel: Any, sums: Sums, row: Value, column: Any, mask: Value | None = None) -> None:
+def _finish(
+    arguments: MicrokernelArguments, sums: Sums, row: Value, column: Numeric, mask: Value | None = None
+) -> None:
+    """Scale a tile's sums, add the bias and the addend, clamp them and store them."""
     totals = [total for row_sums in sums for total in row_sums]
     lanes = totals[0].value.lanes
-
-    def places(base: Ref, stride: Any) -> Iterator[tuple[Variable, Ref]]:
-        rows = (
-            [base + column] * len(sums)
-            if stride is None
-            else _rows_from(base + (row * stride + column), stride, len(sums))
-        )
-        for start, row_sums in zip(rows, sums):
-            yield from ((total, start + v * lanes) for v, total in enumerate(row_sums))
-
     is_float = totals[0].value.is_float
+
+    def with_places(row_starts: list[Ref]) -> Iterator[tuple[Variable[Value], Ref]]:
+        for start, row_sums in zip(row_starts, sums):
+            for vector, total in enumerate(row_sums):
+                yield total, start + vector * lanes
+
+    def rows_in(matrix: Ref) -> list[Ref]:
+        return _rows_from(matrix + (row * arguments.c_stride + column), arguments.c_stride, len(sums))
+
+    def add(row_starts: list[Ref]) -> None:
+        for total, place in with_places(row_starts):
+            total.value += place.load(lanes, mask)
+
+    def limit(limited: Callable[[Value, Value], Value], bound: Value) -> None:
+        for total in totals:
+            total.value = limited(total.value, bound)
+        keep_order()  # Otherwise LLVM would always clamp, and then select.
+
     if is_float:
-        with when(panel.alpha != 1):
+        with when(arguments.alpha != 1):
             for total in totals:
-                total.value *= panel.alpha
-    for term, stride in ((panel.bias, None), (panel.addend, panel.c_stride)):
-        with when(term.address != 0):
-            for total, place in places(term, stride):
-                total.value += place.load(lanes, mask)
-    for bound, idle, clamp in ((panel.low, -inf, at_least), (panel.high, inf, at_most)) * is_float:
-        with when(bound != idle):
-            for total in totals:
-                total.value = clamp(total.value, bound)
-            keep_order()  # or LLVM would clamp always, and then select
-    if mask is not None:  # AMD's cores take many cycles over a masked store
-        with when(panel.columns - column < lanes):
-            for total, place in places(panel.c, panel.c_stride):
+                total.value *= arguments.alpha
+    with when(is_given(arguments.bias)):
+        add([arguments.bias + column] * len(sums))
+    with when(is_given(arguments.addend)):
+        add(rows_in(arguments.addend))
+    if is_float:
+        with when(arguments.low != -inf):
+            limit(at_least, arguments.low)
+        with when(arguments.high != inf):
+            limit(at_most, arguments.high)
+
+    # AMD's cores take many cycles over a masked store, so whole vectors have a store of their own.
+    if mask is not None:
+        with when(arguments.columns - column < lanes):
+            for total, place in with_places(rows_in(arguments.c)):
                 place.store(total.value, mask)
-    with when(panel.columns - column >= lanes):
-        for total, place in places(panel.c, panel.c_stride):
+    with when(arguments.columns - column >= lanes):
+        for total, place in with_places(rows_in(arguments.c)):
             place.store(total.value)
-
-
-def _multiply_wide(panel: Any, form: Form, tile: Tile) -> None:
-    row_bytes = tile.vectors * form.lanes * panel.b.itemsize
-    lines = -(-row_bytes // CACHE_LINE)
-    per_loop = max(1, lines * form.unroll // 2)  # enough for two tiles to fetch a panel like this one
-    tiles = (panel.rows + (tile.rows - 1)) // tile.rows
-    steps = panel.depth * panel.taps if form.operands == "indirect" else panel.depth
-    strided = panel.ahead_stride != 0 if form.operands == "strided" else constant(False, types.boolean)
-    step = select(strided, panel.ahead_stride, panel.ahead_bytes // at_least(tiles * steps, 1) + 1)
-    gap = step * form.unroll // per_loop if form.operands == "strided" else constant(CACHE_LINE)
-
-    def prefetcher(number: Value) -> Prefetcher:
-        # Of a strided panel, each tile fetches one column of lines. An unaligned row touches one more.
-        start = select(strided, at_most(number, lines) * CACHE_LINE, number * step * steps)
-        return Prefetcher(Variable(panel.ahead + start), step, gap, per_loop)
-
-    # The last rows are shared out between two tiles, since a very short one waits on its own sums.
-    short = tiles * tile.rows - panel.rows
-    first_cut = select(tiles > 1, short // 2, 0)
-    row = Variable(0)
-    for number in loop(0, tiles):
-        height = tile.rows - select(
-            number == tiles - 1, short - first_cut, select(number == tiles - 2, first_cut, 0)
-        )
-        for rows in range(tile.rows, 0, -1):
-            with when(height == rows):
-                sums = _sums(panel, form, row.value, 0, Tile(rows, tile.vectors), prefetcher(number))
-                _finish(panel, sums, row.value, 0)
-        row.value += height
-
-
-def _multiply_narrow(panel: Any, form: Form) -> None:
-    for column in loop(0, panel.columns, form.lanes):
-        mask = first_lanes(panel.columns - column, form.lanes)
-        done: Any = 0
-        for height in _NARROW_HEIGHTS:
-            end = panel.rows - panel.rows % height
-            for row in loop(done, end, height):
-                _finish(panel, _sums(panel, form, row, column, Tile(height, 1), None), row, column, mask)
-            done = end
-
-
-def multiply(
-    isa: InstructionSet, dtype: str, tile: Tile, operands: str = "packed", words: str = "floats"
-) -> Any:
-    form = Form(
-        dtype, isa.lanes(dtype), isa.unroll, operands, tile.vectors * isa.lanes(dtype), _MULTIPLY_ADDS[words]
-    )
-
-    @inline
-    def multiply_panel(arguments: Ref) -> Value:
-        panel = read_block(Panel, dtype, arguments)
-        with when(panel.columns == tile.vectors * form.lanes):
-            _multiply_wide(panel, form, tile)
-        with when(panel.columns < tile.vectors * form.lanes):
-            _multiply_narrow(panel, form._replace(unroll=2))
-        return constant(0)
-
-    return routine(WORDS)(lambda arguments: multiply_panel(arguments))

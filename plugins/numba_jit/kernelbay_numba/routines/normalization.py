@@ -1,45 +1,43 @@
 """LayerNormalization and RMSNormalization, a row at a time."""
 
-from typing import Any
-
-from kernelbay_numba.arguments import Normalization
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd.bridge import inline, reader, step
-from kernelbay_numba.simd.flow import Span, fold, spans, when
-from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, constant, fma, select, sqrt
+from kernelbay_numba.kernels.normalization import NormalizationArguments
+from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd.flow import Span, fold, items_of_task, spans, when
+from kernelbay_numba.simd.memory import Ref, is_given
+from kernelbay_numba.simd.values import Value, filled, fma, is_nan, select, sqrt
 
 
-def normalize(isa: InstructionSet, dtype: str, centred: bool, has_bias: bool) -> Any:
-    read, lanes = reader(Normalization, dtype), isa.lanes(dtype)
+def normalize(isa: InstructionSet, dtype: str, is_centred: bool, has_bias: bool) -> Routine:
+    lanes = isa.lanes(dtype)
 
-    @inline
-    def normalize_row(p: Any, row: Value) -> None:
-        x, y = p.x + row * p.size, p.y + row * p.size
-        zero, count = constant(0, Vector(scalar(dtype), lanes)), p.size.to(dtype)
-        if centred:
+    def normalize_row(arguments: NormalizationArguments, row: Value) -> None:
+        size = arguments.size
+        x: Ref = arguments.x + row * size
+        y: Ref = arguments.y + row * size
+        zero = filled(0, dtype, lanes)
+        count = size.to(dtype)
+        if is_centred:
             # A mean that is large beside the spread has too few digits left, so what it misses is found too.
-            rough = fold(p.size, zero, lambda span: span.load(x)) / count
-            missed = fold(p.size, zero, lambda span: span.load(x) - rough) / count
-            with when(p.mean.address != 0):
-                p.mean[row] = select(missed == missed, rough + missed, rough)
+            rough = fold(size, zero, lambda span: span.load(x)) / count
+            missed = fold(size, zero, lambda span: span.load(x) - rough) / count
+            with when(is_given(arguments.mean)):
+                arguments.mean[row] = select(is_nan(missed), rough, rough + missed)
 
         def deviation(span: Span) -> Value:
-            return span.load(x) - rough - missed if centred else span.load(x)
+            return span.load(x) - rough - missed if is_centred else span.load(x)
 
-        variance = fold(p.size, zero, lambda span: deviation(span) * deviation(span)) / count
-        inverse = 1 / sqrt(variance + p.epsilon)
-        with when(p.inverse_deviation.address != 0):
-            p.inverse_deviation[row] = inverse
-        for span in spans(p.size, lanes):
-            normal, scale = deviation(span) * inverse, span.load(p.scale)
-            span.store(y, fma(normal, scale, span.load(p.bias)) if has_bias else normal * scale)
+        variance = fold(size, zero, lambda span: deviation(span) * deviation(span)) / count
+        inverse_deviation = 1 / sqrt(variance + arguments.epsilon)
+        with when(is_given(arguments.inverse_deviation)):
+            arguments.inverse_deviation[row] = inverse_deviation
+        for span in spans(size, lanes):
+            normal = deviation(span) * inverse_deviation
+            scale = span.load(arguments.scale)
+            span.store(y, fma(normal, scale, span.load(arguments.bias)) if has_bias else normal * scale)
 
-    @step
-    def normalize_rows(words: Any, task: int, _scratch: Any) -> int:
-        p = read(words)
-        for row in range(task * p.per_task, min((task + 1) * p.per_task, p.rows)):
-            normalize_row(p, row)
-        return 0
+    def normalize_rows(arguments: NormalizationArguments, task: Value, _scratch: Ref) -> None:
+        for row in items_of_task(task, arguments.rows_per_task, arguments.rows):
+            normalize_row(arguments, row)
 
-    return normalize_rows
+    return emitted_step(NormalizationArguments, dtype, normalize_rows)

@@ -1,31 +1,29 @@
-"""Copy one panel of B into the order in which the micro-kernel reads it.
+"""Copy one panel of B into the order in which the micro-kernel reads it, just before its use.
 
 Both routines take `(source, stride, panel, depth, columns)` and write `panel[depth, NR]`, padded from
 the last column to the end of its vector.
 """
 
-from typing import Any
-
 from numba import types
 
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd.bridge import inline, routine
+from kernelbay_numba.simd.bridge import Inline, NumbaRef, Routine, inline, routine
 from kernelbay_numba.simd.flow import loop, spans, when
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import pointer
 from kernelbay_numba.simd.values import Value, at_most, transposed
 
 
-def _as_routine(dtype: str, pack: Any) -> Any:
+def _as_routine(dtype: str, pack: Inline) -> Routine:
     @routine(pointer(dtype), types.int64, pointer(dtype), types.int64, types.int64)
-    def entry(source: Any, stride: int, panel: Any, depth: int, columns: int) -> int:
+    def entry(source: NumbaRef, stride: int, panel: NumbaRef, depth: int, columns: int) -> int:
         pack(source, stride, panel, depth, columns)
         return 0
 
     return entry
 
 
-def from_rows(isa: InstructionSet, dtype: str, width: int) -> Any:
+def from_rows(isa: InstructionSet, dtype: str, width: int) -> Routine:
     """For a B whose rows are contiguous and `stride` apart."""
     lanes = isa.lanes(dtype)
 
@@ -44,7 +42,7 @@ def from_rows(isa: InstructionSet, dtype: str, width: int) -> Any:
     return _as_routine(dtype, pack)
 
 
-def from_columns(isa: InstructionSet, dtype: str, width: int) -> Any:
+def from_columns(isa: InstructionSet, dtype: str, width: int) -> Routine:
     """For a B whose columns are contiguous and `stride` apart. The padding repeats the last column."""
     lanes = isa.lanes(dtype)
 

@@ -1,13 +1,13 @@
-"""The loops that walk several strided tensors together. See `arguments.Walk`."""
+"""The loops that walk several strided tensors together."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from kernelbay_numba.arguments import Walk
-from kernelbay_numba.simd.bridge import inline, reader, step
+from kernelbay_numba.simd.bridge import NumbaRef, Routine, inline, reader, step
 from kernelbay_numba.simd.flow import Variable, loop
 from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value
+from kernelbay_numba.simd.values import Numeric, Value
+from kernelbay_numba.steps.walk import WalkArguments
 
 
 class Plane(NamedTuple):
@@ -18,47 +18,62 @@ class Plane(NamedTuple):
     column_stride: Value
     dtype: str
 
-    def row(self, number: Any) -> Ref:
+    def row(self, number: Numeric) -> Ref:
         return pointer_at(self.start + self.row_stride * number, self.dtype)
 
-    def at(self, row: Any, column: Any) -> Ref:
+    def at(self, row: Numeric, column: Numeric) -> Ref:
         return pointer_at(self.start + self.row_stride * row + self.column_stride * column, self.dtype)
 
 
-def outer_offsets(table: Ref, axes: Value, index: Value, operands: int) -> tuple[Value, ...]:
-    """Each operand's offset at a flat index, from a table of (size, strides) innermost first."""
-    offsets, rest = [Variable(0) for _ in range(operands)], Variable(index)
+def outer_offsets(table: Ref, axes: Value, index: Value, operands: int) -> list[Value]:
+    """Each operand's offset at a flat index. The table has each axis's size and strides, innermost first."""
+    offsets = [Variable(0) for _ in range(operands)]
+    rest = Variable(index)
     for axis in loop(0, axes):
         entry = table + axis * (operands + 1)
-        position, rest.value = rest.value % entry[0], rest.value // entry[0]
+        size = entry[0]
+        position = rest.value % size
+        rest.value //= size
         for operand, offset in enumerate(offsets):
             offset.value += position * entry[1 + operand]
-    return tuple(offset.value for offset in offsets)
+    return [offset.value for offset in offsets]
 
 
-def walk(dtypes: Sequence[str], visit: Callable[[list[Plane], Value, Value], None]) -> Any:
+def walk(dtypes: Sequence[str], visit: Callable[[list[Plane], Value, Value], None]) -> Routine:
     """A step that calls `visit(planes, rows, columns)` on the pieces of planes that make up each task."""
-    read, operands = reader(Walk, "int64"), len(dtypes)
+    read = reader(WalkArguments, "int64")
+    operands = len(dtypes)
+    # These are positions in the table, which starts with the operands' addresses.
+    column_axis = operands
+    row_axis = column_axis + operands + 1
+    first_outer_axis = row_axis + operands + 1
 
     @inline
-    def visit_piece(w: Any, plane: Value, row: Value, rows: Value, column: Value, columns: Value) -> None:
-        column_axis, row_axis, outer = (w.table + (operands + axis * (operands + 1)) for axis in range(3))
+    def visit_piece(
+        arguments: WalkArguments, plane: Value, row: Value, rows: Value, column: Value, columns: Value
+    ) -> None:
+        table = arguments.table
+        offsets = outer_offsets(table + first_outer_axis, arguments.outer_axes, plane, operands)
         planes = []
-        for operand, offset in enumerate(outer_offsets(outer, w.outer_axes, plane, operands)):
-            row_stride, column_stride = row_axis[1 + operand], column_axis[1 + operand]
-            start = w.table[operand] + offset + row * row_stride + column * column_stride
+        for operand, offset in enumerate(offsets):
+            row_stride = table[row_axis + 1 + operand]
+            column_stride = table[column_axis + 1 + operand]
+            start = table[operand] + offset + row * row_stride + column * column_stride
             planes.append(Plane(start, row_stride, column_stride, dtypes[operand]))
         visit(planes, rows, columns)
 
     @step
-    def walk_task(words: Any, task: int, _scratch: Any) -> int:
-        w = read(words)
-        width, height = w.table[operands], w.table[2 * operands + 1]
-        column, row = task % w.column_tasks * w.columns_per_task, task // w.column_tasks * w.rows_per_task
-        end = min(row + w.rows_per_task, w.rows)
+    def walk_task(words: NumbaRef, task: int, _scratch: NumbaRef) -> int:
+        arguments = read(words)
+        width = arguments.table[column_axis]
+        height = arguments.table[row_axis]
+        column = task % arguments.column_tasks * arguments.columns_per_task
+        row = task // arguments.column_tasks * arguments.rows_per_task
+        end = min(row + arguments.rows_per_task, arguments.rows)
         while row < end:
             rows = min(end - row, height - row % height)
-            visit_piece(w, row // height, row % height, rows, column, min(w.columns_per_task, width - column))
+            columns = min(arguments.columns_per_task, width - column)
+            visit_piece(arguments, row // height, row % height, rows, column, columns)
             row += rows
         return 0
 

@@ -1,45 +1,63 @@
-"""A table of addresses stands in for padding, strides and dilation. See `arguments.Grid`."""
+"""Fill an indirection buffer: the address of the pixel under each tap of some windows."""
 
-from typing import Any
+from typing import NamedTuple
 
-from kernelbay_numba.arguments import TABLE_SLACK
 from kernelbay_numba.simd.flow import Variable, loop
 from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, at_least, at_most, lane_numbers, select
+from kernelbay_numba.simd.values import Numeric, Value, at_least, at_most, lane_numbers, select
+from kernelbay_numba.steps.windows import INDIRECTION_SLACK, Grid
 
-_LANES = TABLE_SLACK
+# Whole vectors of addresses are written, and the last may run over into a row's slack.
+_LANES = INDIRECTION_SLACK
 
 
-def locate_in_line(grid: Any, line: Value, start: Value, count: Value, table: Ref, stride: Value) -> None:
-    """table[tap, i] = the pixel that the tap reads for the position `start + i` along x of this line.
+class IndirectionBuffer(NamedTuple):
+    """Addresses as [taps, windows], with `stride` words between taps."""
 
-    It writes whole vectors, so each row of the table needs `TABLE_SLACK` words to spare.
-    """
-    plane, y = line // grid.count_y, line % grid.count_y
-    batch, z = plane // grid.count_z, plane % grid.count_z
+    start: Ref
+    stride: Value
+
+    @classmethod
+    def at(cls, start: Ref, windows: Value) -> "IndirectionBuffer":
+        return cls(start, stride=windows + INDIRECTION_SLACK)
+
+    def row(self, tap: Numeric) -> Ref:
+        return self.start + self.stride * tap
+
+    def from_window(self, window: Value) -> "IndirectionBuffer":
+        """The same buffer without the windows before this one."""
+        return IndirectionBuffer(self.start + window, self.stride)
+
+
+def locate_in_line(grid: Grid, line: Value, start: Value, count: Value, buffer: IndirectionBuffer) -> None:
+    """Fill the buffer for `count` windows of one line along x, from the position `start` on."""
+    plane = line // grid.count_y
+    y = line % grid.count_y
+    batch = plane // grid.count_z
+    z = plane % grid.count_z
     lanes = lane_numbers(_LANES).to("int64")
-    columns, offsets = lanes * grid.step_x, lanes * (grid.step_x * grid.stride_x)
+    lane_columns = lanes * grid.window_stride_x
+    lane_offsets = lanes * (grid.window_stride_x * grid.stride_x)
     for tap in loop(0, grid.tap_count):
-        at_z, at_y, at_x = (
-            position * step + grid.taps[3 * tap + axis]
-            for axis, (position, step) in enumerate(
-                ((z, grid.step_z), (y, grid.step_y), (start, grid.step_x))
-            )
-        )
-        has_line = (at_z >= 0) & (at_z < grid.size_z) & (at_y >= 0) & (at_y < grid.size_y)
-        width = select(has_line, grid.size_x, 0)
-        origin = grid.image + batch * grid.batch_stride + at_z * grid.stride_z + at_y * grid.stride_y
-        column, address = Variable(columns + at_x), Variable(offsets + (origin + at_x * grid.stride_x))
-        for i in loop(0, count, _LANES):
-            inside = (column.value >= 0) & (column.value < width)
-            (table + (tap * stride + i)).store(select(inside, address.value, grid.blank))
-            column.value += grid.step_x * _LANES
-            address.value += grid.step_x * grid.stride_x * _LANES
+        at_z = z * grid.window_stride_z + grid.taps[3 * tap]
+        at_y = y * grid.window_stride_y + grid.taps[3 * tap + 1]
+        at_x = start * grid.window_stride_x + grid.taps[3 * tap + 2]
+        is_line_inside = (at_z >= 0) & (at_z < grid.size_z) & (at_y >= 0) & (at_y < grid.size_y)
+        width = select(is_line_inside, grid.size_x, 0)
+        line_start = grid.image + batch * grid.batch_stride + at_z * grid.stride_z + at_y * grid.stride_y
+        columns = Variable(lane_columns + at_x)
+        addresses = Variable(lane_offsets + (line_start + at_x * grid.stride_x))
+        for window in loop(0, count, _LANES):
+            is_inside = (columns.value >= 0) & (columns.value < width)
+            (buffer.row(tap) + window).store(select(is_inside, addresses.value, grid.blank))
+            columns.value += grid.window_stride_x * _LANES
+            addresses.value += grid.window_stride_x * grid.stride_x * _LANES
 
 
-def locate(grid: Any, first: Value, count: Value, table: Ref, stride: Value) -> None:
-    """The same for the positions from `first` on, which may cross lines."""
+def locate(grid: Grid, first: Value, count: Value, buffer: IndirectionBuffer) -> None:
+    """Fill the buffer for `count` windows from the position `first` on, which may cross lines."""
     for line in loop(first // grid.count_x, (first + count - 1) // grid.count_x + 1):
-        origin = line * grid.count_x
-        start, end = at_least(first, origin), at_most(first + count, origin + grid.count_x)
-        locate_in_line(grid, line, start - origin, end - start, table + (start - first), stride)
+        line_start = line * grid.count_x
+        start = at_least(first, line_start)
+        end = at_most(first + count, line_start + grid.count_x)
+        locate_in_line(grid, line, start - line_start, end - start, buffer.from_window(start - first))

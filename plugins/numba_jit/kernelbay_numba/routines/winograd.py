@@ -1,161 +1,408 @@
 """Winograd convolution. A task takes its tiles from input to output while they are in cache.
 
-In its scratch, V is [point, tile, channel] and M is [point, tile, one panel of filters].
+Its scratch starts with the indirection buffers of the tiles' inputs and outputs, and the list of the outputs
+that the guard doubts. The rest holds the transformed inputs V, as [point, tile, channel], and their products
+M, as [point, tile, one panel of filters]. When those are done with, the direct sums use the same room.
 """
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
+from typing import NamedTuple
 
-from kernelbay_numba.arguments import TABLE_SLACK, Panel, Winograd
+import numpy as np
+
+from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.elementwise import ended
-from kernelbay_numba.routines.windows import locate
-from kernelbay_numba.simd.bridge import call, call_with, caster, emitted_step, step
+from kernelbay_numba.kernels.winograd import (
+    CHANNELS_PER_DIRECT_BLOCK,
+    MOST_MASS,
+    MOST_MASS_RATIO,
+    MOST_SHARE_OF_ONE_ELEMENT,
+    Algorithm,
+    WinogradArguments,
+)
+from kernelbay_numba.routines.epilogue import clamped_or_activated
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
+from kernelbay_numba.routines.windows import IndirectionBuffer, locate
+from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at, stack
-from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, across, at_most, ceil_div, constant, fma, select
-from kernelbay_numba.winograd import Algorithm, vanishing_at
+from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
+from kernelbay_numba.simd.memory import Ref, is_given, pointer_at, stack
+from kernelbay_numba.simd.values import (
+    Numeric,
+    Value,
+    across,
+    any_lane,
+    at_least,
+    at_most,
+    ceil_div,
+    filled,
+    fma,
+    maximum,
+    round_up,
+    select,
+)
+
+# The guard's vectors are the same on every processor, so that its verdicts are too.
+_GUARD_LANES = 16
+
+
+def convolve(
+    isa: InstructionSet, dtype: str, width: int, algorithm: Algorithm, activation: str | None
+) -> Routine:
+    variant = _Variant(dtype, isa.lanes(dtype), width, algorithm, activation)
+
+    def convolve_tiles(arguments: WinogradArguments, task: Value, scratch: Ref) -> None:
+        _Task(variant, arguments, task, scratch).run()
+
+    return emitted_step(WinogradArguments, dtype, convolve_tiles, product_step)
+
+
+class _Variant(NamedTuple):
+    """What the code is specialised on."""
+
+    dtype: str
+    lanes: int
+    width: int
+    algorithm: Algorithm
+    activation: str | None
+
+
+class _DoubtfulOutputs:
+    """A list of the outputs that the guard does not trust. Each takes three words."""
+
+    WORDS = 3
+
+    def __init__(self, room: Ref) -> None:
+        self._room = room
+        self.count = Variable(0)
+
+    def append(self, pixel: Value, corner: Ref, is_blank: Value) -> None:
+        entry = self._room + self.count.value * self.WORDS
+        entry[0] = pixel
+        entry[1] = corner.address
+        entry[2] = is_blank
+        self.count.value += 1
+
+    def pixel(self, number: Value) -> Value:
+        """The address of the output."""
+        return self._room[number * self.WORDS]
+
+    def corner(self, number: Value) -> Ref:
+        """Where the indirection buffer has the first pixel of the output's window."""
+        return pointer_at(self._room[number * self.WORDS + 1], "int64")
+
+    def is_blank(self, number: Value) -> Value:
+        """Whether the window is all zeros, so that there is nothing to multiply."""
+        return self._room[number * self.WORDS + 2] != 0
+
+
+class _Task:
+    """Emits the code of one task: some tiles, for some panels of filters."""
+
+    def __init__(self, variant: _Variant, arguments: WinogradArguments, task: Value, scratch: Ref) -> None:
+        self.variant = variant
+        self.arguments = arguments
+        side = variant.algorithm.side
+        outputs = variant.algorithm.outputs
+
+        panels = ceil_div(arguments.filters, variant.width)
+        tasks_across = ceil_div(panels, arguments.panels_per_task)
+        self.first_tile = task // tasks_across * arguments.tiles_per_task
+        self.tiles = at_most(arguments.tiles - self.first_tile, arguments.tiles_per_task)
+        self.first_panel = task % tasks_across * arguments.panels_per_task
+        self.end_panel = at_most(self.first_panel + arguments.panels_per_task, panels)
+
+        self.inputs = IndirectionBuffer.at(pointer_at(scratch, "int64"), self.tiles)
+        self.outputs = IndirectionBuffer.at(self.inputs.row(side * side), self.tiles)
+        doubtful = self.outputs.row(outputs * outputs)
+        self.doubtful = _DoubtfulOutputs(doubtful)
+        end_of_words = doubtful + self.tiles * (outputs * outputs * _DoubtfulOutputs.WORDS)
+        self.v = pointer_at(
+            scratch + round_up(end_of_words.address - scratch.address, CACHE_LINE), variant.dtype
+        )
+        self.v_row = round_up(arguments.channels, variant.lanes)
+        self.v_stride = self._point_stride(self.v_row)
+        self.m = self.v + side * side * self.v_stride
+        self.m_stride = self._point_stride(variant.width)
+
+    def _point_stride(self, row: Numeric) -> Value:
+        """An odd number of cache lines, so that the points of a tile fall in different sets of the cache."""
+        per_line = CACHE_LINE // self.v.itemsize
+        return (ceil_div(self.tiles * row, per_line) | 1) * per_line
+
+    def run(self) -> None:
+        locate(self.arguments.x, self.first_tile, self.tiles, self.inputs)
+        locate(self.arguments.y, self.first_tile, self.tiles, self.outputs)
+        for tile in loop(0, self.tiles):
+            self._transform_input(tile)
+            self._guard(tile)
+        for panel in loop(self.first_panel, self.end_panel):
+            self._multiply(panel)
+            for tile in loop(0, self.tiles):
+                self._transform_output(tile, panel)
+        with when(self.doubtful.count.value > 0):
+            self._sum_directly()
+
+    def _input_pixel(self, tile: Value, y: Numeric, x: Numeric) -> Ref:
+        return pointer_at(self.inputs.row(y * self.variant.algorithm.side + x)[tile], self.variant.dtype)
+
+    def _output_address(self, tile: Value, y: Numeric, x: Numeric) -> Value:
+        """The address of an output pixel, or 0 where the tile reaches past the image."""
+        return self.outputs.row(y * self.variant.algorithm.outputs + x)[tile]
+
+    def _transform_input(self, tile: Value) -> None:
+        """V = Bᵀ d B, first down the columns and then along the rows."""
+        lanes = self.variant.lanes
+        side = self.variant.algorithm.side
+        roots = self.variant.algorithm.roots
+        halfway = stack(self.variant.dtype, side * side * lanes)
+        v = self.v + tile * self.v_row
+        for span in spans(self.arguments.channels, lanes):
+            for x in loop(0, side):
+                column = [span.load(self._input_pixel(tile, row, x)) for row in range(side)]
+                for point, value in enumerate(_to_points(roots, column)):
+                    (halfway + (x + point * side) * lanes).store(value)
+            for y in loop(0, side):
+                row = [(halfway + (y * side + column) * lanes).load(lanes) for column in range(side)]
+                for point, value in enumerate(_to_points(roots, row)):
+                    (v + ((y * side + point) * self.v_stride + span.start)).store(value)
+
+    def _multiply(self, panel: Value) -> None:
+        """M = V · U, which is a matrix product for each point."""
+        arguments = self.arguments
+        width = self.variant.width
+        points = self.variant.algorithm.side**2
+        columns = at_most(round_up(arguments.filters - panel * width, self.variant.lanes), width)
+        for point in loop(0, points):
+            for k in loop(0, arguments.channels, arguments.depth_per_block):
+                depth = at_most(arguments.channels - k, arguments.depth_per_block)
+                u = arguments.u + ((panel * points + point) * arguments.channels + k) * width
+                m = self.m + point * self.m_stride
+                product = MicrokernelArguments(
+                    a=self.v + (point * self.v_stride + k),
+                    a_stride=self.v_row,
+                    b=u,
+                    b_stride=width,
+                    c=m,
+                    c_stride=width,
+                    rows=self.tiles,
+                    columns=columns,
+                    depth=depth,
+                    addend=select(k != 0, m, 0),
+                    ahead=(u + depth * width).address,
+                    ahead_bytes=arguments.depth_per_block * (width * u.itemsize),
+                )
+                call_with(arguments.multiply, product)
+
+    def _transform_output(self, tile: Value, panel: Value) -> None:
+        """Y = Aᵀ M A, first down the columns and then along the rows."""
+        algorithm = self.variant.algorithm
+        lanes = self.variant.lanes
+        side = algorithm.side
+        halfway = stack(self.variant.dtype, algorithm.outputs * side * lanes)
+        first_filter = panel * self.variant.width
+        end_filter = at_most(first_filter + self.variant.width, self.arguments.filters)
+        for span in spans(end_filter, lanes, start=first_filter):
+            m = self.m + (tile * self.variant.width + (span.start - first_filter))
+            for x in loop(0, side):
+                column = [(m + (x + row * side) * self.m_stride).load(lanes) for row in range(side)]
+                for output, value in enumerate(_from_points(algorithm, column)):
+                    (halfway + (x + output * side) * lanes).store(value)
+            bias = span.load(self.arguments.epilogue.bias)
+            for y in loop(0, algorithm.outputs):
+                row = [(halfway + (y * side + column) * lanes).load(lanes) for column in range(side)]
+                for output, value in enumerate(_from_points(algorithm, row)):
+                    pixel = self._output_address(tile, y, output)
+                    with when(pixel != 0):
+                        self._finish(pixel, span, value + bias)
+
+    def _finish(self, pixel: Value, span: Span, biased: Value) -> None:
+        """Apply the rest of the epilogue to some filters of the output at the address `pixel`, and store."""
+        epilogue = self.arguments.epilogue
+        dtype = self.variant.dtype
+        total = Variable(biased)
+        with when(is_given(epilogue.residual)):
+            offset = pixel - self.arguments.y.image
+            total.value += span.load(pointer_at(epilogue.residual.address + offset, dtype))
+        result = clamped_or_activated(epilogue, self.variant.activation, total.value)
+        span.store(pointer_at(pixel, dtype), result)
+
+    def _guard(self, tile: Value) -> None:
+        """List the outputs of this tile that the transforms would not compute well enough."""
+        outputs = self.variant.algorithm.outputs
+        masses, concentrated = self._weigh_windows(tile)
+        all_masses = masses.load(outputs * outputs)
+        greatest = across(all_masses, maximum)
+        is_in_range = greatest <= MOST_MASS  # NaN is not.
+
+        def is_doubtful(mass: Value, is_concentrated: Value) -> Value:
+            return (mass < greatest / MOST_MASS_RATIO) | (is_concentrated != 0) | ~is_in_range
+
+        with when(any_lane(is_doubtful(all_masses, concentrated.load(outputs * outputs)))):
+            for y in loop(0, outputs):
+                for x in loop(0, outputs):
+                    pixel = self._output_address(tile, y, x)
+                    window = y * outputs + x
+                    with when((pixel != 0) & is_doubtful(masses[window], concentrated[window])):
+                        corner = self.inputs.row(y * self.variant.algorithm.side + x) + tile
+                        self.doubtful.append(pixel, corner, is_blank=masses[window] == 0)
+
+    def _weigh_windows(self, tile: Value) -> tuple[Ref, Ref]:
+        """For each output, as [y, x]: its window's mass, and whether one element holds too much of that.
+
+        A pixel's channels are added up lane by lane, and each lane then counts as one element. Lanes are
+        combined last, since that is the slow part.
+        """
+        dtype = self.variant.dtype
+        lanes = _GUARD_LANES
+        side = self.variant.algorithm.side
+        outputs, taps = self.variant.algorithm
+
+        row_masses = stack(dtype, side * outputs * lanes)
+        row_peaks = stack(dtype, side * outputs * lanes)
+        for y in loop(0, side):
+            pixels = [self._input_pixel(tile, y, x) for x in range(side)]
+            totals = [Variable(filled(0, dtype, lanes)) for _ in pixels]
+            for span in spans(self.arguments.channels, lanes):
+                strengths = span.load(self.arguments.strengths)
+                for pixel, total in zip(pixels, totals):
+                    total.value = fma(abs(span.load(pixel)), strengths, total.value)
+            for x in range(outputs):
+                under_taps = [total.value for total in totals[x : x + taps]]
+                offset = (y * outputs + x) * lanes
+                (row_masses + offset).store(reduce(operator.add, under_taps))
+                (row_peaks + offset).store(reduce(at_least, under_taps))
+
+        masses = stack(dtype, outputs * outputs)
+        concentrated = stack("int32", outputs * outputs)
+        for y in loop(0, outputs):
+            for x in range(outputs):
+                offsets = [((y + tap) * outputs + x) * lanes for tap in range(taps)]
+                by_lane = reduce(operator.add, [(row_masses + offset).load(lanes) for offset in offsets])
+                peaks = reduce(at_least, [(row_peaks + offset).load(lanes) for offset in offsets])
+                mass = across(by_lane, operator.add)
+                masses[y * outputs + x] = mass
+                concentrated[y * outputs + x] = any_lane(peaks > mass * MOST_SHARE_OF_ONE_ELEMENT)
+        return masses, concentrated
+
+    def _sum_directly(self) -> None:
+        """Compute the doubtful outputs again, up to NR at a time.
+
+        The filters are the rows of this product and the windows are its columns. So the weights are read as
+        they were given, and no second pack of them takes up memory.
+        """
+        width = self.variant.width
+        first_filter = self.first_panel * width
+        end_filter = at_most(self.end_panel * width, self.arguments.filters)
+        filters = end_filter - first_filter
+        gathered = self.v
+        sums = gathered + CHANNELS_PER_DIRECT_BLOCK * self.variant.algorithm.taps**2 * width
+        of_one_output = sums + filters * width
+        corners = stack("int64", width)
+
+        first = Variable(0)
+        count = self.doubtful.count.value
+        columns = Variable(0)
+        for last in loop(0, count):
+            with when(~self.doubtful.is_blank(last)):
+                corners[columns.value] = self.doubtful.corner(last).address
+                columns.value += 1
+            with when((columns.value == width) | (last == count - 1)):
+                with when(columns.value > 0):
+                    self._multiply_windows(corners, columns.value, first_filter, filters, gathered, sums)
+                column = Variable(0)
+                for number in loop(first.value, last + 1):
+                    has_column = ~self.doubtful.is_blank(number)
+                    with when(has_column):
+                        for row in loop(0, filters):
+                            of_one_output[row] = sums[row * width + column.value]
+                        column.value += 1
+                    for span in spans(end_filter, self.variant.lanes, start=first_filter):
+                        total = select(has_column, span.load(of_one_output + -first_filter), 0)
+                        bias = span.load(self.arguments.epilogue.bias)
+                        self._finish(self.doubtful.pixel(number), span, total + bias)
+                first.value = last + 1
+                columns.value = 0
+
+    def _multiply_windows(
+        self, corners: Ref, columns: Value, first_filter: Value, filters: Value, gathered: Ref, sums: Ref
+    ) -> None:
+        """sums[filter, column] = the filter times the window that starts at `corners[column]`."""
+        arguments = self.arguments
+        width = self.variant.width
+        side = self.variant.algorithm.side
+        taps = self.variant.algorithm.taps
+        window_size = arguments.channels * (taps * taps)
+        for first_channel in loop(0, arguments.channels, CHANNELS_PER_DIRECT_BLOCK):
+            channels = at_most(arguments.channels - first_channel, CHANNELS_PER_DIRECT_BLOCK)
+            for column in loop(0, columns):
+                corner = pointer_at(corners[column], "int64")
+                for tap in loop(0, taps * taps):
+                    address = corner[(tap // taps * side + tap % taps) * self.inputs.stride]
+                    pixel = pointer_at(address, self.variant.dtype) + first_channel
+                    for channel in loop(0, channels):
+                        gathered[(channel * (taps * taps) + tap) * width + column] = pixel[channel]
+            product = MicrokernelArguments(
+                a=arguments.weights + (first_filter * window_size + first_channel * (taps * taps)),
+                a_stride=window_size,
+                b=gathered,
+                b_stride=width,
+                c=sums,
+                c_stride=width,
+                rows=filters,
+                columns=columns,
+                depth=channels * (taps * taps),
+                addend=select(first_channel != 0, sums, 0),
+                ahead=gathered.address,
+            )
+            call_with(arguments.multiply, product)
+
+
+def _vanishing_at(roots: Sequence[float]) -> list[float]:
+    """The product of (x² - root²), as coefficients of the powers of x², lowest first."""
+    highest_first = np.atleast_1d(np.poly(np.square(roots)))
+    return [round(float(coefficient), 12) for coefficient in reversed(highest_first)]
 
 
 def _combination(coefficients: Sequence[float], values: Sequence[Value]) -> Value:
-    """Starting from a term whose coefficient is 1 saves a multiplication."""
-    (factor, total), *rest = sorted(zip(coefficients, values), key=lambda term: term[0] != 1)
-    total = total if factor == 1 else total * factor
-    for factor, value in rest:
-        total = total + value if factor == 1 else fma(value, factor, total)
+    """The sum of each value times its coefficient. To start from a coefficient of 1 saves a product."""
+    terms = sorted(zip(coefficients, values), key=lambda term: term[0] != 1)
+    coefficient, value = terms[0]
+    total = value if coefficient == 1 else value * coefficient
+    for coefficient, value in terms[1:]:
+        total = total + value if coefficient == 1 else fma(value, coefficient, total)
     return total
 
 
 def _to_points(roots: Sequence[float], d: Sequence[Value]) -> list[Value]:
     """Bᵀ d. The rows for ±root share their even and odd halves."""
-    results = [_combination(vanishing_at(roots), d[0::2])]
+    results = [_combination(_vanishing_at(roots), d[0::2])]
     for root in roots:
-        others = vanishing_at([other for other in roots if other != root])
-        even, odd = _combination(others, d[2::2]), _combination(others, d[1::2])
+        others = _vanishing_at([other for other in roots if other != root])
+        even = _combination(others, d[2::2])
+        odd = _combination(others, d[1::2])
         results += [fma(odd, root, even), fma(odd, -root, even)]
-    return [*results, _combination(vanishing_at(roots), d[1::2])]
-
-
-def _from_points(algorithm: Algorithm, m: Sequence[Value]) -> list[Value]:
-    """Aᵀ m."""
-    pairs = list(zip(m[1::2], m[2::2]))
-    halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]
-    results = []
-    for power in range(algorithm.outputs):
-        ends = [m[0]] * (power == 0) + [m[-1]] * (power == algorithm.outputs - 1)
-        coefficients = [*(root**power for root in algorithm.roots), *[1.0] * len(ends)]
-        results.append(_combination(coefficients, [*halves[power % 2], *ends]))
+    results.append(_combination(_vanishing_at(roots), d[1::2]))
     return results
 
 
-def convolve(
-    isa: InstructionSet, dtype: str, width: int, algorithm: Algorithm, activation: str | None
-) -> Any:
-    lanes, side, outputs = isa.lanes(dtype), algorithm.side, algorithm.outputs
-    zero = constant(0, Vector(scalar(dtype), lanes))
-
-    def transform_input(p: Any, pixels: Ref, stride: Value, v: Ref, v_stride: Value) -> None:
-        """One tile. `v` has whole vectors."""
-        half = stack(dtype, side * side * lanes)
-        x: Any
-        y: Any
-        for span in spans(p.channels, lanes):
-            for x in loop(0, side):
-                column = [span.load(pointer_at(pixels[(x + y * side) * stride], dtype)) for y in range(side)]
-                for y, value in enumerate(_to_points(algorithm.roots, column)):
-                    (half + (x + y * side) * lanes).store(value)
-            for y in loop(0, side):
-                row = [(half + (y * side + x) * lanes).load(lanes) for x in range(side)]
-                for x, value in enumerate(_to_points(algorithm.roots, row)):
-                    (v + ((y * side + x) * v_stride + span.start)).store(value)
-
-    def transform_output(
-        p: Any,
-        m: Ref,
-        m_stride: Value,
-        pixels: Ref,
-        stride: Value,
-        columns: tuple[Value, Value],
-        spoil: Variable,
-    ) -> None:
-        """One tile of one panel. `spoil` turns to NaN if a sum is not finite."""
-        half, (first, last) = stack(dtype, outputs * side * lanes), columns
-        x: Any
-        y: Any
-        for span in spans(last, lanes, first):
-            for x in loop(0, side):
-                column = [
-                    (m + ((x + y * side) * m_stride + span.start - first)).load(lanes) for y in range(side)
-                ]
-                for y, value in enumerate(_from_points(algorithm, column)):
-                    (half + (x + y * side) * lanes).store(value)
-            bias = span.load(p.ending.bias)
-            for y in loop(0, outputs):
-                row = _from_points(
-                    algorithm, [(half + (y * side + x) * lanes).load(lanes) for x in range(side)]
-                )
-                spoil.value = fma(span.inside(sum(row[1:], row[0]), 0), 0, spoil.value)
-                for x, value in enumerate(row):
-                    pixel = pixels[(y * outputs + x) * stride]
-                    with when(pixel != 0):
-                        total = Variable(value + bias)
-                        with when(p.ending.residual.address != 0):
-                            total.value += span.load(
-                                pointer_at(pixel - p.y.image + p.ending.residual.address, dtype)
-                            )
-                        span.store(pointer_at(pixel, dtype), ended(p.ending, activation, total.value))
-
-    def convolve_tiles(p: Any, task: Value, scratch: Ref) -> None:
-        panels = ceil_div(p.filters, width)
-        parts = ceil_div(panels, p.panels_per_task)
-        tile, first = task // parts * p.tiles_per_task, task % parts * p.panels_per_task
-        count, row = at_most(p.tiles - tile, p.tiles_per_task), ceil_div(p.channels, lanes) * lanes
-        # An odd number of cache lines apart, the points fall in different sets.
-        v_stride, m_stride = ((ceil_div(count * size, 16) | 1) * 16 for size in (row, width))
-        v = pointer_at(scratch, dtype)
-        m = v + side * side * v_stride
-        table, stride = pointer_at(m + side * side * m_stride, "int64"), count + TABLE_SLACK
-
-        locate(p.x, tile, count, table, stride)
-        for t in loop(0, count):
-            transform_input(p, table + t, stride, v + t * row, v_stride)
-        locate(p.y, tile, count, table, stride)
-        spoil = Variable(zero)
-        for number in loop(first, at_most(first + p.panels_per_task, panels)):
-            for point in loop(0, side * side):
-                for k in loop(0, p.channels, p.depth_per_block):
-                    depth = at_most(p.channels - k, p.depth_per_block)
-                    u, c = (
-                        p.u + ((number * side * side + point) * p.channels + k) * width,
-                        m + point * m_stride,
-                    )
-                    columns = at_most(ceil_div(p.filters - number * width, lanes) * lanes, width)
-                    panel = Panel(
-                        *(v + (point * v_stride + k), row, u, width, c, width, count, columns, depth),
-                        addend=select(k != 0, c, 0),
-                        ahead=(u + depth * width).address,
-                        ahead_bytes=p.depth_per_block * (width * u.itemsize),
-                    )
-                    call_with(p.multiply, panel)
-            filters = number * width, at_most(number * width + width, p.filters)
-            for t in loop(0, count):
-                transform_output(p, m + t * width, m_stride, table + t, stride, filters, spoil)
-        with when(across(spoil.value, Value.__add__) != 0):
-            p.spoiled[0] = 1
-
-    return emitted_step(Winograd, dtype, convolve_tiles, product_step)
-
-
-def if_spoiled(_isa: InstructionSet) -> Any:
-    """A step of one task, `(flag, function, tasks, *arguments)`, that runs another if the flag is set."""
-    flag_at = caster("int64")
-
-    @step
-    def run(words: Any, _task: int, scratch: Any) -> int:
-        for task in range(words[2] if flag_at(words[0])[0] else 0):
-            call(words[1], words + 3, task, scratch)
-        return 0
-
-    return run
+def _from_points(algorithm: Algorithm, m: Sequence[Value]) -> list[Value]:
+    """Aᵀ m. An even power of ±root needs the sum of its two points, and an odd one their difference."""
+    at_zero, at_infinity = m[0], m[-1]
+    pairs = list(zip(m[1::2], m[2::2]))
+    sums = [plus + minus for plus, minus in pairs]
+    differences = [plus - minus for plus, minus in pairs]
+    results = []
+    for power in range(algorithm.outputs):
+        coefficients = [root**power for root in algorithm.roots]
+        values = list(differences if power % 2 else sums)
+        if power == 0:
+            coefficients.append(1.0)
+            values.append(at_zero)
+        if power == algorithm.outputs - 1:
+            coefficients.append(1.0)
+            values.append(at_infinity)
+        results.append(_combination(coefficients, values))
+    return results

@@ -1,59 +1,92 @@
 """Make `@inline` functions callable from numba code, and numba functions into C functions."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import count
-from typing import Any, get_type_hints
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, get_type_hints
 
 from llvmlite import ir
 from numba import cfunc, types
 from numba.core import cgutils
-from numba.core.typing import signature
+from numba.core.base import BaseContext
+from numba.core.ccallback import CFunc
+from numba.core.typing import Signature, signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
-from kernelbay_numba.arguments import Elements, Table, Words
+from kernelbay_numba.arguments import Block, Elements, Real, Table, Words
 from kernelbay_numba.code.machine import processor
-from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, stack, wrap
+from kernelbay_numba.simd.memory import Ref, call_address, is_given, pointer_at, stack, wrap
 from kernelbay_numba.simd.types import BYTES, WORDS, Pointer, llvm_type
 from kernelbay_numba.simd.values import Value, as_kind, constant, current_builder, select
 
+BlockT = TypeVar("BlockT", bound=Block)
+FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 
-def _kind_of(result: Any) -> Any:
+Routine: TypeAlias = CFunc
+"""A compiled C function."""
+Inline: TypeAlias = Callable[..., Any]
+"""An inline function. Its callers in numba code see plain numbers where its body sees `Value`s."""
+Traced: TypeAlias = "Value | tuple[Traced, ...] | None"
+"""What an inline function can take or give."""
+
+
+class NumbaRef(Protocol):
+    """A `Ref` as numba code sees it, where its elements are plain numbers."""
+
+    def __add__(self, offset: int) -> Self: ...
+    def __getitem__(self, offset: int) -> int: ...
+    def __setitem__(self, offset: int, value: int) -> None: ...
+
+
+StepBody: TypeAlias = Callable[[NumbaRef, int, NumbaRef], int]
+"""A native step as a numba function: `(arguments, task, scratch)`, which gives a status."""
+
+
+def _kind_of(result: Traced) -> types.Type:
+    if result is None:
+        return types.void
     if isinstance(result, tuple):
         return types.BaseTuple.from_types([_kind_of(item) for item in result], type(result))
-    return types.void if result is None else result.kind
+    return result.kind
 
 
-def _unpacked(builder: Any, emitted: Any, kind: Any) -> Any:
+def _as_tuple(kind: types.BaseTuple, items: Sequence[Traced]) -> Traced:
+    if isinstance(kind, types.BaseNamedTuple):
+        named: Traced = kind.instance_class(*items)
+        return named
+    return tuple(items)
+
+
+def _from_numba(builder: ir.IRBuilder, emitted: ir.Value, kind: types.Type) -> Traced:
     if not isinstance(kind, types.BaseTuple):
         return wrap(emitted, types.unliteral(kind))
-    items = [
-        _unpacked(builder, *pair) for pair in zip(cgutils.unpack_tuple(builder, emitted, len(kind)), kind)
-    ]
-    return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
+    items = cgutils.unpack_tuple(builder, emitted, len(kind))
+    return _as_tuple(kind, [_from_numba(builder, item, item_kind) for item, item_kind in zip(items, kind)])
 
 
-def _packed(context: Any, builder: Any, result: Any) -> Any:
+def _to_numba(context: BaseContext, builder: ir.IRBuilder, result: Traced) -> ir.Value:
+    if result is None:
+        return context.get_dummy_value()
     if isinstance(result, tuple):
-        return context.make_tuple(
-            builder, _kind_of(result), [_packed(context, builder, item) for item in result]
-        )
-    return context.get_dummy_value() if result is None else result.ir
+        items = [_to_numba(context, builder, item) for item in result]
+        return context.make_tuple(builder, _kind_of(result), items)
+    return result.ir
 
 
-def _placeholder(kind: Any) -> Any:
+def _placeholder(kind: types.Type) -> Traced:
     if not isinstance(kind, types.BaseTuple):
         return wrap(llvm_type(kind)(ir.Undefined), kind)
-    items = [_placeholder(item) for item in kind]
-    return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else tuple(items)
+    return _as_tuple(kind, [_placeholder(item) for item in kind])
 
 
-def _trace(builder: Any, function: Callable[..., Any], arguments: list[Any]) -> Any:
+def _trace(builder: ir.IRBuilder, function: Inline, arguments: Sequence[Traced]) -> Traced:
+    """Run an inline function, so that it emits its instructions into `builder`."""
     token = current_builder.set(builder)
     try:
-        return function(*arguments)
+        result: Traced = function(*arguments)
+        return result
     finally:
         current_builder.reset(token)
 
@@ -69,10 +102,12 @@ def _require_our_features(function: ir.Function) -> None:
         set.add(function.attributes, f'"target-features"="{features}"')
 
 
-def _register(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+def _register(function: Inline, accepted: tuple[type, ...] | None = None) -> None:
+    """Teach numba to type and to emit calls of `function`, with any arguments or with the `accepted` ones."""
+
     @cache
-    def result_kind(kinds: tuple[Any, ...]) -> Any:
-        """Found by a trial run, into a module that is thrown away."""
+    def result_kind(kinds: tuple[types.Type, ...]) -> types.Type:
+        """The kind is found by a trial run, into a module that is thrown away."""
         trial = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "trial")
         builder = ir.IRBuilder(trial.append_basic_block())
         return _kind_of(_trace(builder, function, [_placeholder(kind) for kind in kinds]))
@@ -80,106 +115,124 @@ def _register(function: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
     class Typing(AbstractTemplate):  # type: ignore[misc]
         key = staticmethod(function)
 
-        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
-            kinds = tuple(map(types.unliteral, kinds))
-            if patterns and not any(all(map(isinstance, kinds, pattern)) for pattern in patterns):
+        def generic(self, kinds: tuple[types.Type, ...], _keywords: object) -> Signature | None:
+            kinds = tuple(types.unliteral(kind) for kind in kinds)
+            if accepted and not all(isinstance(kind, wanted) for kind, wanted in zip(kinds, accepted)):
                 return None
             return signature(result_kind(kinds), *kinds)
 
-    def emit(context: Any, builder: Any, called: Any, arguments: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, called: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         _require_our_features(builder.function)
-        values = [_unpacked(builder, *pair) for pair in zip(arguments, called.args)]
-        return _packed(context, builder, _trace(builder, function, values))
+        values = [_from_numba(builder, argument, kind) for argument, kind in zip(arguments, called.args)]
+        return _to_numba(context, builder, _trace(builder, function, values))
 
     infer_global(function, types.Function(Typing))
-    for pattern in patterns or [(types.VarArg(types.Any),)]:
-        lower_builtin(function, *pattern)(emit)
+    argument_types = accepted or (types.VarArg(types.Any),)
+    lower_builtin(function, *argument_types)(emit)
 
 
-def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+def inline(function: Inline) -> Inline:
     """Let numba code call `function`, whose instructions are then emitted in place."""
     _register(function)
     return function
 
 
-_register(operator.add, (Pointer, types.Integer))
-_register(operator.getitem, (Pointer, types.Integer))
-_register(operator.setitem, (Pointer, types.Integer, types.Number))
+_register(operator.add, accepted=(Pointer, types.Integer))
+_register(operator.getitem, accepted=(Pointer, types.Integer))
+_register(operator.setitem, accepted=(Pointer, types.Integer, types.Number))
 call = inline(call_address)
-subroutine: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable
-"""For a numba function that routines share."""
 
 
-def routine(*parameters: Any) -> Callable[[Callable[..., int]], Any]:
+def subroutine(function: FunctionT) -> FunctionT:
+    """Let routines call a numba function that they share."""
+    registered: FunctionT = register_jitable(function)
+    return registered
+
+
+def routine(*parameters: types.Type) -> Callable[[Callable[..., int]], Routine]:
     """Compile a function that returns a word. Nothing in it may raise or allocate."""
-    compile_: Callable[[Callable[..., int]], Any] = cfunc(types.int64(*parameters), error_model="numpy")
-    return compile_
+    decorator: Callable[[Callable[..., int]], Routine] = cfunc(types.int64(*parameters), error_model="numpy")
+    return decorator
 
 
-step = routine(WORDS, types.int64, BYTES)
-"""Compile a native step: `(arguments, task, scratch)`."""
+def step(function: StepBody) -> Routine:
+    """Compile a native step."""
+    return routine(WORDS, types.int64, BYTES)(function)
 
 
-def _fields(layout: Any) -> list[Any]:
-    return list(get_type_hints(layout, include_extras=True).values())
+def _annotations(block_type: type[Block]) -> list[Any]:
+    return list(get_type_hints(block_type, include_extras=True).values())
 
 
-def read_block(layout: Any, dtype: str, words: Ref, positions: Iterator[int] | None = None) -> Any:
-    """A step's arguments, as the named tuple that the kernel wrote."""
-    positions = positions or count()
+def read_block(block_type: type[BlockT], dtype: str, words: Ref) -> BlockT:
+    """A step's arguments, as the named tuple that the kernel filled."""
+    return _read_fields(block_type, dtype, words, positions=count())
 
-    def field(annotation: Any) -> Any:
+
+def _read_fields(block_type: type[BlockT], dtype: str, words: Ref, positions: Iterator[int]) -> BlockT:
+    def read_field(annotation: Any) -> object:
         if hasattr(annotation, "_fields"):
-            return read_block(annotation, dtype, words, positions)
+            return _read_fields(annotation, dtype, words, positions)
         place = words + next(positions)
         if annotation == Table:
             return place
-        if annotation is float:
+        if annotation in (Real, float):
             return place[0].bits_as("float64").to("float64" if dtype == "float64" else "float32")
-        if annotation in (Elements, Words):
-            return pointer_at(place[0], dtype if annotation == Elements else "int64")
+        if annotation == Elements:
+            return pointer_at(place[0], dtype)
+        if annotation == Words:
+            return pointer_at(place[0], "int64")
         return place[0]
 
-    return layout(*map(field, _fields(layout)))
+    fields: list[Any] = [read_field(annotation) for annotation in _annotations(block_type)]
+    return block_type(*fields)
 
 
-def reader(layout: Any, dtype: str) -> Callable[[Any], Any]:
+def reader(block_type: type[BlockT], dtype: str) -> Callable[[NumbaRef], BlockT]:
     """`read_block` as an inline function."""
-    return inline(lambda words: read_block(layout, dtype, words))
+    return inline(lambda words: read_block(block_type, dtype, words))
 
 
-def call_with(function: Value, block: Any) -> None:
+def call_with(function: Value, block: Block) -> None:
     """Call a C function that takes a block of arguments."""
     words = stack("int64", len(block))
-    for position, (value, annotation) in enumerate(zip(block, _fields(type(block)))):
-        if annotation is float:
-            value = as_kind(value, types.float64).bits_as("int64")
-        words[position] = value.address if isinstance(value, Ref) else 0 if value is None else value
+    for position, (value, annotation) in enumerate(zip(block, _annotations(type(block)))):
+        if annotation in (Real, float):
+            words[position] = as_kind(value, types.float64).bits_as("int64")
+        elif isinstance(value, Ref):
+            words[position] = value.address
+        else:
+            words[position] = 0 if value is None else value
     call_address(function, words)
 
 
 def emitted_step(
-    layout: Any, dtype: str, body: Callable[[Any, Value, Ref], Any], compile_: Any = step
-) -> Any:
+    block_type: type[BlockT],
+    dtype: str,
+    body: Callable[[BlockT, Value, Ref], Value | None],
+    compile_step: Callable[[StepBody], Routine] = step,
+) -> Routine:
     """A native step that is all inline code: `body(arguments, task, scratch)`, which may give a status."""
 
     @inline
     def run(words: Ref, task: Value, scratch: Ref) -> Value:
-        status = body(read_block(layout, dtype, words), task, scratch)
+        status = body(read_block(block_type, dtype, words), task, scratch)
         return constant(0) if status is None else status
 
-    return compile_(lambda words, task, scratch: run(words, task, scratch))
+    return compile_step(lambda words, task, scratch: run(words, task, scratch))
 
 
-def caster(dtype: str) -> Callable[[Any], Any]:
+def caster(dtype: str) -> Callable[[int | NumbaRef], NumbaRef]:
     """An inline function that makes a pointer to `dtype` of an address or of another pointer."""
     return inline(lambda address: pointer_at(address, dtype))
 
 
 @inline
-def offset_unless_null(place: Ref, offset: Value) -> Any:
+def offset_unless_null(place: Ref, offset: Value) -> Value:
     """An optional argument's element, or null if the argument is absent."""
-    return select(place.address == 0, place, place + offset)
+    return select(is_given(place), place + offset, place)
 
 
 @inline

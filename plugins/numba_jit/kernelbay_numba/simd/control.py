@@ -1,24 +1,23 @@
 """The processor's own controls, on x86-64 and AArch64: waiting, its clock and the floating-point mode."""
 
-from collections.abc import Callable
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from kernelbay_numba.code.machine import processor
-from kernelbay_numba.simd.bridge import inline, step, subroutine
+from kernelbay_numba.simd.bridge import NumbaRef, Routine, StepBody, inline, step, subroutine
 from kernelbay_numba.simd.types import I8, I32, I64
 from kernelbay_numba.simd.values import Value, builder, call_llvm
 
 _IS_X86 = processor().triple.startswith("x86")
 
 MOMENT = 2**28 if _IS_X86 else 2**23
-"""Ticks in about a tenth of a second. ARM's counters run at anything from 24 MHz to 1 GHz."""
+"""The ticks in about a tenth of a second. ARM's counters run at anything from 24 MHz to 1 GHz."""
 IEEE_MODE = 0x1F80 if _IS_X86 else 0
-"""Round to nearest, keep subnormal numbers, trap nothing."""
-FLUSHING_MODE = IEEE_MODE | 0x8040
+"""This mode rounds to nearest, keeps subnormal numbers and traps nothing."""
+_FLUSH_TO_ZERO = 0x8000
+_DENORMALS_ARE_ZERO = 0x40
+FLUSHING_MODE = IEEE_MODE | _FLUSH_TO_ZERO | _DENORMALS_ARE_ZERO
 """On x86, subnormal operands and results count as zero."""
 SUBNORMALS_ARE_SLOW = _IS_X86 and not processor().name.startswith("znver")
 """Intel's cores hand such a multiplication to microcode, which takes over a hundred cycles."""
@@ -26,10 +25,11 @@ SUBNORMALS_ARE_SLOW = _IS_X86 and not processor().name.startswith("znver")
 
 @inline
 def pause() -> None:
+    """Tell the processor that this thread is spinning."""
     if _IS_X86:
         call_llvm("llvm.x86.sse2.pause", ir.VoidType())
     else:
-        call_llvm("llvm.aarch64.isb", ir.VoidType(), I32(15))  # `yield` takes no time on most cores
+        call_llvm("llvm.aarch64.isb", ir.VoidType(), I32(15))  # `yield` takes no time on most cores.
 
 
 @inline
@@ -53,16 +53,16 @@ def swap_float_mode(mode: Value) -> Value:
     return Value(previous, types.uint32).to("int64")
 
 
-def product_step(function: Callable[[Any, int, Any], int]) -> Any:
+def product_step(function: StepBody) -> Routine:
     """As `step`, for sums of products. Where subnormal numbers would stall it, they count as zero."""
     if not SUBNORMALS_ARE_SLOW:
         return step(function)
     body = subroutine(function)
 
     @step
-    def flushing(words: Any, task: int, scratch: Any) -> int:
+    def flushing(words: NumbaRef, task: int, scratch: NumbaRef) -> int:
         mode = swap_float_mode(FLUSHING_MODE)
-        status: int = body(words, task, scratch)
+        status = body(words, task, scratch)
         swap_float_mode(mode)
         return status
 

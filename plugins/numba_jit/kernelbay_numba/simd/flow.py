@@ -3,65 +3,100 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar, cast, overload
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from kernelbay_numba.simd.memory import Ref, first_lanes, wrap
-from kernelbay_numba.simd.values import Value, across, as_kind, at_most, builder, constant, select
+from kernelbay_numba.simd.values import (
+    Numeric,
+    Value,
+    across,
+    as_kind,
+    as_value,
+    at_most,
+    builder,
+    constant,
+    select,
+)
+
+ValueT = TypeVar("ValueT", bound=Value)
+
+_VECTORS_PER_PARTIAL_SUM = 256
 
 
-class Variable:
+class Variable(Generic[ValueT]):
     """A value that changes inside a `loop` or a `when`. LLVM keeps it in a register."""
 
-    def __init__(self, initial: Any) -> None:
-        initial = initial if isinstance(initial, Value) else constant(initial)
+    @overload
+    def __init__(self, initial: ValueT) -> None: ...
+    @overload
+    def __init__(self: "Variable[Value]", initial: Numeric) -> None: ...
+    def __init__(self, initial: Numeric) -> None:
+        initial = as_value(initial)
         self._kind = initial.kind
         self._slot = cgutils.alloca_once(builder(), initial.ir.type)
         self.value = initial
 
     @property
-    def value(self) -> Any:
-        return wrap(builder().load(self._slot), self._kind)
+    def value(self) -> ValueT:
+        return cast(ValueT, wrap(builder().load(self._slot), self._kind))
 
     @value.setter
-    def value(self, new: Any) -> None:
+    def value(self, new: Numeric) -> None:
         builder().store(as_kind(new, self._kind).ir, self._slot)
 
 
 @contextmanager
 def when(condition: Value) -> Iterator[None]:
+    """As `if`, on a condition that is known only at run time."""
     with builder().if_then(condition.ir):
         yield
 
 
-def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+def loop(start: Numeric, stop: Numeric, step: Numeric = 1) -> Iterator[Value]:
     """As `range` with a positive step. The body is emitted once, and must not `break`."""
-    test, body, after = (builder().append_basic_block(name) for name in ("test", "body", "after"))
+    test = builder().append_basic_block("test")
+    body = builder().append_basic_block("body")
+    after = builder().append_basic_block("after")
     counter = Variable(start)
     builder().branch(test)
+
     builder().position_at_end(test)
     index = counter.value
     builder().cbranch((index < stop).ir, body, after)
+
     builder().position_at_end(body)
     yield index
     counter.value = index + step
-    # Routines unroll where it pays. LLVM's own unrolling would only add compile time.
-    module = builder().module
-    hints = module.add_metadata(
-        [f"loop {len(module.metadata)}", module.add_metadata(["llvm.loop.unroll.disable"])]
-    )
-    hints.operands = (hints, hints.operands[1])  # a loop's metadata starts with itself
-    builder().branch(test).set_metadata("llvm.loop", hints)
+    builder().branch(test).set_metadata("llvm.loop", _never_unroll(builder().module))
+
     builder().position_at_end(after)
 
 
+def _never_unroll(module: ir.Module) -> ir.MDValue:
+    """A loop's hints. Routines unroll where it pays, so LLVM's own unrolling would only add compile time."""
+    # llvmlite shares equal nodes, so each starts out with a name of its own. LLVM wants it to name itself.
+    unique_name = f"loop {len(module.metadata)}"
+    disable = module.add_metadata(["llvm.loop.unroll.disable"])
+    hints = module.add_metadata([unique_name, disable])
+    hints.operands = (hints, disable)
+    return hints
+
+
+def items_of_task(task: Value, per_task: Value, count: Value) -> Iterator[Value]:
+    """A loop over this task's share of `count` items."""
+    return loop(task * per_task, at_most((task + 1) * per_task, count))
+
+
 @contextmanager
-def repeated() -> Iterator[Variable]:
+def repeated() -> Iterator[Variable[Value]]:
     """A loop that tests at its end. The body sets the variable to whether it is to run again."""
     goes_on = Variable(constant(False, types.boolean))
-    body, after = (builder().append_basic_block(name) for name in ("body", "after"))
+    body = builder().append_basic_block("body")
+    after = builder().append_basic_block("after")
     builder().branch(body)
     builder().position_at_end(body)
     yield goes_on
@@ -70,30 +105,40 @@ def repeated() -> Iterator[Variable]:
 
 
 class Span(NamedTuple):
-    """One vector's worth of a row: whole, or the masked end."""
+    """One vector's worth of a row: a whole vector, or the masked end of the row."""
 
     start: Value
     lanes: int
     mask: Value | None = None
 
-    def load(self, row: Ref, fill: Any = 0) -> Value:
+    def load(self, row: Ref, fill: Numeric = 0) -> Value:
         return (row + self.start).load(self.lanes, self.mask, fill)
 
     def store(self, row: Ref, vector: Value) -> None:
         (row + self.start).store(vector, self.mask)
 
-    def inside(self, vector: Value, fill: Any) -> Value:
+    def inside(self, vector: Value, fill: Numeric) -> Value:
         """`vector`, with `fill` in the lanes past the end of the row."""
         return vector if self.mask is None else select(self.mask, vector, fill)
 
 
-def spans(count: Value, lanes: int, start: Any = 0) -> Iterator[Span]:
-    """Cover a row. The body is emitted twice: for whole vectors, and for the masked end."""
+def spans(count: Value, lanes: int, start: Numeric = 0) -> Iterator[Span]:
+    """Cover a row from `start` to `count`. The body is emitted twice: for whole vectors, and for the end."""
     whole = count - (count - start) % lanes
     for position in loop(start, whole, lanes):
         yield Span(position, lanes)
     with when(whole < count):
         yield Span(whole, lanes, first_lanes(count - whole, lanes))
+
+
+def in_groups(start: Numeric, count: Value, size: int) -> Iterator[tuple[Value, int]]:
+    """Cover `count` items: `size` at a time, and the rest one by one. It gives a group's start and size."""
+    end_of_groups = start + (count - count % size)
+    end = start + count
+    for first in loop(start, end_of_groups, size):
+        yield first, size
+    for first in loop(end_of_groups, end):
+        yield first, 1
 
 
 def fold(
@@ -107,16 +152,18 @@ def fold(
     Two partial results hide the latency of `combine`. Each block of the row starts afresh, so that the
     rounding error of a sum grows with the number of blocks and not of terms.
     """
-    lanes, block_size = identity.lanes, 256 * identity.lanes
+    lanes = identity.lanes
+    block_size = _VECTORS_PER_PARTIAL_SUM * lanes
     total = Variable(identity)
     for block in loop(0, count, block_size):
         end = at_most(block + block_size, count)
-        paired = end - (end - block) % (2 * lanes)
-        even, odd = Variable(identity), Variable(identity)
-        for position in loop(block, paired, 2 * lanes):
+        end_of_pairs = end - (end - block) % (2 * lanes)
+        even = Variable(identity)
+        odd = Variable(identity)
+        for position in loop(block, end_of_pairs, 2 * lanes):
             even.value = combine(even.value, term(Span(position, lanes)))
             odd.value = combine(odd.value, term(Span(position + lanes, lanes)))
-        for span in spans(end, lanes, paired):
+        for span in spans(end, lanes, start=end_of_pairs):
             even.value = combine(even.value, span.inside(term(span), identity))
         total.value = combine(total.value, combine(even.value, odd.value))
     return across(total.value, combine)

@@ -8,34 +8,63 @@ from numba import types
 
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import Vector, llvm_type
-from kernelbay_numba.simd.values import Value, builder, select
+from kernelbay_numba.simd.values import Value, builder, filled, is_nan, select
 
-_HAS_HALF = bool({"f16c", "neon"} & processor().enabled)
+_HAS_FLOAT16 = bool({"f16c", "neon"} & processor().enabled)
+
+# The bits of a float16.
+_SIGN = 0x8000
+_INFINITY = 0x7C00
+_NAN = 0x7E00
+_LEAST_NORMAL = 0x400
+# A float32 has this many more bits of fraction, and its exponent's bias is 127 where a float16's is 15.
+_EXTRA_BITS = 13
 _REBIAS = (127 - 15) << 23
+_BITS_OF_A_HALF = 126 << 23
+_BFLOAT16_QUIET = 0x40
 
 
 def widened(bits: Value, dtype: str) -> Value:
+    """A vector of halves as float32."""
     if dtype == "bfloat16":
         return (bits.to("int32") << 16).bits_as("float32")
-    if _HAS_HALF:
-        kind, halves = Vector(types.float32, bits.lanes), ir.VectorType(ir.HalfType(), bits.lanes)
-        return Value(builder().fpext(builder().bitcast(bits.ir, halves), llvm_type(kind)), kind)
-    size = bits.to("int32") & 0x7FFF
-    normal = (size << 13) + select(size >= 0x7C00, 2 * _REBIAS, size * 0 + _REBIAS)
-    subnormal = (size.to("float32") * 2.0**-24).bits_as("int32")
-    return (select(size < 0x400, subnormal, normal) | (bits.to("int32") & 0x8000) << 16).bits_as("float32")
+    if _HAS_FLOAT16:
+        kind = Vector(types.float32, bits.lanes)
+        halves = builder().bitcast(bits.ir, ir.VectorType(ir.HalfType(), bits.lanes))
+        return Value(builder().fpext(halves, llvm_type(kind)), kind)
+
+    magnitude = bits.to("int32") & (_SIGN - 1)
+    # Moving the highest exponent twice as far makes it the highest again, which keeps infinity and NaN.
+    rebias = select(magnitude >= _INFINITY, 2 * _REBIAS, filled(_REBIAS, "int32", bits.lanes))
+    normal = (magnitude << _EXTRA_BITS) + rebias
+    subnormal = (magnitude.to("float32") * 2.0**-24).bits_as("int32")
+    unsigned = select(magnitude < _LEAST_NORMAL, subnormal, normal)
+    sign = (bits.to("int32") & _SIGN) << 16
+    return (unsigned | sign).bits_as("float32")
 
 
 def narrowed(x: Value, dtype: str) -> Value:
-    """Rounded to nearest, with ties to even."""
+    """A vector of float32 as the bits of halves, rounded to nearest with ties to even."""
     bits = x.bits_as("int32")
     if dtype == "bfloat16":
-        return select(x != x, bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to("uint16")
-    if _HAS_HALF:
-        kind, halves = Vector(types.uint16, x.lanes), ir.VectorType(ir.HalfType(), x.lanes)
-        return Value(builder().bitcast(builder().fptrunc(x.ir, halves), llvm_type(kind)), kind)
-    size = bits & 0x7FFFFFFF
-    normal = (size - _REBIAS + 0xFFF + (size >> 13 & 1)) >> 13
-    subnormal = (abs(x) + 0.5).bits_as("int32") - (126 << 23)  # the sum is rounded to a multiple of 2⁻²⁴
-    finite = select(abs(x) < 2.0**-14, subnormal, select(abs(x) < 2.0**16, normal, 0x7C00))
-    return (select(x != x, 0x7E00, finite) | bits >> 16 & 0x8000).to("uint16")
+        # Rounding could carry a NaN into infinity.
+        return select(is_nan(x), (bits >> 16) | _BFLOAT16_QUIET, _rounded_shift(bits, 16)).to("uint16")
+    if _HAS_FLOAT16:
+        kind = Vector(types.uint16, x.lanes)
+        halves = builder().fptrunc(x.ir, ir.VectorType(ir.HalfType(), x.lanes))
+        return Value(builder().bitcast(halves, llvm_type(kind)), kind)
+
+    magnitude = bits & 0x7FFFFFFF
+    normal = _rounded_shift(magnitude - _REBIAS, _EXTRA_BITS)
+    # Adding 0.5 rounds to a multiple of 2⁻²⁴, which is the spacing of subnormal halves.
+    subnormal = (abs(x) + 0.5).bits_as("int32") - _BITS_OF_A_HALF
+    not_nan = select(abs(x) < 2.0**-14, subnormal, select(abs(x) < 2.0**16, normal, _INFINITY))
+    unsigned = select(is_nan(x), _NAN, not_nan)
+    sign = (bits >> 16) & _SIGN
+    return (unsigned | sign).to("uint16")
+
+
+def _rounded_shift(bits: Value, count: int) -> Value:
+    """`bits >> count`, rounded to nearest with ties to even."""
+    almost_half = (1 << (count - 1)) - 1
+    return (bits + almost_half + ((bits >> count) & 1)) >> count

@@ -11,10 +11,12 @@ from llvmlite import ir
 
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import Vector, llvm_type, scalar
-from kernelbay_numba.simd.values import Value, at_least, at_most, builder, call_llvm, shuffle
+from kernelbay_numba.simd.values import Value, builder, call_llvm, clamp, shuffle
 
-_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is left in the lowest bits
-_REGISTERS = {16: "avx512f", 8: "avx2"}
+# Adding this rounds a float32 to an integer, which is left in the lowest bits.
+_ROUNDER = 1.5 * 2**23
+# The feature that gives registers of this many 32-bit lanes.
+_FEATURE_FOR_LANES = {16: "avx512f", 8: "avx2"}
 
 
 def _has_vnni(lanes: int) -> bool:
@@ -24,54 +26,57 @@ def _has_vnni(lanes: int) -> bool:
     return lanes == 16 and "avx512vnni" in enabled
 
 
-def _parts(words: Value, dtype: str) -> Value:
+def _unpacked(words: Value, dtype: str) -> Value:
+    """The narrow integers inside 32-bit words, each widened to int32."""
     kind = Vector(scalar(dtype), words.lanes * 32 // scalar(dtype).bitwidth)
     return Value(builder().bitcast(words.ir, llvm_type(kind)), kind).to("int32")
 
 
-def _summed(products: Value, lanes: int) -> Value:
-    each = products.lanes // lanes
-    total: Value = reduce(
-        operator.add, (shuffle(products, range(n, products.lanes, each)) for n in range(each))
-    )
+def _sums_of_neighbours(products: Value, lanes: int) -> Value:
+    per_lane = products.lanes // lanes
+    terms = (shuffle(products, range(first, products.lanes, per_lane)) for first in range(per_lane))
+    total: Value = reduce(operator.add, terms)
     return total
 
 
-def _settled(total: Value) -> Value:
-    """The sum, made here and now. LLVM would regroup integer sums, and run out of registers."""
-    if _REGISTERS.get(total.lanes) not in processor().enabled:
+def _in_register(total: Value) -> Value:
+    """Make LLVM compute the sum here and now. It would regroup integer sums, and run out of registers."""
+    if _FEATURE_FOR_LANES.get(total.lanes) not in processor().enabled:
         return total
     signature = ir.FunctionType(total.ir.type, [total.ir.type])
     return Value(builder().asm(signature, "", "=v,0", [total.ir], side_effect=True), total.kind)
 
 
 def add_pairs(a: Value, b: Value, total: Value) -> Value:
-    """Each lane of `a` and `b` is two int16. LLVM makes one instruction of the products and their sum."""
-    return _settled(total + _summed(_parts(a, "int16") * _parts(b, "int16"), a.lanes))
+    """`total` plus dot products, where each lane of `a` and `b` is two int16. It is one instruction."""
+    products = _unpacked(a, "int16") * _unpacked(b, "int16")
+    return _in_register(total + _sums_of_neighbours(products, a.lanes))
 
 
 def add_quads(a: Value, b: Value, total: Value) -> Value:
-    """Each lane of `a` is four uint8, and of `b` four int8."""
+    """`total` plus dot products, where each lane of `a` is four uint8, and each lane of `b` four int8."""
     if _has_vnni(a.lanes):
         name = f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}"
         return Value(call_llvm(name, total.ir.type, total.ir, a.ir, b.ir), total.kind)
-    result: Value = total + _summed(_parts(a, "uint8") * _parts(b, "int8"), a.lanes)
-    return result
+    products = _unpacked(a, "uint8") * _unpacked(b, "int8")
+    return total + _sums_of_neighbours(products, a.lanes)
 
 
 def add_small_quads(a: Value, b: Value, total: Value) -> Value:
     """As `add_quads`, where no pair of products can overflow 16 bits."""
     if a.lanes != 8 or "avx2" not in processor().enabled:
         return add_quads(a, b, total)
-    octets, shorts = (Vector(scalar(dtype), lanes) for dtype, lanes in (("int8", 32), ("int16", 16)))
-    operands = (builder().bitcast(words.ir, llvm_type(octets)) for words in (a, b))
-    pairs = call_llvm("llvm.x86.avx2.pmadd.ub.sw", llvm_type(shorts), *operands)
-    return _settled(total + _summed(Value(pairs, shorts).to("int32"), a.lanes))
+    octets = llvm_type(Vector(scalar("int8"), 32))
+    shorts = Vector(scalar("int16"), 16)
+    a_bytes = builder().bitcast(a.ir, octets)
+    b_bytes = builder().bitcast(b.ir, octets)
+    pairs = Value(call_llvm("llvm.x86.avx2.pmadd.ub.sw", llvm_type(shorts), a_bytes, b_bytes), shorts)
+    return _in_register(total + _sums_of_neighbours(pairs.to("int32"), a.lanes))
 
 
-def quantized(steps: Value, zero: Value) -> Value:
-    """`steps`, which is not NaN, rounded to even and added to the zero point, in whose type it saturates."""
-    lowest, offset = -128 if zero.element.signed else 0, zero.to("float32")
-    clamped = at_most(at_least(steps, lowest - offset), lowest + 255 - offset)
-    result: Value = ((clamped + _ROUNDER).bits_as("int32") + zero.to("int32")).to(zero.element)
-    return result
+def quantized(scaled: Value, zero: Value) -> Value:
+    """`scaled`, which is not NaN, rounded to even and added to the zero point, in whose type it saturates."""
+    lowest = -128 if zero.is_signed else 0
+    offset = zero.to("float32")
+    clamped = clamp(scaled, lowest - offset, lowest + 255 - offset)
+    return ((clamped + _ROUNDER).bits_as("int32") + zero.to("int32")).to(zero.element)

@@ -6,11 +6,12 @@ The coefficients, lowest power first, are minimax fits weighted by their effect 
 import math
 from collections.abc import Sequence
 
-from kernelbay_numba.simd.values import Value, at_least, at_most, fma, intrinsic, select
+from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, fma, intrinsic, select
 
 LOG2_E = math.log2(math.e)
 # ln 2 in two parts. The first has few enough bits for its product with an exponent to be exact.
-_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+_LN2_HIGH = 0.693359375
+_LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding this rounds to an integer, and leaves that integer plus the exponent's bias in the lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
 
@@ -23,8 +24,15 @@ _ROOT_HALF_BITS = 0x3F3504F3  # of √½
 _EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
 # log2 of the normal distribution's tail beyond t ≥ 0. It keeps falling past the range that was fitted.
 _LOG2_TAIL = (
-    *(-1.0, -1.15110767, -0.459179759, -0.0526008867, 0.00723712519),
-    *(-0.000284301437, -0.000120155899, 2.45894462e-05, -1.53711403e-06),
+    -1.0,
+    -1.15110767,
+    -0.459179759,
+    -0.0526008867,
+    0.00723712519,
+    -0.000284301437,
+    -0.000120155899,
+    2.45894462e-05,
+    -1.53711403e-06,
 )
 # erf(x) / x as a function of x², for |x| ≤ 1
 _ERF = (1.12837911, -0.37612626, 0.112836003, -0.0268544443, 0.00518953567, -0.000802084222, 7.88912294e-05)
@@ -33,6 +41,7 @@ _LOG2_ERFC = (-0.00455905916, -1.60956383, -0.947880566, -0.125314355, 0.0204425
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The polynomial's value at `x`, by Horner's rule."""
     result = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         result = fma(result, x, coefficient)
@@ -53,11 +62,12 @@ def _reduced(x: Value) -> tuple[Value, Value]:
 
 
 def exp(x: Value) -> Value:
-    """Within 1.5 units in the last place, down through the subnormals and up to infinity."""
-    rounded, excess = _reduced(at_most(at_least(x, -104.0), 89.0))
+    """e^x, within 1.5 units in the last place, down through the subnormals and up to infinity."""
+    rounded, excess = _reduced(clamp(x, -104.0, 89.0))
     # 2^n itself may not fit, so it is applied in two halves.
     half = fma(rounded - _ROUNDER, 0.5, _ROUNDER)
-    first, second = _power_of_two(half), _power_of_two(rounded - half + _ROUNDER)
+    first = _power_of_two(half)
+    second = _power_of_two(rounded - half + _ROUNDER)
     return fma(excess, first, first) * second
 
 
@@ -87,16 +97,20 @@ def floor(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    """Within 2 units in the last place, from the subnormals up."""
+    """The natural logarithm, within 2 units in the last place, from the subnormals up."""
     is_tiny = x < 2.0**-126
     bits = select(is_tiny, x * 2.0**24, x).bits_as("int32") - _ROOT_HALF_BITS
     exponent = (bits >> 23).to("float32") - select(is_tiny, 24.0, x * 0.0)
-    excess = ((bits & 0x7FFFFF) + _ROOT_HALF_BITS).bits_as("float32") - 1.0  # x = 2^exponent · (1 + excess)
-    ratio = excess / (excess + 2.0)  # log(1 + excess) = 2 atanh(ratio), and 2 ratio = excess - ratio · excess
+    # x = 2^exponent · (1 + excess), where 1 + excess lies between √½ and √2.
+    excess = ((bits & 0x7FFFFF) + _ROOT_HALF_BITS).bits_as("float32") - 1.0
+    # log(1 + excess) = 2 atanh(ratio), and 2 ratio = excess - ratio · excess.
+    ratio = excess / (excess + 2.0)
     square = ratio * ratio
     near = fma(ratio, fma(square, polynomial(square, _ATANH), -excess), excess)
     result = fma(exponent, _LN2_HIGH, fma(exponent, _LN2_LOW, near))
-    return select((x > 0) & (x < math.inf), result, select(x == 0, -math.inf, select(x < 0, math.nan, x)))
+    is_ordinary = (x > 0) & (x < math.inf)
+    special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
+    return select(is_ordinary, result, special)
 
 
 def softplus(x: Value) -> Value:
@@ -107,7 +121,7 @@ def softplus(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """Within 3 units in the last place. Below x = -87.7, where the result is subnormal, it is 0."""
+    """1 / (1 + e^-x), within 3 units in the last place. Below x = -87.7 it is 0 rather than subnormal."""
     rounded, excess = _reduced(at_least(-abs(x), -88.0))
     scale = _power_of_two(rounded)
     decay = fma(excess, scale, scale)
@@ -115,7 +129,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """Within 3 units in the last place. Working with e^2x - 1 keeps that true near zero."""
+    """tanh x, within 3 units in the last place. Working with e^2x - 1 keeps that true near zero."""
     rounded, excess = _reduced(at_most(abs(x), 10.0) * 2.0)
     scale = _power_of_two(rounded)
     grown = fma(excess, scale, scale - 1.0)
@@ -123,10 +137,10 @@ def tanh(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    """Within 3 units in the last place."""
-    size = abs(x)
-    far = 1.0 - exp2_nonpositive(polynomial(size, _LOG2_ERFC))
-    return select(size < 1.0, x * polynomial(x * x, _ERF), intrinsic("copysign", far, x))
+    """The error function, within 3 units in the last place."""
+    magnitude = abs(x)
+    far = 1.0 - exp2_nonpositive(polynomial(magnitude, _LOG2_ERFC))
+    return select(magnitude < 1.0, x * polynomial(x * x, _ERF), intrinsic("copysign", far, x))
 
 
 def gelu(x: Value) -> Value:

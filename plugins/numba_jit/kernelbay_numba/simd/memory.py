@@ -1,13 +1,20 @@
 """Pointers: loads and stores of scalars and vectors, and calls through an address."""
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from kernelbay_numba.simd.types import I8, I32, I64, Pointer, Vector, llvm_type, pointer
-from kernelbay_numba.simd.values import Value, as_kind, builder, call_llvm, constant, lane_numbers, suffix
+from kernelbay_numba.simd.values import (
+    Numeric,
+    Value,
+    as_kind,
+    as_value,
+    builder,
+    call_llvm,
+    lane_numbers,
+    suffix,
+)
 
 
 class Ref(Value):
@@ -18,40 +25,43 @@ class Ref(Value):
         size: int = self.kind.element.bitwidth // 8
         return size
 
-    def __add__(self, offset: Any) -> "Ref":
+    def __add__(self, offset: Numeric) -> "Ref":
         return Ref(builder().gep(self.ir, [as_kind(offset, types.int64).ir]), self.kind)
 
-    def __getitem__(self, offset: Any) -> Value:
+    def __getitem__(self, offset: Numeric) -> Value:
         return Value(builder().load((self + offset).ir), self.kind.element)
 
-    def __setitem__(self, offset: Any, value: Any) -> None:
+    def __setitem__(self, offset: Numeric, value: Numeric) -> None:
         builder().store(as_kind(value, self.kind.element).ir, (self + offset).ir)
 
     @property
     def address(self) -> Value:
         return Value(builder().ptrtoint(self.ir, I64), types.int64)
 
-    def load(self, lanes: int, mask: Value | None = None, fill: Any = 0) -> Value:
-        """A vector. Lanes outside `mask` are `fill`, and their memory is not touched."""
+    def load(self, lanes: int, mask: Value | None = None, fill: Numeric = 0) -> Value:
+        """Read a vector. Lanes outside `mask` are `fill`, and their memory is not touched."""
         kind = Vector(self.kind.element, lanes)
         place = builder().bitcast(self.ir, llvm_type(kind).as_pointer())
         if mask is None:
             return Value(builder().load(place, align=self.itemsize), kind)
-        arguments = (place, I32(self.itemsize), mask.ir, as_kind(fill, kind).ir)
-        return Value(call_llvm(f"llvm.masked.load.{suffix(kind)}.p0", llvm_type(kind), *arguments), kind)
+        name = f"llvm.masked.load.{suffix(kind)}.p0"
+        loaded = call_llvm(name, llvm_type(kind), place, I32(self.itemsize), mask.ir, as_kind(fill, kind).ir)
+        return Value(loaded, kind)
 
     def store(self, vector: Value, mask: Value | None = None) -> None:
+        """Write a vector, converted to this pointer's type. Memory outside `mask` is not touched."""
         vector = vector.to(self.kind.element)
         place = builder().bitcast(self.ir, vector.ir.type.as_pointer())
         if mask is None:
             builder().store(vector.ir, place, align=self.itemsize)
         else:
-            arguments = (vector.ir, place, I32(self.itemsize), mask.ir)
-            call_llvm(f"llvm.masked.store.{suffix(vector.kind)}.p0", ir.VoidType(), *arguments)
+            name = f"llvm.masked.store.{suffix(vector.kind)}.p0"
+            call_llvm(name, ir.VoidType(), vector.ir, place, I32(self.itemsize), mask.ir)
 
 
-def wrap(emitted: Any, kind: Any) -> Value:
-    return (Ref if isinstance(kind, Pointer) else Value)(emitted, kind)
+def wrap(emitted: ir.Value, kind: types.Type) -> Value:
+    """An LLVM value as a `Ref` if it is a pointer, and otherwise as a plain `Value`."""
+    return Ref(emitted, kind) if isinstance(kind, Pointer) else Value(emitted, kind)
 
 
 def pointer_at(address: Value, dtype: str) -> Ref:
@@ -59,6 +69,11 @@ def pointer_at(address: Value, dtype: str) -> Ref:
     kind = pointer(dtype)
     convert = builder().bitcast if isinstance(address, Ref) else builder().inttoptr
     return Ref(convert(address.ir, llvm_type(kind)), kind)
+
+
+def is_given(place: Ref) -> Value:
+    """Whether an optional argument is there. An absent one is null."""
+    return place.address != 0
 
 
 def stack(dtype: str, count: int) -> Ref:
@@ -75,8 +90,13 @@ def first_lanes(count: Value, lanes: int) -> Value:
 
 def prefetch(address: Value, level: int) -> None:
     """Start fetching a line into the cache of this level. Any address is harmless."""
-    place = builder().inttoptr((address.address if isinstance(address, Ref) else address).ir, I8.as_pointer())
-    call_llvm("llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(4 - level), I32(1))
+    if isinstance(address, Ref):
+        address = address.address
+    place = builder().inttoptr(address.ir, I8.as_pointer())
+    for_reading = I32(0)
+    locality = I32(4 - level)
+    of_data = I32(1)
+    call_llvm("llvm.prefetch.p0", ir.VoidType(), place, for_reading, locality, of_data)
 
 
 def keep_order() -> None:
@@ -90,9 +110,9 @@ def opaque(place: Ref) -> Ref:
     return Ref(builder().asm(signature, "", "=r,0", [place.ir], side_effect=False), place.kind)
 
 
-def call_address(function: Value, *arguments: Any) -> Value:
+def call_address(function: Value, *arguments: Numeric) -> Value:
     """Call a C function that returns a word."""
-    values = [argument if isinstance(argument, Value) else constant(argument) for argument in arguments]
-    signature = ir.FunctionType(I64, [value.ir.type for value in values])
-    target = builder().inttoptr(function.ir, signature.as_pointer())
-    return Value(builder().call(target, [value.ir for value in values]), types.int64)
+    emitted = [as_value(argument).ir for argument in arguments]
+    signature = ir.FunctionType(I64, [argument.type for argument in emitted])
+    callee = builder().inttoptr(function.ir, signature.as_pointer())
+    return Value(builder().call(callee, emitted), types.int64)

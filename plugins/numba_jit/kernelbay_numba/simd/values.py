@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -10,28 +10,39 @@ from numba.core import cgutils
 
 from kernelbay_numba.simd.types import I32, Pointer, Vector, llvm_type, scalar
 
-current_builder: ContextVar[Any] = ContextVar("builder")
+Numeric: TypeAlias = "Value | float"
+"""A value, or a Python number that becomes a constant."""
+Operator: TypeAlias = Callable[["Value", Numeric], "Value"]
+
+current_builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
 builder = current_builder.get
+"""Gives the builder that instructions are being emitted into."""
 
 
-def _arithmetic(on_floats: str, on_integers: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
-    def forward(left: Any, right: Any) -> "Value":
+def _arithmetic(*, floats: str = "", integers: str = "") -> tuple[Operator, Operator]:
+    """An operator and its reflection, from the names of the builder's methods that emit it."""
+
+    def forward(left: Numeric, right: Numeric) -> "Value":
         left, right = alike(left, right)
-        return Value(
-            getattr(builder(), on_floats if left.is_float else on_integers)(left.ir, right.ir), left.kind
-        )
+        emit = getattr(builder(), floats if left.is_float else integers)
+        return Value(emit(left.ir, right.ir), left.kind)
 
-    return forward, lambda right, left: forward(left, right)
+    def reflected(right: Numeric, left: Numeric) -> "Value":
+        return forward(left, right)
+
+    return forward, reflected
 
 
-def _comparison(symbol: str) -> Callable[..., "Value"]:
-    def compare(left: Any, right: Any) -> "Value":
+def _comparison(symbol: str) -> Operator:
+    def compare(left: Numeric, right: Numeric) -> "Value":
         left, right = alike(left, right)
-        if left.is_float:  # NaN differs from everything, and is ordered with nothing
-            method = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        if not left.is_float:
+            emit = builder().icmp_signed if left.is_signed else builder().icmp_unsigned
+        elif symbol == "!=":  # NaN differs from everything, and is ordered with nothing.
+            emit = builder().fcmp_unordered
         else:
-            method = "icmp_signed" if getattr(left.element, "signed", False) else "icmp_unsigned"
-        return Value(getattr(builder(), method)(symbol, left.ir, right.ir), left.with_element(types.boolean))
+            emit = builder().fcmp_ordered
+        return Value(emit(symbol, left.ir, right.ir), left.with_element(types.boolean))
 
     return compare
 
@@ -39,46 +50,57 @@ def _comparison(symbol: str) -> Callable[..., "Value"]:
 class Value:
     """A scalar or a vector. A Python number or a scalar beside a vector stands for all its lanes."""
 
-    def __init__(self, emitted: Any, kind: Any) -> None:
-        self.ir, self.kind = emitted, kind
+    def __init__(self, emitted: ir.Value, kind: types.Type) -> None:
+        self.ir = emitted
+        self.kind = kind
 
     @property
     def lanes(self) -> int:
-        """0 for a scalar."""
+        """The length of a vector, and 0 for a scalar."""
         return self.kind.lanes if isinstance(self.kind, Vector) else 0
 
     @property
-    def element(self) -> Any:
+    def element(self) -> types.Type:
         return self.kind.element if self.lanes else self.kind
 
     @property
     def is_float(self) -> bool:
         return isinstance(self.element, types.Float)
 
-    def with_element(self, element: Any) -> Any:
+    @property
+    def is_signed(self) -> bool:
+        """Whether the elements are signed integers."""
+        return getattr(self.element, "signed", False)
+
+    def with_element(self, element: types.Type) -> types.Type:
+        """The kind that has this value's lanes and another element."""
         return Vector(element, self.lanes) if self.lanes else element
 
-    __add__, __radd__ = _arithmetic("fadd", "add")
-    __sub__, __rsub__ = _arithmetic("fsub", "sub")
-    __mul__, __rmul__ = _arithmetic("fmul", "mul")
-    __truediv__, __rtruediv__ = _arithmetic("fdiv", "")
+    __add__, __radd__ = _arithmetic(floats="fadd", integers="add")
+    __sub__, __rsub__ = _arithmetic(floats="fsub", integers="sub")
+    __mul__, __rmul__ = _arithmetic(floats="fmul", integers="mul")
+    __truediv__, __rtruediv__ = _arithmetic(floats="fdiv")
     # Integer division is for counts, which are never negative.
-    __floordiv__, __rfloordiv__ = _arithmetic("", "udiv")
-    __mod__, __rmod__ = _arithmetic("", "urem")
-    __and__, __rand__ = _arithmetic("", "and_")
-    __or__, __ror__ = _arithmetic("", "or_")
-    __xor__, __rxor__ = _arithmetic("", "xor")
-    __lshift__, __rlshift__ = _arithmetic("", "shl")
-    __rshift__, __rrshift__ = _arithmetic("", "ashr")
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__: Any = _comparison("==")
-    __ne__: Any = _comparison("!=")
+    __floordiv__, __rfloordiv__ = _arithmetic(integers="udiv")
+    __mod__, __rmod__ = _arithmetic(integers="urem")
+    __and__, __rand__ = _arithmetic(integers="and_")
+    __or__, __ror__ = _arithmetic(integers="or_")
+    __xor__, __rxor__ = _arithmetic(integers="xor")
+    __lshift__, __rlshift__ = _arithmetic(integers="shl")
+    __rshift__, __rrshift__ = _arithmetic(integers="ashr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    __eq__ = _comparison("==")  # type: ignore[assignment]
+    __ne__ = _comparison("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> "Value":
         return Value(builder().fneg(self.ir) if self.is_float else builder().neg(self.ir), self.kind)
 
     def __invert__(self) -> "Value":
-        return self ^ (1 if self.element == types.boolean else -1)
+        all_ones = 1 if self.element == types.boolean else -1
+        return self ^ all_ones
 
     def __abs__(self) -> "Value":
         return intrinsic("fabs", self) if self.is_float else select(self < 0, -self, self)
@@ -86,35 +108,44 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("this is known only at run time: use `when` or `select`")
 
-    def to(self, dtype: Any) -> "Value":
+    def to(self, dtype: "str | types.Type") -> "Value":
         """The same number in another type. Floats saturate on their way to integers."""
         element = scalar(dtype) if isinstance(dtype, str) else dtype
-        kind, signed = self.with_element(element), getattr(self.element, "signed", False)
         if element == self.element:
             return self
-        wider = element.bitwidth > getattr(self.element, "bitwidth", 1)
-        if isinstance(element, types.Float):
-            method = ("fpext" if wider else "fptrunc") if self.is_float else "sitofp" if signed else "uitofp"
+        kind = self.with_element(element)
+        is_wider = element.bitwidth > getattr(self.element, "bitwidth", 1)  # A boolean has no `bitwidth`.
+        gives_float = isinstance(element, types.Float)
+        if self.is_float and gives_float:
+            convert = builder().fpext if is_wider else builder().fptrunc
+        elif gives_float:
+            convert = builder().sitofp if self.is_signed else builder().uitofp
         elif self.is_float:
-            name = f"llvm.fpto{'s' if element.signed else 'u'}i.sat.{suffix(kind)}.{suffix(self.kind)}"
+            conversion = "fptosi" if element.signed else "fptoui"
+            name = f"llvm.{conversion}.sat.{suffix(kind)}.{suffix(self.kind)}"
             return Value(call_llvm(name, llvm_type(kind), self.ir), kind)
-        elif llvm_type(kind) == self.ir.type:
+        elif llvm_type(kind) == self.ir.type:  # Only the sign differs, which LLVM's types do not have.
             return Value(self.ir, kind)
+        elif is_wider:
+            convert = builder().sext if self.is_signed else builder().zext
         else:
-            method = ("sext" if signed else "zext") if wider else "trunc"
-        return Value(getattr(builder(), method)(self.ir, llvm_type(kind)), kind)
+            convert = builder().trunc
+        return Value(convert(self.ir, llvm_type(kind)), kind)
 
     def bits_as(self, dtype: str) -> "Value":
+        """The same bits, read as another type of the same size."""
         kind = self.with_element(scalar(dtype))
         return Value(builder().bitcast(self.ir, llvm_type(kind)), kind)
 
     def splat(self, lanes: int) -> "Value":
+        """A vector that has this scalar in every lane."""
         kind = Vector(self.kind, lanes)
         first = builder().insert_element(llvm_type(kind)(ir.Undefined), self.ir, I32(0))
         return shuffle(Value(first, kind), [0] * lanes)
 
 
-def constant(number: Any, kind: Any = types.int64) -> Value:
+def constant(number: float, kind: types.Type = types.int64) -> Value:
+    """The number as a value of this kind. The only constant pointer is null."""
     if isinstance(kind, Vector):
         element = constant(number, kind.element).ir
         return Value(llvm_type(kind)([element] * kind.lanes), kind)
@@ -123,14 +154,26 @@ def constant(number: Any, kind: Any = types.int64) -> Value:
     return Value(llvm_type(kind)(float(number) if isinstance(kind, types.Float) else int(number)), kind)
 
 
-def alike(*operands: Any) -> list[Value]:
-    """The operands in the type of the first vector among them, or else of the first `Value`."""
-    values = [operand for operand in operands if isinstance(operand, Value)] or [constant(operands[0])]
-    kind = next((value.kind for value in values if value.lanes), values[0].kind)
+def filled(number: float, dtype: str, lanes: int) -> Value:
+    """A constant vector that has the number in every lane."""
+    return constant(number, Vector(scalar(dtype), lanes))
+
+
+def as_value(operand: Numeric) -> Value:
+    """A value as it is, or a Python integer as a 64-bit constant."""
+    return operand if isinstance(operand, Value) else constant(operand)
+
+
+def alike(*operands: Numeric) -> list[Value]:
+    """The operands in the kind of the first vector among them, or else of the first `Value`."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    vectors = [value for value in values if value.lanes]
+    candidates = vectors or values
+    kind = candidates[0].kind if candidates else types.int64
     return [as_kind(operand, kind) for operand in operands]
 
 
-def as_kind(operand: Any, kind: Any) -> Value:
+def as_kind(operand: Numeric, kind: types.Type) -> Value:
     if not isinstance(operand, Value):
         return constant(operand, kind)
     if operand.kind == kind:
@@ -141,27 +184,30 @@ def as_kind(operand: Any, kind: Any) -> Value:
     return operand.to(kind)
 
 
-def suffix(kind: Any) -> str:
+def suffix(kind: types.Type) -> str:
     """How the names of LLVM's intrinsics spell a type."""
     if isinstance(kind, Vector):
         return f"v{kind.lanes}{suffix(kind.element)}"
-    return f"{'f' if isinstance(kind, types.Float) else 'i'}{kind.bitwidth}"
+    letter = "f" if isinstance(kind, types.Float) else "i"
+    return f"{letter}{kind.bitwidth}"
 
 
-def call_llvm(name: str, result: Any, *arguments: Any) -> Any:
+def call_llvm(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call one of LLVM's intrinsics by its full name."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder().call(cgutils.get_or_insert_function(builder().module, signature, name), arguments)
+    function = cgutils.get_or_insert_function(builder().module, signature, name)
+    return builder().call(function, arguments)
 
 
-def intrinsic(name: str, *operands: Any) -> Value:
+def intrinsic(name: str, *operands: Numeric) -> Value:
+    """Call an intrinsic whose operands and result are all of one kind."""
     values = alike(*operands)
     kind = values[0].kind
-    return Value(
-        call_llvm(f"llvm.{name}.{suffix(kind)}", llvm_type(kind), *(value.ir for value in values)), kind
-    )
+    arguments = [value.ir for value in values]
+    return Value(call_llvm(f"llvm.{name}.{suffix(kind)}", llvm_type(kind), *arguments), kind)
 
 
-def fma(a: Any, b: Any, c: Any) -> Value:
+def fma(a: Numeric, b: Numeric, c: Numeric) -> Value:
     """a · b + c, rounded once where the processor can do that."""
     return intrinsic("fmuladd", a, b, c)
 
@@ -170,50 +216,71 @@ def sqrt(x: Value) -> Value:
     return intrinsic("sqrt", x)
 
 
-def select(condition: Value, if_true: Any, if_false: Any) -> Value:
+def select(condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
+    """As `numpy.where`. Both sides are computed, and a choice between pointers gives a pointer."""
     if_true, if_false = alike(if_true, if_false)
     if condition.lanes and not if_true.lanes:
-        if_true, if_false = if_true.splat(condition.lanes), if_false.splat(condition.lanes)
-    chosen: Value = type(if_true)(builder().select(condition.ir, if_true.ir, if_false.ir), if_true.kind)
-    return chosen
+        if_true = if_true.splat(condition.lanes)
+        if_false = if_false.splat(condition.lanes)
+    return type(if_true)(builder().select(condition.ir, if_true.ir, if_false.ir), if_true.kind)
 
 
-def at_least(x: Any, bound: Any) -> Value:
-    """One instruction. A NaN in `x` is kept and one in `bound` is ignored."""
+def is_nan(x: Value) -> Value:
+    return x != x
+
+
+def at_least(x: Numeric, bound: Numeric) -> Value:
+    """The greater of the two, in one instruction. A NaN in `x` is kept, and one in `bound` is ignored."""
     x, bound = alike(x, bound)
     return select(bound > x, bound, x)
 
 
-def at_most(x: Any, bound: Any) -> Value:
+def at_most(x: Numeric, bound: Numeric) -> Value:
+    """The lesser of the two, with NaN as in `at_least`."""
     x, bound = alike(x, bound)
     return select(bound < x, bound, x)
 
 
-def ceil_div(count: Any, size: Any) -> Any:
+def clamp(x: Numeric, low: Numeric, high: Numeric) -> Value:
+    return at_most(at_least(x, low), high)
+
+
+def ceil_div(count: Value, size: "Value | int") -> Value:
     return (count + (size - 1)) // size
 
 
+def round_up(count: Value, size: "Value | int") -> Value:
+    return ceil_div(count, size) * size
+
+
+def round_down(count: Value, size: "Value | int") -> Value:
+    return count - count % size
+
+
 def maximum(a: Value, b: Value) -> Value:
-    """NaN if either is."""
-    return select(b != b, b, at_least(a, b))
+    """The greater of the two, or NaN if either is."""
+    return select(is_nan(b), b, at_least(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    return select(b != b, b, at_most(a, b))
+    """The lesser of the two, or NaN if either is."""
+    return select(is_nan(b), b, at_most(a, b))
 
 
 def shuffle(first: Value, lanes: Sequence[int], second: Value | None = None) -> Value:
-    """The chosen lanes; those of `second` are numbered after those of `first`."""
+    """A vector of the chosen lanes. Those of `second` are numbered after those of `first`."""
     other = first if second is None else second
-    picked = builder().shuffle_vector(first.ir, other.ir, ir.VectorType(I32, len(lanes))(list(lanes)))
-    return Value(picked, Vector(first.element, len(lanes)))
+    indices = ir.VectorType(I32, len(lanes))(list(lanes))
+    return Value(builder().shuffle_vector(first.ir, other.ir, indices), Vector(first.element, len(lanes)))
 
 
 def joined(vectors: Sequence[Value]) -> Value:
     """A power of two of vectors as one. LLVM splits it again, and interleaves the work on its parts."""
     if len(vectors) == 1:
         return vectors[0]
-    first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    half = len(vectors) // 2
+    first = joined(vectors[:half])
+    second = joined(vectors[half:])
     return shuffle(first, range(2 * first.lanes), second)
 
 
@@ -231,19 +298,23 @@ def any_lane(mask: Value) -> Value:
 
 
 def lane_numbers(lanes: int) -> Value:
+    """The vector 0, 1, 2 and so on, in int32."""
     return Value(ir.VectorType(I32, lanes)(list(range(lanes))), Vector(types.int32, lanes))
 
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
     """A square of vectors, transposed by swapping ever smaller blocks."""
-    result, size = list(rows), len(rows)
+    result = list(rows)
+    size = len(rows)
     block = size // 2
     while block:
         low = [lane + size - block if lane & block else lane for lane in range(size)]
         high = [lane + size if lane & block else lane + block for lane in range(size)]
         for row in range(size):
             if not row & block:
-                upper, lower = result[row], result[row + block]
-                result[row], result[row + block] = shuffle(upper, low, lower), shuffle(upper, high, lower)
+                upper = result[row]
+                lower = result[row + block]
+                result[row] = shuffle(upper, low, lower)
+                result[row + block] = shuffle(upper, high, lower)
         block //= 2
     return result

@@ -1,1 +1,1 @@
-"""Building blocks of launches: each function here adds native steps for one kind of work."""
+"""What several kernels use to build their launches. A function named `add_...` adds native steps to one."""

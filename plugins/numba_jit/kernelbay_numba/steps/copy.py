@@ -1,37 +1,50 @@
 """Copies between strided tensors."""
 
+from numpy.typing import ArrayLike
+
 from kernelbay import Spec
 from kernelbay.native import NativeLaunch
-from kernelbay_numba.steps.walk import View, axes_of, like_last, single, walk_step
+from kernelbay_numba.steps.views import View, in_order_of_last, scalar_view, temporary
+from kernelbay_numba.steps.walk import Axis, axes_of, walk_step
 from kernelbay_numba.target import Target
 
+# An inner loop of fewer elements than this would be all overhead.
 _SHORT = 8
+_COSTS = {"rows": 1, "fill": 1, "tiles": 2, "elements": 4}
 
 
 def add_copy(launch: NativeLaunch, target: Target, source: View, destination: View) -> None:
+    """Copy `source`, which may broadcast, to `destination`."""
     if not destination.spec.size:
         return
-    views = like_last((source, destination))
-    axes, routine, cost = axes_of(views), "elements", 4
-    across = next((axis for axis in axes if axis[1] == 1 and axis[0] > 1), None)
-    if axes[0][1:] in ((1, 1), (0, 1)) and (axes[0][0] >= _SHORT or axes[1][0] < _SHORT):
-        routine, cost = "rows" if axes[0][1] else "fill", 1
-    elif axes[0][2] == 1 and across and min(across[0], axes[0][0]) >= _SHORT:
-        axes.remove(across)
-        axes.insert(1, across)
-        routine, cost = "tiles", 2
-    elif axes[0][0] < _SHORT <= axes[1][0]:  # a short inner loop would be all overhead
-        axes[:2] = axes[1::-1]
+    views = in_order_of_last((source, destination))
+    routine, axes = _choose_routine(axes_of(views))
     function = target.routine(f"copy.{routine}", source.spec.dtype.itemsize)
-    launch.add(walk_step(target, function, views, axes, cost))
+    launch.add(walk_step(target, function, views, axes, _COSTS[routine]))
 
 
-def add_fill(launch: NativeLaunch, target: Target, destination: View, value: float = 0) -> None:
-    add_copy(launch, target, single(value, destination.spec.dtype), destination)
+def _choose_routine(axes: list[Axis]) -> tuple[str, list[Axis]]:
+    """The routine that suits these strides, and the axes in the order in which it should walk them."""
+    columns, rows, *outer = axes
+    source_stride, destination_stride = columns.strides
+    has_longer_rows = columns.size < _SHORT <= rows.size
+    if destination_stride == 1:
+        if source_stride == 1 and not has_longer_rows:
+            return "rows", axes
+        if source_stride == 0 and not has_longer_rows:
+            return "fill", axes
+        along_source = next((axis for axis in axes if axis.strides[0] == 1 and axis.size > 1), None)
+        if along_source and min(along_source.size, columns.size) >= _SHORT:
+            others = axes[1:]
+            others.remove(along_source)
+            return "tiles", [columns, along_source, *others]
+    if has_longer_rows:
+        return "elements", [rows, columns, *outer]
+    return "elements", axes
 
 
-def temporary(launch: NativeLaunch, spec: Spec) -> View:
-    return View(launch.reserve(spec.nbytes), spec)
+def add_fill(launch: NativeLaunch, target: Target, destination: View, value: ArrayLike = 0) -> None:
+    add_copy(launch, target, scalar_view(value, destination.spec.dtype), destination)
 
 
 def contiguous_copy(launch: NativeLaunch, target: Target, source: View) -> View:
@@ -42,4 +55,5 @@ def contiguous_copy(launch: NativeLaunch, target: Target, source: View) -> View:
 
 
 def contiguous(launch: NativeLaunch, target: Target, source: View) -> View:
+    """`source` if it is in row-major order, and otherwise a copy that is."""
     return contiguous_copy(launch, target, source) if source.spec.strided else source

@@ -3,36 +3,80 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay import Array, PerfRecord, Spec
 from kernelbay.native import GemmProblem, GemmRoutine, Matrices, NativeLaunch, Step
-from kernelbay.ops import DType
-from kernelbay_numba.arguments import Product, VectorProduct, flat
+from kernelbay.ops import DType, Shape
+from kernelbay_numba.arguments import Elements, Real, Table, Word, flat
 from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
-from kernelbay_numba.steps.epilogue import activation_routine, add_epilogue, ending_of
+from kernelbay_numba.steps.epilogue import (
+    EpilogueArguments,
+    activation_routine,
+    add_epilogue,
+    epilogue_arguments,
+)
+from kernelbay_numba.steps.gemv import add_gemv
 from kernelbay_numba.steps.panels import Panels, add_panels, pack_floats
-from kernelbay_numba.steps.walk import View, merged_axes
+from kernelbay_numba.steps.views import View
+from kernelbay_numba.steps.walk import axis_table, merged_axes
 from kernelbay_numba.storage import Storage
-from kernelbay_numba.target import Target, ceil_div, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, even_part, round_up
 
 _LEVEL_1_BYTES = 32 * 1024
-_ROW_SUMS = 8  # enough to keep the FMA units busy
-_MANY_ROWS = 512  # from here on, B is packed once in a step of its own, and not by each block of rows
-FMAS_PER_OPERATION = 6  # multiply-adds done in the time of one simple operation on an element in memory
+# So many vectors of sums are enough to keep the FMA units busy on a single row.
+_ROW_SUMS = 8
+# From here on, B is packed once in a step of its own, and not by each block of rows.
+_MANY_ROWS = 512
+# Blocks this shallow read a B that is not packed nearly in order.
+_SHALLOW_KC = 32
+
+
+class GemmArguments(NamedTuple):
+    """c[batch, m, n] = epilogue(alpha · a · b). Strides count elements."""
+
+    multiply: Word
+    pack: Word
+    """The routine that packs a part of b just before its use, or 0 to read b where it is."""
+    activate: Word
+    a: Elements
+    b: Elements
+    c: Elements
+    epilogue: EpilogueArguments
+    alpha: Real
+    m: Word
+    n: Word
+    k: Word
+    a_stride: Word
+    b_stride: Word
+    b_column_stride: Word
+    """What one column further on adds to a panel's start."""
+    mc: Word
+    nc: Word
+    kc: Word
+    batch_axes: Word
+    table: Table
+    """For each batch axis, its size and the strides of a and b."""
+
+
+class _Blocks(NamedTuple):
+    mc: int
+    nc: int
+    kc: int
 
 
 @dataclass(frozen=True)
 class GemmRecord(PerfRecord):
-    """No field depends on the exact shape, so one record serves a whole bucket."""
+    """The settings of a product. None depends on the exact shape, so one record serves a whole bucket."""
 
     mr: int
     vectors: int
     """NR, in vectors."""
     kc: int
+    """KC, for float32."""
     block_bytes: int
     """The limit on MC × KC."""
     split: str = "columns"
@@ -40,7 +84,9 @@ class GemmRecord(PerfRecord):
 
 
 def default_gemm_record(target: Target) -> GemmRecord:
-    return GemmRecord(*target.isa.tiles[0], target.isa.depth, target.isa.block_bytes)
+    isa = target.isa
+    tile = isa.tiles[0]
+    return GemmRecord(mr=tile.rows, vectors=tile.vectors, kc=isa.depth, block_bytes=isa.block_bytes)
 
 
 class Gemm(GemmRoutine):
@@ -58,11 +104,12 @@ class Gemm(GemmRoutine):
         yield default
         if _is_vector_product(problem):
             return
-        yield from (replace(default, mr=tile.rows, vectors=tile.vectors) for tile in isa.tiles[1:])
-        yield from (replace(default, kc=kc) for kc in (isa.depth // 4, isa.depth // 2, isa.depth * 2))
-        yield from (
-            replace(default, block_bytes=size) for size in (isa.block_bytes // 2, isa.block_bytes * 2)
-        )
+        for tile in isa.tiles[1:]:
+            yield replace(default, mr=tile.rows, vectors=tile.vectors)
+        for kc in (isa.depth // 4, isa.depth // 2, isa.depth * 2):
+            yield replace(default, kc=kc)
+        for block_bytes in (isa.block_bytes // 2, isa.block_bytes * 2):
+            yield replace(default, block_bytes=block_bytes)
         if self._target.threads > 1:
             yield replace(default, split="rows")
 
@@ -72,131 +119,189 @@ class Gemm(GemmRoutine):
 
     def pack(self, b: Array, record: PerfRecord) -> Panels | None:
         assert isinstance(record, GemmRecord)
-        return pack_floats(b, record.vectors * self._lanes) if b.shape[1] > 1 else None
+        return pack_floats(b, self._nr(record)) if b.shape[1] > 1 else None
 
     def add_steps(
         self, launch: NativeLaunch, problem: GemmProblem, packed: Panels | None, record: PerfRecord
     ) -> None:
         assert isinstance(record, GemmRecord)
-        a, b = problem.a, problem.b
-        if a.column_stride != 1 and not (problem.n == 1 and a.row_stride == 1):
-            a = self._contiguous(launch, a, problem.batch, problem.m, problem.k)
-        if packed is None and b.row_stride != 1 and (b.column_stride != 1 or problem.n == 1):
-            b = self._contiguous(launch, b, problem.batch, problem.k, problem.n)
-        problem = problem._replace(a=a, b=b)
+        problem = self._with_readable_operands(launch, problem, is_packed=packed is not None)
         if packed is None and _is_vector_product(problem):
-            self._add_vector_product(launch, problem)
+            add_gemv(launch, self._target, self._dtype, problem)
+            add_epilogue(launch, self._target, problem.epilogue, result_of(problem, self._element))
             return
-        if packed is None and problem.m >= _MANY_ROWS and not any(b.batch_strides):
-            spec = Spec((problem.k, problem.n), self._element, (b.row_stride, b.column_stride))
-            panels = add_panels(launch, self._target, View(b.address, spec), record.vectors * self._lanes)
-            packed = Panels(panels.address, self._dtype, 8 * self._element.itemsize)
-        if packed and (problem.m, problem.batch, problem.k % (packed.block or 1)) == (1, (), 0):
-            self._add_row(launch, problem, packed, record.vectors)
+        if packed is None and problem.m >= _MANY_ROWS and not any(problem.b.batch_strides):
+            packed = self._add_packing(launch, problem, record)
+        if packed is not None and _is_single_row(problem, packed):
+            self._add_single_row(launch, problem, packed, record)
         else:
-            self._add_product(launch, problem, packed, record)
+            self._add_blocked(launch, problem, packed, record)
 
-    def _contiguous(
-        self, launch: NativeLaunch, source: Matrices, batch: tuple[int, ...], *sizes: int
-    ) -> Matrices:
-        own_batch = [size if stride else 1 for size, stride in zip(batch, source.batch_strides)]
+    def _nr(self, record: GemmRecord) -> int:
+        return record.vectors * self._lanes
+
+    def _with_readable_operands(
+        self, launch: NativeLaunch, problem: GemmProblem, is_packed: bool
+    ) -> GemmProblem:
+        """The problem, with a copy in place of any operand whose strides no routine can read."""
+        a, b = problem.a, problem.b
+        is_a_readable = a.column_stride == 1 or (problem.n == 1 and a.row_stride == 1)
+        if not is_a_readable:
+            a = self._contiguous(launch, a, problem.batch, (problem.m, problem.k))
+        is_b_readable = is_packed or b.row_stride == 1 or (b.column_stride == 1 and problem.n > 1)
+        if not is_b_readable:
+            b = self._contiguous(launch, b, problem.batch, (problem.k, problem.n))
+        return problem._replace(a=a, b=b)
+
+    def _contiguous(self, launch: NativeLaunch, source: Matrices, batch: Shape, shape: Shape) -> Matrices:
+        own_batch = tuple(size if stride else 1 for size, stride in zip(batch, source.batch_strides))
         strides = (*source.batch_strides, source.row_stride, source.column_stride)
-        view = View(source.address, Spec((*own_batch, *sizes), self._element, strides))
+        view = View(source.address, Spec(own_batch + shape, self._element, strides))
         return matrices(contiguous_copy(launch, self._target, view), batch)
 
-    def _arguments(self, p: GemmProblem, packed: Panels | None, nr: int, **others: Any) -> list[Any]:
-        ending, activation = ending_of(p.epilogue)
-        axes = merged_axes(p.batch, [p.a.batch_strides, p.b.batch_strides])
-        b_strides = (nr, round_up(p.k, packed.block or 1)) if packed else (p.b.row_stride, p.b.column_stride)
-        words = (
-            *(0, 0, activation_routine(self._target, self._dtype, activation)),
-            *(p.a.address, packed.array if packed else p.b.address, p.c, ending, float(p.epilogue.alpha)),
-            *(p.m, p.n, p.k, p.a.row_stride, *b_strides, 0, 0, 0, len(axes), sum(axes, ())),
-        )
-        return flat(Product._make(words)._replace(**others))
+    def _add_packing(self, launch: NativeLaunch, problem: GemmProblem, record: GemmRecord) -> Panels:
+        b = problem.b
+        view = View(b.address, Spec((problem.k, problem.n), self._element, (b.row_stride, b.column_stride)))
+        panels = add_panels(launch, self._target, view, self._nr(record))
+        return Panels(panels.address, self._dtype, bits=8 * self._element.itemsize)
 
-    def _add_row(self, launch: NativeLaunch, p: GemmProblem, packed: Panels, vectors: int) -> None:
-        target, nr, group = self._target, vectors * self._lanes, 1 if packed.block else _ROW_SUMS // vectors
-        nc = round_up(ceil_div(p.n, target.task_count(p.n * p.k // 4)), group * nr)
-        function = target.routine("gemm.single_row", self._dtype, nr, packed.storage, group)
-        launch.add(Step(function, self._arguments(p, packed, nr, nc=nc), ceil_div(p.n, nc)))
+    def _add_single_row(
+        self, launch: NativeLaunch, problem: GemmProblem, packed: Panels, record: GemmRecord
+    ) -> None:
+        target = self._target
+        nr = self._nr(record)
+        panels_at_once = 1 if packed.block else _ROW_SUMS // record.vectors
+        wanted_tasks = target.task_count(problem.n * problem.k // 4)
+        nc = round_up(ceil_div(problem.n, wanted_tasks), panels_at_once * nr)
+        function = target.routine("gemm.single_row", self._dtype, nr, packed.storage, panels_at_once)
+        arguments = self._arguments(problem, packed, nr, _Blocks(mc=0, nc=nc, kc=0))
+        launch.add(Step(function, flat(arguments), tasks=ceil_div(problem.n, nc)))
         launch.routine = f"gemm_{packed.storage.name}_1x{nr}_{target.isa.name}"
 
-    def _add_product(
-        self, launch: NativeLaunch, p: GemmProblem, packed: Panels | None, record: GemmRecord
+    def _add_blocked(
+        self, launch: NativeLaunch, problem: GemmProblem, packed: Panels | None, record: GemmRecord
     ) -> None:
-        target, itemsize, nr = self._target, self._element.itemsize, record.vectors * self._lanes
-        storage = packed.storage if packed else Storage(self._dtype, 8 * itemsize)
-        kc, pack = round_up(ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 4)), storage.block or 1), 0
+        target = self._target
+        itemsize = self._element.itemsize
+        nr = self._nr(record)
+        tile = Tile(rows=record.mr, vectors=record.vectors)
         if packed is None:
-            in_place = p.b.column_stride == 1 and p.n % self._lanes == 0
-            if in_place and p.m <= 2 * record.mr:
-                kc = min(p.k, 32)  # too few rows to repay packing; shallow blocks read B nearly in order
-            elif not in_place or p.k * abs(p.b.row_stride) * itemsize > _LEVEL_1_BYTES:
-                order = "from_rows" if p.b.column_stride == 1 else "from_columns"
-                pack = target.routine(f"packing.{order}", self._dtype, nr)
-                kc = ceil_div(p.k, ceil_div(p.k * itemsize, record.kc * 2))
-        mc, nc = self._blocks(p, record, kc, repacks=bool(pack))
-        tile, operands = Tile(record.mr, record.vectors), () if packed else ("strided",)
-        multiply = target.routine("microkernel.multiply", self._dtype, tile, *operands)
-        arguments = self._arguments(p, packed, nr, multiply=multiply, pack=pack, mc=mc, nc=nc, kc=kc)
-        tasks = prod(p.batch) * ceil_div(p.m, mc) * ceil_div(p.n, nc)
+            storage = Storage(self._dtype, bits=8 * itemsize)
+            kc, pack = self._depth_and_packer(problem, record)
+            multiply = target.routine("microkernel.multiply", self._dtype, tile, "strided")
+        else:
+            storage = packed.storage
+            kc = round_up(self._block_depth(problem, 4 * record.kc), storage.block or 1)
+            pack = 0
+            multiply = target.routine("microkernel.multiply", self._dtype, tile)
+        blocks = self._blocks(problem, record, kc, repacks=pack != 0)
+        arguments = self._arguments(problem, packed, nr, blocks, multiply=multiply, pack=pack)
+        function = target.routine("gemm.product", self._dtype, nr, storage)
+        tasks = prod(problem.batch) * ceil_div(problem.m, blocks.mc) * ceil_div(problem.n, blocks.nc)
         scratch = kc * nr * itemsize if pack or storage.is_narrow else 0
-        launch.add(Step(target.routine("gemm.product", self._dtype, nr, storage), arguments, tasks, scratch))
+        launch.add(Step(function, flat(arguments), tasks, scratch))
         launch.routine = f"gemm_{storage.name}_{record.mr}x{nr}_{target.isa.name}"
 
-    def _blocks(self, p: GemmProblem, record: GemmRecord, kc: int, repacks: bool) -> tuple[int, int]:
-        """MC and NC."""
-        nr, threads, batches = record.vectors * self._lanes, self._target.threads, prod(p.batch)
-        tiles, panels = ceil_div(p.m, record.mr), ceil_div(p.n, nr)
-        wanted = self._target.task_count(batches * max(p.m, record.mr) * p.n * p.k // FMAS_PER_OPERATION)
+    def _block_depth(self, problem: GemmProblem, most_bytes: int) -> int:
+        """KC, for the fewest equal blocks whose rows of A take at most `most_bytes`."""
+        return ceil_div(problem.k, ceil_div(problem.k * self._element.itemsize, most_bytes))
+
+    def _depth_and_packer(self, problem: GemmProblem, record: GemmRecord) -> tuple[int, int]:
+        """For a B that is not packed: KC, and the routine with which tasks pack it, or 0 if they need not."""
+        b = problem.b
+        can_read_in_place = b.column_stride == 1 and problem.n % self._lanes == 0
+        if can_read_in_place and problem.m <= 2 * record.mr:  # So few rows would not repay the packing.
+            return min(problem.k, _SHALLOW_KC), 0
+        if can_read_in_place and problem.k * abs(b.row_stride) * self._element.itemsize <= _LEVEL_1_BYTES:
+            return self._block_depth(problem, 4 * record.kc), 0
+        routine = "packing.from_rows" if b.column_stride == 1 else "packing.from_columns"
+        packer = self._target.routine(routine, self._dtype, self._nr(record))
+        return self._block_depth(problem, 2 * record.kc), packer
+
+    def _blocks(self, problem: GemmProblem, record: GemmRecord, kc: int, repacks: bool) -> _Blocks:
+        """Cut C into blocks, so many `down` and so many `across`, of which each is a task."""
+        m, n = problem.m, problem.n
+        nr = self._nr(record)
+        threads = self._target.threads
+        batches = prod(problem.batch)
+        tiles = ceil_div(m, record.mr)
+        panels = ceil_div(n, nr)
+        wanted = self._target.task_count(batches * max(m, record.mr) * n * problem.k // FMAS_PER_OPERATION)
+
         # Each further block of rows packs B again, which costs more than reading A from further away.
-        limit = record.block_bytes * (2 if repacks else 1)
-        down = ceil_div(p.m * kc * self._element.itemsize, limit)
-        if record.split == "rows" or (p.m > 2 * p.n and not repacks):
+        most_bytes = 2 * record.block_bytes if repacks else record.block_bytes
+        down = ceil_div(m * kc * self._element.itemsize, most_bytes)
+        if record.split == "rows" or (m > 2 * n and not repacks):
             down = max(down, ceil_div(min(wanted, threads), batches))
         if down > 1 and batches == 1:
             down = round_up(down, threads)
-        across = ceil_div(panels, ceil_div(panels, ceil_div(wanted, batches * down)))
+
+        panels_per_task = ceil_div(panels, ceil_div(wanted, batches * down))
+        across = ceil_div(panels, panels_per_task)
         tasks = batches * down * across
-        if tasks < wanted and (tasks % threads or p.n % (nr * across)):  # uneven shares, so cut the rows too
+        has_uneven_shares = tasks % threads != 0 or n % (nr * across) != 0
+        if tasks < wanted and has_uneven_shares:
             down *= threads
-        return ceil_div(tiles, down) * record.mr, ceil_div(panels, across) * nr
-
-    def _add_vector_product(self, launch: NativeLaunch, p: GemmProblem) -> None:
-        if p.n == 1:
-            x, matrix, outputs, strides = p.b, p.a, p.m, (p.a.row_stride, p.a.column_stride)
-        else:
-            x, matrix, outputs, strides = p.a, p.b, p.n, (p.b.column_stride, p.b.row_stride)
-        name, stride = ("dot_products", strides[0]) if strides[1] == 1 else ("weighted_rows", strides[1])
-        batches = prod(p.batch)
-        # Long rows stream best, so the threads get one part each, unless y would then fall out of cache.
-        parts = ceil_div(
-            min(self._target.task_count(batches * outputs * p.k // 2), self._target.threads), batches
+        return _Blocks(
+            mc=ceil_div(tiles, down) * record.mr, nc=even_part(panels, panels_per_task) * nr, kc=kc
         )
-        per_task = min(round_up(ceil_div(outputs, parts), 16), 4096)
-        axes = merged_axes(p.batch, [x.batch_strides, matrix.batch_strides])
-        arguments = VectorProduct(
-            x.address, matrix.address, p.c, outputs, p.k, stride, per_task, len(axes), sum(axes, ())
+
+    def _arguments(
+        self,
+        problem: GemmProblem,
+        packed: Panels | None,
+        nr: int,
+        blocks: _Blocks,
+        multiply: int = 0,
+        pack: int = 0,
+    ) -> GemmArguments:
+        axes = merged_axes(problem.batch, [problem.a.batch_strides, problem.b.batch_strides])
+        return GemmArguments(
+            multiply=multiply,
+            pack=pack,
+            activate=activation_routine(self._target, self._dtype, problem.epilogue),
+            a=problem.a.address,
+            b=packed.array if packed else problem.b.address,
+            c=problem.c,
+            epilogue=epilogue_arguments(problem.epilogue),
+            alpha=float(problem.epilogue.alpha),
+            m=problem.m,
+            n=problem.n,
+            k=problem.k,
+            a_stride=problem.a.row_stride,
+            b_stride=nr if packed else problem.b.row_stride,
+            b_column_stride=round_up(problem.k, packed.block or 1) if packed else problem.b.column_stride,
+            mc=blocks.mc,
+            nc=blocks.nc,
+            kc=blocks.kc,
+            batch_axes=len(axes),
+            table=axis_table(axes),
         )
-        function = self._target.routine(f"gemv.{name}", self._dtype)
-        launch.add(Step(function, arguments, batches * ceil_div(outputs, per_task)))
-        launch.routine = f"gemv_{self._dtype}_{name}_{self._target.isa.name}"
-        add_epilogue(launch, self._target, p.epilogue, result_of(p, self._element))
 
 
-def _is_vector_product(p: GemmProblem) -> bool:
-    return p.n == 1 or (p.m == 1 and not p.constant_b)
+def _is_vector_product(problem: GemmProblem) -> bool:
+    return problem.n == 1 or (problem.m == 1 and not problem.constant_b)
 
 
-def matrices(view: View, batch: tuple[int, ...]) -> Matrices:
+def _is_single_row(problem: GemmProblem, packed: Panels) -> bool:
+    """Whether `routines.gemm.single_row` serves. It reads whole blocks of levels, and A along with them."""
+    has_whole_blocks = not packed.block or problem.k % packed.block == 0
+    return problem.m == 1 and not problem.batch and has_whole_blocks
+
+
+def matrices(view: View, batch: Shape) -> Matrices:
     """The view's last two axes, broadcast over `batch`. An axis of size 1 counts as contiguous."""
-    assert not isinstance(view.address, np.ndarray)
-    shape, strides = view.spec.shape, view.spec.strides
-    outer = [0] * (len(batch) + 2 - len(shape)) + [0 if n == 1 else s for n, s in zip(shape[:-2], strides)]
-    row_stride, column_stride = (1 if n == 1 else s for n, s in zip(shape[-2:], strides[-2:]))
-    return Matrices(view.address, row_stride, column_stride, tuple(outer))
+    *batch_axes, (rows, row_stride), (columns, column_stride) = zip(view.spec.shape, view.spec.strides)
+    missing = len(batch) - len(batch_axes)
+    batch_strides = (0,) * missing + tuple(0 if size == 1 else stride for size, stride in batch_axes)
+    return Matrices(
+        address=view.run_time_address,
+        row_stride=1 if rows == 1 else row_stride,
+        column_stride=1 if columns == 1 else column_stride,
+        batch_strides=batch_strides,
+    )
 
 
-def result_of(p: GemmProblem, dtype: DType) -> View:
-    return View(p.c, Spec((prod(p.batch) * p.m, p.n), dtype))
+def result_of(problem: GemmProblem, dtype: DType) -> View:
+    """C as one matrix, with the batch's rows below each other."""
+    return View(problem.c, Spec((prod(problem.batch) * problem.m, problem.n), dtype))

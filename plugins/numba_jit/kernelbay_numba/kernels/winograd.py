@@ -1,0 +1,303 @@
+"""Winograd's minimal filtering F(m, r): a tile of m × m outputs of an r × r filter from fewer products.
+
+    Y = Aᵀ [(G g Gᵀ) ⊙ (Bᵀ d B)] A
+
+Here g is a filter and d the tile's (m + r - 1)² pixels. U = G g Gᵀ is worked out once. The polynomials
+behind the matrices are evaluated at 0, at ±root for each root, and at infinity, in that order.
+
+The transforms mix all the pixels of a tile, so every output gets a rounding error in proportion to the
+largest of them, even if that lies outside its own window. A guard keeps this harmless. The mass of a window
+is the sum of its elements' magnitudes, each weighted by how strongly the filters read its channel. That is
+also the scale of a direct sum's error. An output is computed again, directly, if
+
+- its window has much less mass than another of its tile;
+- one element holds much of that mass, since a filter's weight for it may happen to be tiny; or
+- the tile holds something that is not finite, or could overflow.
+
+Mass says nothing about a filter that ignores a part of its window, as a mask or an identity does. Such
+weights are not transformed at all, and the whole convolution is direct.
+"""
+
+from collections.abc import Iterable
+from math import prod, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelbay import Array, Call, Context, PerfRecord, Spec
+from kernelbay.native import CACHE_LINE, NativeLaunch, Step, weight_memory
+from kernelbay.ops import CHANNELS_LAST, Window, dtype_name
+from kernelbay_numba.arguments import Elements, Word, flat
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, estimated_cost
+from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.steps.direct import ConvolutionRecord, add_direct, default_record, pack_filters
+from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_of
+from kernelbay_numba.steps.panels import Panels
+from kernelbay_numba.steps.views import View, permuted
+from kernelbay_numba.steps.windows import FEW_CHANNELS, Grid, Windows, indirection_bytes
+from kernelbay_numba.target import Target, ceil_div, even_part, round_up
+
+MOST_MASS_RATIO = 32
+"""How far a window's mass may lie below the greatest of its tile. Trained ResNets stay under 10."""
+MOST_SHARE_OF_ONE_ELEMENT = 1 / 4
+"""With at least four large terms in a sum, it is most unlikely that all of their weights are tiny."""
+MOST_MASS = 2.0**64
+"""Up to this mass nothing overflows in float32, even in a channel that has the least strength."""
+CHANNELS_PER_DIRECT_BLOCK = 16
+"""The channels whose windows are gathered at a time, for outputs that are computed again."""
+
+# Even a channel that no filter reads has this strength, so that a huge value in it is noticed.
+_LEAST_STRENGTH = 2.0**-40
+# A filter or a channel that is so much weaker than the strongest has died in training.
+_DEAD = 2.0**-16
+# A weight that is so much smaller than is usual for its filter and channel counts as absent. One trained
+# weight in a few thousand is, and a filter may lack less than one of 5 × 5 taps.
+_NEGLIGIBLE = 2.0**-12
+_MOST_NEGLIGIBLE_SHARE = 1 / 32
+
+# Transforming one point of one channel of a tile takes the time of so many multiply-adds.
+_COST_PER_POINT = 14
+
+
+class Algorithm(NamedTuple):
+    """F(m, r), where m is `outputs` and r is `taps`, both along one axis."""
+
+    outputs: int
+    taps: int
+
+    @property
+    def side(self) -> int:
+        """The pixels that a tile reads along one axis, which is also the number of points."""
+        return self.outputs + self.taps - 1
+
+    @property
+    def roots(self) -> tuple[float, ...]:
+        """Reciprocal roots this close to 1 give a quarter of the error of the usual 1 and 2."""
+        return (1.0,) if self.side == 4 else (sqrt(0.5), sqrt(2))
+
+    def filter_transform(self) -> Array:
+        """The matrix G. Each row is divided by the value at its point of the matching row of Bᵀ."""
+        points = [0.0]
+        for root in self.roots:
+            points += [root, -root]
+        rows = [
+            point ** np.arange(self.taps) / prod(point - other for other in points if other != point)
+            for point in points
+        ]
+        at_infinity = np.eye(self.taps)[-1]
+        return np.array([*rows, at_infinity])
+
+
+ALGORITHMS = (Algorithm(outputs=4, taps=3), Algorithm(outputs=2, taps=3), Algorithm(outputs=2, taps=5))
+
+
+class WinogradArguments(NamedTuple):
+    """The positions of both grids are tiles, and their taps are a tile's pixels."""
+
+    multiply: Word
+    x: Grid
+    y: Grid
+    epilogue: EpilogueArguments
+    u: Elements
+    """The transformed filters, as [panels, points, channels, NR]."""
+    strengths: Elements
+    """What an element of each channel counts for in a window's mass."""
+    weights: Elements
+    """The filters as they were given, [filters, channels, r, r]. They are read only by direct sums."""
+    tiles: Word
+    channels: Word
+    filters: Word
+    tiles_per_task: Word
+    panels_per_task: Word
+    depth_per_block: Word
+
+
+class TransformedFilters(NamedTuple):
+    u: Array
+    strengths: Array
+
+
+class Winograd(ConvolutionKernel):
+    """Fewer products, for transforms of the tiles and larger weights."""
+
+    def __init__(self, op: str, isa: InstructionSet | None, algorithm: Algorithm) -> None:
+        super().__init__(op, isa)
+        self.name = f"winograd_f{algorithm.outputs}x{algorithm.taps}"
+        self._algorithm = algorithm
+
+    def _refusal(self, call: Call, window: Window, groups: int) -> str | None:
+        taps = self._algorithm.taps
+        is_spread = prod(window.strides) > 1 or prod(window.dilations) > 1
+        if window.kernel != (taps, taps) or is_spread or groups > 1:
+            return f"is for {taps}×{taps} filters with no stride, dilation or groups"
+        if call.input(1).value is None:
+            return "needs constant weights"
+        return None
+
+    def cost(self, call: Call, context: Context) -> float:
+        batch, filters, *sizes = call.outputs[0].shape
+        channels = call.input(0).shape[1]
+        tiles = batch * prod(ceil_div(size, self._algorithm.outputs) for size in sizes)
+        transforms = _COST_PER_POINT * (max(channels, FEW_CHANNELS) + filters)
+        per_point = estimated_cost(
+            multiply_adds=tiles * (channels * filters + transforms), weights=channels * filters
+        )
+        return self._algorithm.side**2 * per_point
+
+    def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
+        return ConvolutionRecord(rows=36, kc=self.target(context).isa.depth).variations()
+
+    def _pack(self, target: Target, weights: Array, record: PerfRecord) -> TransformedFilters | Panels:
+        (only_group,) = weights
+        with np.errstate(all="ignore"):
+            strengths = _channel_strengths(only_group)
+            if strengths is None:
+                return pack_filters(target, weights)
+            return TransformedFilters(_transformed(target, self._algorithm, only_group), strengths)
+
+    def _add_steps(
+        self,
+        launch: NativeLaunch,
+        target: Target,
+        convolution: Convolution,
+        packed: TransformedFilters | Panels,
+        record: PerfRecord,
+    ) -> None:
+        assert isinstance(record, ConvolutionRecord)
+        if isinstance(packed, Panels):
+            add_direct(launch, target, convolution, packed, default_record(target))
+        else:
+            _add_winograd(launch, target, convolution, self._algorithm, packed, record)
+
+
+def _channel_strengths(weights: Array) -> Array | None:
+    """How strongly filters of [filters, channels, r, r] read each channel, or None if no guard suits them."""
+    filters, channels = weights.shape[:2]
+    taps = weights[0, 0].size
+    magnitudes = np.abs(weights).reshape(filters, channels * taps)
+    largest = magnitudes.max()
+    if not 0 < largest < MOST_MASS:  # This rules out NaN too.
+        return None
+
+    # Each filter is scaled to a mean of 1, since its own scale changes nothing about its relative errors.
+    filter_means = magnitudes.mean(axis=1)
+    is_live = filter_means >= _DEAD * filter_means.max()
+    if not is_live.all():
+        magnitudes = magnitudes[is_live]
+    magnitudes /= filter_means[is_live, None]
+    strengths = magnitudes.mean(axis=0).reshape(channels, taps).mean(axis=1)
+
+    is_read = strengths >= _DEAD * strengths.max()
+    thresholds = np.where(is_read, _NEGLIGIBLE * strengths, 0).repeat(taps)
+    most_negligible = np.count_nonzero(magnitudes < thresholds, axis=1).max()
+    if not most_negligible < _MOST_NEGLIGIBLE_SHARE * taps * np.count_nonzero(is_read):
+        return None
+    # With the largest weight as a factor, a limit on the mass is also one on the outputs.
+    relative = np.maximum(strengths / strengths.max(), _LEAST_STRENGTH)
+    return np.asarray(relative * max(largest, 1), weights.dtype)
+
+
+def _transformed(target: Target, algorithm: Algorithm, weights: Array) -> Array:
+    """[filters, channels, r, r] as U: [panels, points, channels, NR]. It is worked out in float64."""
+    filters, channels = weights.shape[:2]
+    width = target.isa.panel_width(dtype_name(weights.dtype))
+    g = algorithm.filter_transform()
+    along_both_axes = np.kron(g, g)
+    u = weight_memory((ceil_div(filters, width), algorithm.side**2, channels, width), weights.dtype)
+    u[-1] = 0
+    for panel, first in zip(u, range(0, filters, width)):
+        taps = weights[first : first + width].transpose(1, 2, 3, 0).astype(np.float64, order="C")
+        points = along_both_axes @ taps.reshape(channels, algorithm.taps**2, -1)
+        panel[..., : points.shape[-1]] = points.swapaxes(0, 1)
+    return u
+
+
+def _tiles(convolution: Convolution, algorithm: Algorithm) -> tuple[Windows, Windows]:
+    """The tiles, as windows on the input and on the output."""
+    windows = convolution.windows
+    outputs = algorithm.outputs
+    strides = (outputs, outputs)
+    counts = tuple(ceil_div(count, outputs) for count in windows.counts)
+    input_offsets = tuple(range(taps[0], taps[0] + algorithm.side) for taps in windows.offsets)
+    output_offsets = (range(outputs), range(outputs))
+    image = windows.image.spec
+    result = Spec((image.shape[0], convolution.filters, *windows.counts), image.dtype)
+    y = View(convolution.y, result.in_layout(CHANNELS_LAST))
+    return (
+        Windows(image=windows.image, offsets=input_offsets, strides=strides, counts=counts),
+        Windows(image=y, offsets=output_offsets, strides=strides, counts=counts),
+    )
+
+
+def _split(target: Target, tiles: int, panels: int, most_tiles: int) -> tuple[int, int]:
+    """The tiles and the panels of a task. Each task transforms its own tiles, so those are split first."""
+    down = ceil_div(tiles, most_tiles)
+    if 2 * tiles >= most_tiles * target.threads:
+        down = round_up(down, target.threads)
+    tiles_per_task = ceil_div(tiles, down)
+    if down > 2 * target.threads:
+        tiles_per_task = round_up(tiles_per_task, target.isa.tiles[0].rows)
+    across = ceil_div(target.threads, down)
+    return tiles_per_task, ceil_div(panels, across)
+
+
+def _scratch_bytes(algorithm: Algorithm, arguments: WinogradArguments, width: int, itemsize: int) -> int:
+    """The room for what `routines/winograd.py` describes."""
+    tiles = arguments.tiles_per_task
+    points = algorithm.side**2
+    outputs = algorithm.outputs**2
+    indirection = indirection_bytes(points + outputs, tiles)
+    doubtful_outputs = 8 * 3 * outputs * tiles
+    # A row of V has whole vectors, and each point's V and M are padded by up to two cache lines.
+    row_bytes = round_up(arguments.channels * itemsize, CACHE_LINE) + width * itemsize
+    transforms = points * (tiles * row_bytes + 4 * CACHE_LINE)
+    filters = arguments.panels_per_task * width
+    direct_sums = (
+        CHANNELS_PER_DIRECT_BLOCK * algorithm.taps**2 * width + filters * width + filters
+    ) * itemsize
+    total: int = round_up(indirection + doubtful_outputs, CACHE_LINE) + max(transforms, direct_sums)
+    return total
+
+
+def _add_winograd(
+    launch: NativeLaunch,
+    target: Target,
+    convolution: Convolution,
+    algorithm: Algorithm,
+    packed: TransformedFilters,
+    record: ConvolutionRecord,
+) -> None:
+    element = convolution.weights.spec.dtype
+    dtype = dtype_name(element)
+    width = target.isa.panel_width(dtype)
+    register_tile = target.isa.tiles[0]
+    inputs, outputs = _tiles(convolution, algorithm)
+    panels = len(packed.u)
+    tiles_per_task, panels_per_task = _split(target, inputs.positions, panels, most_tiles=record.rows)
+    # Seen anew, weights that are in row-major order lose the strides that `by_group` spelled out.
+    weights = permuted(convolution.weights, range(convolution.weights.spec.ndim))
+    arguments = WinogradArguments(
+        multiply=target.routine("microkernel.multiply", dtype, register_tile),
+        x=inputs.grid(inputs.blank()),
+        y=outputs.grid(None),
+        epilogue=convolution.epilogue_with_bias(),
+        u=packed.u,
+        strengths=packed.strengths,
+        weights=contiguous(launch, target, weights).address,
+        tiles=inputs.positions,
+        channels=convolution.depth,
+        filters=convolution.filters,
+        tiles_per_task=tiles_per_task,
+        panels_per_task=panels_per_task,
+        depth_per_block=even_part(convolution.depth, record.kc),
+    )
+    function = target.routine(
+        "winograd.convolve", dtype, width, algorithm, activation_of(convolution.epilogue)
+    )
+    tasks = ceil_div(inputs.positions, tiles_per_task) * ceil_div(panels, panels_per_task)
+    launch.add(
+        Step(function, flat(arguments), tasks, _scratch_bytes(algorithm, arguments, width, element.itemsize))
+    )
+    name = f"winograd_f{algorithm.outputs}x{algorithm.taps}"
+    launch.routine = f"{name}_{dtype}_{register_tile.rows}x{width}_{target.isa.name}"

@@ -1,0 +1,94 @@
+"""What is done to finished sums: the bias, the residual, the clamp and the activation."""
+
+from math import inf
+from typing import Protocol
+
+from numba import types
+
+from kernelbay_numba.arguments import Word
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.routines.elementwise import CHAINS, FUNCTIONS
+from kernelbay_numba.routines.microkernel import MicrokernelArguments
+from kernelbay_numba.simd.bridge import (
+    NumbaRef,
+    Routine,
+    call,
+    call_with,
+    inline,
+    offset_unless_null,
+    routine,
+)
+from kernelbay_numba.simd.flow import loop, spans, when
+from kernelbay_numba.simd.memory import Ref
+from kernelbay_numba.simd.types import pointer, scalar
+from kernelbay_numba.simd.values import Value, at_most, clamp, joined, select, shuffle
+from kernelbay_numba.steps.epilogue import EpilogueArguments
+
+
+class ProductArguments(Protocol):
+    """An argument block that has the micro-kernel, an epilogue, and its activation's routine or 0."""
+
+    @property
+    def multiply(self) -> Word: ...
+    @property
+    def activate(self) -> Word: ...
+    @property
+    def epilogue(self) -> EpilogueArguments: ...
+
+
+def multiply_with_epilogue(
+    arguments: ProductArguments,
+    product: MicrokernelArguments,
+    *,
+    column: Value,
+    corner: Value,
+    is_first: Value,
+    is_last: Value,
+) -> None:
+    """Add one block along K to a part of C, which starts in `column`, at the element `corner` of C.
+
+    The first block brings in the bias and the residual, and the last clamps or activates.
+    """
+    epilogue = arguments.epilogue
+    product = product._replace(
+        bias=select(is_first, offset_unless_null(epilogue.bias, column), 0),
+        addend=select(is_first, offset_unless_null(epilogue.residual, corner), product.c),
+        low=select(is_last, epilogue.low, -inf),
+        high=select(is_last, epilogue.high, inf),
+    )
+    call_with(arguments.multiply, product)
+    with when(is_last & (arguments.activate != 0)):
+        call(arguments.activate, product.c, product.c_stride, product.rows, product.columns, epilogue.slope)
+
+
+def clamped_or_activated(epilogue: EpilogueArguments, function: str | None, x: Value) -> Value:
+    """The end of the epilogue, for a sum that already has its bias and residual."""
+    if function is None:
+        return clamp(x, epilogue.low, epilogue.high)
+    return _activated(function, x, epilogue.slope)
+
+
+def _activated(function: str, x: Value, slope: Value) -> Value:
+    return FUNCTIONS[function](x, slope) if function == "LeakyRelu" else FUNCTIONS[function](x)
+
+
+def activation(isa: InstructionSet, dtype: str, function: str) -> Routine:
+    """`(block, stride, rows, columns, slope)` applies the function in place, to a block just written."""
+    lanes = isa.lanes(dtype)
+
+    @inline
+    def activate_block(block: Ref, stride: Value, rows: Value, columns: Value, slope: Value) -> None:
+        for first in loop(0, rows, CHAINS):
+            # Past the end the last row is repeated, which is harmless: all are loaded before any is stored.
+            starts = [block + at_most(first + chain, rows - 1) * stride for chain in range(CHAINS)]
+            for span in spans(columns, lanes):
+                results = _activated(function, joined([span.load(start) for start in starts]), slope)
+                for chain, start in enumerate(starts):
+                    span.store(start, shuffle(results, range(chain * lanes, (chain + 1) * lanes)))
+
+    @routine(pointer(dtype), types.int64, types.int64, types.int64, scalar(dtype))
+    def activate(block: NumbaRef, stride: int, rows: int, columns: int, slope: float) -> int:
+        activate_block(block, stride, rows, columns, slope)
+        return 0
+
+    return activate

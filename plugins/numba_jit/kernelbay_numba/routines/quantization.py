@@ -1,0 +1,53 @@
+"""The scale and the zero point of dynamic quantisation."""
+
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.quantization import RangeArguments
+from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd.flow import Variable, fold, loop
+from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd.types import scalar
+from kernelbay_numba.simd.values import (
+    Value,
+    at_most,
+    ceil_div,
+    constant,
+    filled,
+    is_nan,
+    maximum,
+    minimum,
+    select,
+)
+
+
+def extremes(isa: InstructionSet) -> Routine:
+    """Each task finds the range of its elements, widened to include 0 as ONNX asks."""
+    zero = filled(0, "float32", isa.lanes("float32"))
+
+    def find(arguments: RangeArguments, task: Value, _scratch: Ref) -> None:
+        first = task * arguments.elements_per_task
+        x = arguments.x + first
+        count = at_most(arguments.size - first, arguments.elements_per_task)
+        arguments.extremes[2 * task] = fold(count, zero, lambda span: span.load(x), minimum)
+        arguments.extremes[2 * task + 1] = fold(count, zero, lambda span: span.load(x), maximum)
+
+    return emitted_step(RangeArguments, "float32", find)
+
+
+def parameters(_isa: InstructionSet) -> Routine:
+    """One task derives the scale and the zero point from those ranges."""
+
+    def derive(arguments: RangeArguments, _task: Value, _scratch: Ref) -> None:
+        low = Variable(arguments.extremes[0])
+        high = Variable(arguments.extremes[1])
+        for task in loop(1, ceil_div(arguments.size, arguments.elements_per_task)):
+            low.value = minimum(low.value, arguments.extremes[2 * task])
+            high.value = maximum(high.value, arguments.extremes[2 * task + 1])
+        spacing = (high.value - low.value) / 255
+        scale = select(spacing == 0, 1, spacing)
+        arguments.scale[0] = scale
+        zero = -low.value / scale
+        no_offset = constant(0, scalar("uint8"))
+        pointer_at(arguments.zero, "uint8")[0] = quantized(select(is_nan(zero), 0, zero), no_offset)
+
+    return emitted_step(RangeArguments, "float32", derive)

@@ -1,0 +1,42 @@
+"""Resize along one axis."""
+
+from collections.abc import Callable
+
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.resize import ResizeArguments
+from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
+from kernelbay_numba.simd.memory import Ref
+from kernelbay_numba.simd.values import Value, fma
+
+
+def blend(isa: InstructionSet, dtype: str) -> Routine:
+    def blended(arguments: ResizeArguments, x: Ref, output: Value, load: Callable[[Ref], Value]) -> Value:
+        """The weighted sum of what `load` reads from the rows of `x` under this output's taps."""
+        indices = arguments.indices + output * arguments.taps
+        weights = arguments.weights + output * arguments.taps
+        total: Variable[Value] = Variable(load(x + indices[0] * arguments.inner) * weights[0])
+        for tap in loop(1, arguments.taps):
+            total.value = fma(load(x + indices[tap] * arguments.inner), weights[tap], total.value)
+        return total.value
+
+    def blend_rows(arguments: ResizeArguments, task: Value, _scratch: Ref) -> None:
+        inner, outputs = arguments.inner, arguments.outputs
+        # These two follow the rows along, which saves a division for each.
+        first = task * arguments.rows_per_task
+        x = Variable(arguments.x + first // outputs * arguments.size * inner)
+        output = Variable(first % outputs)
+        for row in items_of_task(task, arguments.rows_per_task, arguments.outer * outputs):
+            with when(inner == 1):
+                arguments.y[row] = blended(arguments, x.value, output.value, lambda place: place[0])
+            with when(inner > 1):
+                for span in spans(inner, isa.lanes(dtype)):
+                    span.store(
+                        arguments.y + row * inner, blended(arguments, x.value, output.value, span.load)
+                    )
+            output.value += 1
+            with when(output.value == outputs):
+                x.value += arguments.size * inner
+                output.value = 0
+
+    return emitted_step(ResizeArguments, dtype, blend_rows)
