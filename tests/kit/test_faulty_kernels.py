@@ -290,3 +290,25 @@ def test_a_gemm_delegate_that_writes_nothing_is_found():
     (failure,) = report_on(delegates=[kernelbay.Delegate("gemm", lambda *_: Idle(), "idle")]).failures
     assert failure.kernel == "faulty/delegate.gemm/cpu/float32/plain/idle:general"
     assert "has nan at" in failure.cause
+
+
+class ReluOnSlices(kernelbay.Kernel):
+    op = "Relu"
+    dtypes = ("float32",)
+    follows_layout = True
+    takes_slices = True
+
+    def __init__(self, spills):
+        self._spills = spills
+
+    def run(self, launch, inputs, outputs, context):
+        (y,) = outputs
+        y[...] = relu(inputs[0])
+        has_gaps = y.ndim > 1 and y[0].flags.c_contiguous and not y.flags.c_contiguous
+        if self._spills and has_gaps:
+            as_strided(y, (y[0].size + 1,), (4,))[-1] = 0
+
+
+def test_a_kernel_that_takes_slices_must_leave_their_neighbours_alone():
+    assert not report_on(ReluOnSlices(spills=False)).failures
+    assert "wrote between the rows of output 0" in str(report_on(ReluOnSlices(spills=True)).failures)

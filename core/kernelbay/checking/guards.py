@@ -26,6 +26,8 @@ class Guarded:
         if not dtype.hasobject:
             self._initial.view(np.uint8)[:] = byte
         spec = Spec(shape, dtype, steps)
+        self._spec = spec
+        self._origin = origin
         self.values: Array = HOST.view(self._initial, origin * dtype.itemsize, spec)
         """On the host. Where strides make elements share memory, they differ from those given."""
         self.values[...] = values
@@ -48,6 +50,12 @@ class Guarded:
             return "before the start"
         if not _same(now[self._end :], self._initial[self._end :]):
             return "past the end"
+        if self._end - GUARD > self.values.size and not now.dtype.hasobject:
+            # With the tensor's own elements put back, any difference lies in the gaps between them.
+            now = now.copy()
+            HOST.view(now, self._origin * now.itemsize, self._spec)[...] = self.values
+            if not _same(now, self._initial):
+                return "between the rows"
         return None
 
 

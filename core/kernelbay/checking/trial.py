@@ -70,9 +70,10 @@ class Trial:
     def _checked(
         self, executable: Executable, over: int | None, compare: Callable[[Sequence[Array]], Comparison]
     ) -> Comparison:
+        strides = {position: spec.strided for position, spec in enumerate(self.call.outputs)}
         outputs = [
-            Guarded(self.device, expected.poison(), AROUND_OUTPUTS)
-            for expected in self._reference.expected_strictly
+            Guarded(self.device, expected.poison(), AROUND_OUTPUTS, strides.get(position))
+            for position, expected in enumerate(self._reference.expected_strictly)
         ]
         if over is not None:
             outputs[0] = self._inputs[over]

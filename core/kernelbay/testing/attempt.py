@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 from typing import Any
 
-from kernelbay.checking.trial import Trial
+from kernelbay.checking.trial import Trial, constants_of
 from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.dispatch.dispatcher import Dispatcher
@@ -18,6 +18,7 @@ from kernelbay.plugins.registry import Entry
 from kernelbay.tensors import Array
 from kernelbay.testing.samples import Samples, weight_positions
 from kernelbay.testing.scenario import Scenario
+from kernelbay.testing.slices import in_slices, layouts_of_slices
 
 _THREADS = 3
 _CALLS_PER_THREAD = 3
@@ -47,6 +48,8 @@ class Attempt:
         """What the kernel did wrong, if anything. Raises `NotTried`."""
         if self._scenario.use == "in place" and not (self._entry.kernel.in_place and self._overwritable()):
             raise NotTried("does not work in place")
+        if self._scenario.use == "in slices" and not (self._entry.kernel.takes_slices and self.call.outputs):
+            raise NotTried("does not take slices")
         try:
             trial = self._first_trial()
             for record in self._configs(trial):
@@ -64,7 +67,7 @@ class Attempt:
             return self._trial(self.call, self._scenario.constants)
         except _Declined:
             weights = weight_positions(self.call)
-            if self._scenario.use != "once" or self._scenario.constants or not weights:
+            if self._scenario.use not in ("once", "in slices") or self._scenario.constants or not weights:
                 raise
             return self._trial(self.call, weights)
 
@@ -103,12 +106,25 @@ class Attempt:
     def _fault_with(self, trial: Trial, record: PerfRecord) -> str | None:
         if self._scenario.use == "reshaped":
             return self._fault_when_reshaped(trial, record)
+        if self._scenario.use == "in slices":
+            layouts = layouts_of_slices(self._entry.kernel)
+            return _first(self._fault_in_slices(trial, record, layout) for layout in layouts)
         executable = self._bind(trial, record)
         if self._scenario.use == "in place":
             return _first(trial.fault(executable, over=position) for position in self._overwritable())
         if self._scenario.use == "concurrently":
             return self._fault_when_shared(executable)
         return trial.fault(executable)
+
+    def _fault_in_slices(self, whole: Trial, record: PerfRecord, layout: str) -> str | None:
+        """The dispatcher would copy slices into whole tensors, so the kernel is bound as a plan binds it."""
+        like = in_slices(whole.call, self._entry.kernel, layout)
+        trial = self._trial(like, tuple(constants_of(whole.call)))
+        launch = self._dispatcher.launch(
+            trial.call, Candidate(self._entry, None, record), self._context, None
+        )
+        fault = trial.fault(Executable(trial.call, self._entry, launch, self._context))
+        return f"{fault}, in slices of {layout} tensors" if fault else None
 
     def _overwritable(self) -> list[int]:
         """The inputs whose memory could hold the first output."""

@@ -59,6 +59,7 @@ def _small_scenarios(
         yield Scenario(case, constants=weights)
         yield Scenario(case, constants=data_positions(call)[:1])
     ragged = stretched(samples, case, RAGGED, limit)
+    yield Scenario(case, ragged, use="in slices")
     if ragged:
         yield Scenario(case, ragged)
     if whole := stretched(samples, case, ROUND, limit):
@@ -84,6 +85,7 @@ def _large_scenarios(
     if long := stretched(samples, case, LONG, largest, first=turn):
         yield Scenario(case, long)
     yield Scenario(case, square, use="in place")
+    yield Scenario(case, square, constants=weights, use="in slices")
     yield Scenario(case, square if turn == 0 else {}, use="concurrently")
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 Layout: TypeAlias = Literal["dense", "transposed", "sliced", "reversed", "broadcast", "padded"]
 Values: TypeAlias = Literal["plain", "nan", "infinite", "large", "float16", "bfloat16", "small"]
-Use: TypeAlias = Literal["once", "reshaped", "concurrently", "in place"]
+Use: TypeAlias = Literal["once", "reshaped", "concurrently", "in place", "in slices"]
 
 STRIDED_LAYOUTS: tuple[Layout, ...] = ("transposed", "sliced", "reversed", "broadcast", "padded")
 
