@@ -11,9 +11,10 @@ from kernelbay.dispatch.choice import Candidate
 from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.executable import Executable
 from kernelbay.dispatch.layouts import as_received
-from kernelbay.errors import KernelbayError
+from kernelbay.errors import KernelbayError, KernelError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
+from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry
 from kernelbay.tensors import Array
 from kernelbay.testing.samples import Samples, weight_positions
@@ -79,6 +80,8 @@ class Attempt:
         except KernelbayError as error:
             if self._scenario == Scenario(self._scenario.case):  # the definition says that this one is valid
                 raise
+            if isinstance(error, KernelError) and self._entry.backend == REFERENCE:
+                raise  # the reference itself is on trial, and it broke down on a call that is valid
             raise NotTried(f"the reference refuses it: {error}") from error
 
     def _require_acceptance(self, call: Call, arrays: list[Array | None], constants: tuple[int, ...]) -> None:
