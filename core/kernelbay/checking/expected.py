@@ -34,7 +34,8 @@ class Expected:
         slopes: Sequence[Array],
         inputs: Sequence[Array | None],
     ) -> None:
-        family, name = call.definition.family, dtype_name(dtype)
+        family = call.definition.family
+        name = dtype_name(dtype)
         self._random = family == "random"
         self._exact = exact
         self._scale: Array | float | None = None
@@ -78,9 +79,11 @@ class Expected:
                 unwritten = bool(np.any(_is_nan(result) & ~_is_nan(right)))
                 return Comparison(None, "has NaN where a random value belongs" if unwritten else None)
             if self._scale is None:
-                errors, allowed = np.asarray(~_equal(result, right), np.float64), 0.0
+                errors = np.asarray(~_equal(result, right), np.float64)
+                allowed = 0.0
             else:
-                errors, allowed = self._errors(result), self._tolerance
+                errors = self._errors(result)
+                allowed = self._tolerance
         error = float(errors.max(initial=0))
         if error <= allowed:
             return Comparison(error)

@@ -15,7 +15,8 @@ class Guarded:
 
     def __init__(self, device: Device, values: Array, byte: int, strides: Shape | None = None) -> None:
         self._device = device
-        shape, dtype = values.shape, values.dtype
+        shape = values.shape
+        dtype = values.dtype
         steps = strides if strides and values.size else dense_strides(shape)
         # The memory is a guard, the tensor's elements, and another guard. With a negative stride, the
         # element at index 0 is not the first in memory.

@@ -95,7 +95,8 @@ class Reference:
     def _run(self, operation: Operation, inputs: Sequence[Any]) -> list[Array]:
         """Run the operation on `ref`. Perf records play no part here, and nothing is tuned."""
         request = Request(operation, list(inputs), [HOST], HOST)
-        call, dispatcher = request.call, self._dispatcher
+        call = request.call
+        dispatcher = self._dispatcher
         chosen = dispatcher.choose(call, HOST.name, REFERENCE, use_times=False).chosen
         self.dependable &= chosen.entry.kernel.dependable
         launch = dispatcher.launch(as_received(call, chosen.entry), chosen, self._context, None)

@@ -1,7 +1,7 @@
 """An operator with checked attributes (`Operation`), and the same with checked inputs (`Call`)."""
 
 import inspect
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,12 +26,14 @@ class Call(NamedTuple):
     """The dtype under which kernels for this call are registered."""
 
     def input(self, position: int) -> Spec:
+        """The input at this position, which must be present."""
         spec = self.inputs[position]
         assert spec is not None, f"input {position} is absent"
         return spec
 
     @property
     def name(self) -> str:
+        """The operator's name, without its domain."""
         return self.definition.name
 
     @property
@@ -41,7 +43,7 @@ class Call(NamedTuple):
 
     @property
     def work(self) -> int:
-        """Floating-point operations, for GFLOP/s."""
+        """The floating-point operations that the call does, from which GFLOP/s are worked out."""
         if self.definition.work and self.outputs:
             return self.definition.work(self)
         return max((spec.size for spec in self.inputs + self.outputs if spec), default=0)
@@ -58,6 +60,7 @@ class Operation:
         self.name = definition.name
         self.output_count = definition.outputs if op.outputs is None else op.outputs
         given = {key: value for key, value in op.attributes.items() if value is not None}
+        # An `Op` may give small inputs by name, among its attributes.
         self.named_inputs = {
             position: given.pop(formal.name)
             for position, formal in enumerate(definition.inputs)
@@ -75,8 +78,8 @@ class Operation:
     def arrange(self, given: Sequence[Any]) -> list[Any]:
         """`given` with the named inputs put in, and None in each position left out."""
         formals = self.definition.inputs
-        inputs = [*given, *[None] * (len(formals) - len(given))]
-        if len(inputs) > len(formals) and not (formals and formals[-1].variadic):
+        inputs = list(given) + [None] * (len(formals) - len(given))
+        if len(inputs) > len(formals) and not self._is_variadic:
             raise ArgumentError(f"{self.name}: takes {self._input_list()}, got {len(given)}")
         for position, value in self.named_inputs.items():
             if inputs[position] is not None:
@@ -108,16 +111,30 @@ class Operation:
             raise ArgumentError(
                 f"{self.name}: has {len(outputs)} outputs, {self.output_count} were asked for"
             )
-        dtype = dtype or (dtype_name(outputs[0].dtype) if outputs else "float32")
-        count = len(outputs) or self.output_count
-        return Call(self.definition, self.attributes, tuple(inputs), outputs, count, dtype)
+        if dtype is None:  # an operator without inputs, such as Constant
+            dtype = dtype_name(outputs[0].dtype) if outputs else "float32"
+        return Call(
+            definition=self.definition,
+            attributes=self.attributes,
+            inputs=tuple(inputs),
+            outputs=outputs,
+            output_count=len(outputs) or self.output_count,
+            dtype=dtype,
+        )
+
+    @property
+    def _is_variadic(self) -> bool:
+        return bool(self.definition.inputs) and self.definition.inputs[-1].variadic
 
     def _checked_dtype(self, inputs: Sequence[Spec | None]) -> str | None:
+        """Check the inputs' dtypes, and give the one under which kernels are registered."""
+        # For each group, the label and dtype of its first input, which the others must match.
         leaders: dict[str | None, tuple[str, str]] = {}
         for position, spec in enumerate(inputs):
             if spec is None:
                 continue
-            formal, dtype = self.definition.input_at(position), dtype_name(spec.dtype)
+            formal = self.definition.input_at(position)
+            dtype = dtype_name(spec.dtype)
             if dtype not in formal.dtypes:
                 raise DTypeError(
                     f"{self.name}: {self._label(position)} is {spec}, but takes {', '.join(formal.dtypes)}"
@@ -132,39 +149,47 @@ class Operation:
         return principal[1] if principal else None
 
     def _label(self, position: int) -> str:
+        """An input's name in an error."""
         formal = self.definition.input_at(position)
-        return (
-            f"{formal.name}[{position + 1 - len(self.definition.inputs)}]" if formal.variadic else formal.name
-        )
+        if not formal.variadic:
+            return formal.name
+        first_variadic = len(self.definition.inputs) - 1
+        return f"{formal.name}[{position - first_variadic}]"
 
     def _describe(self, inputs: Sequence[Spec | None]) -> str:
-        return ", ".join(
-            f"{self._label(position)} is "
-            f"{spec.tolist() if self.definition.input_at(position).role == 'static' else spec}"
-            for position, spec in enumerate(inputs)
-            if spec
-        )
+        """The inputs for an error: the values of static ones, and the dtype and shape of the others."""
+        descriptions = []
+        for position, spec in enumerate(inputs):
+            if spec:
+                is_static = self.definition.input_at(position).role == "static"
+                descriptions.append(f"{self._label(position)} is {spec.tolist() if is_static else spec}")
+        return ", ".join(descriptions)
 
     def _input_list(self) -> str:
+        """What the operator takes, for an error: "2 to 3 inputs (A, B, C)"."""
         formals = self.definition.inputs
         least = sum(not formal.optional for formal in formals)
-        count = f"{least} to {len(formals)}" if least < len(formals) else str(least)
-        if formals and formals[-1].variadic:
-            count = f"{least} or more"
-        return f"{count} input{'s' * (count != '1')} ({', '.join(formal.name for formal in formals)})"
+        if self._is_variadic:
+            count = f"{least} or more inputs"
+        elif least < len(formals):
+            count = f"{least} to {len(formals)} inputs"
+        else:
+            count = "1 input" if least == 1 else f"{least} inputs"
+        return f"{count} ({', '.join(formal.name for formal in formals)})"
 
 
-def output_keyword(function: Any, count: int | None) -> dict[str, int | None]:
+def output_keyword(function: Callable[..., Any], count: int | None) -> dict[str, int | None]:
     """`outputs=count`, for a shape function or a decomposition that asks for it."""
     return {"outputs": count} if "outputs" in _parameters(function) else {}
 
 
 @cache
-def _parameters(function: Any) -> Collection[str]:
+def _parameters(function: Callable[..., Any]) -> Collection[str]:
     return inspect.signature(function).parameters
 
 
 def _checked_attributes(definition: OpDefinition, given: dict[str, Any]) -> dict[str, Any]:
+    """Every attribute of the definition: those given, checked and converted, and the others' defaults."""
     for name in given:
         if name not in definition.attributes:
             known = [

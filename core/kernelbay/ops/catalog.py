@@ -9,9 +9,14 @@ from kernelbay.ops.call import Operation
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.ops.op import Op
 
+_MOST_OPERATIONS = 4096
+
 
 class Catalog:
-    """`borrow(name, domain)` may define an operator that nobody here has. Iteration leaves those out."""
+    """The definitions of operators, by their qualified names.
+
+    `borrow(name, domain)` may supply a definition that no plugin has. Iteration leaves those out.
+    """
 
     def __init__(
         self,
@@ -37,6 +42,7 @@ class Catalog:
         self._definitions[definition.qualified_name] = definition
 
     def find(self, name: str, domain: str = "") -> OpDefinition:
+        """The definition of this name. Raises `UnknownOperatorError`, with a suggestion."""
         wanted = qualified(domain, name)
         if definition := self._definitions.get(wanted) or self._borrowed(wanted):
             return definition
@@ -53,7 +59,7 @@ class Catalog:
         if isinstance(op, Op) and self.find(op.name, op.domain).validate:
             # Its attributes hold a model, such as a forest, which must be freed with the node that has it.
             return self._large_operations.get(op) or self._large_operations.setdefault(op, self._resolve(op))
-        return remember(self._operations, op, self._resolve(op), 4096)
+        return remember(self._operations, op, self._resolve(op), _MOST_OPERATIONS)
 
     def _resolve(self, op: Op | str) -> Operation:
         op = Op(op) if isinstance(op, str) else op

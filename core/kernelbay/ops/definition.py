@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from kernelbay.errors import ArgumentError
+from kernelbay.ops.onnx_types import as_dtype
 from kernelbay.ops.op import Op
 from kernelbay.tensors import INDICES, Shape, Spec
 
@@ -15,6 +16,7 @@ Emit: TypeAlias = Callable[..., Any]
 """`emit(op, *inputs)` applies an operator inside a decomposition. Results have `shape` and `dtype`."""
 
 REQUIRED: Any = object()
+"""The default of an attribute that has none."""
 
 
 class Input(NamedTuple):
@@ -72,31 +74,36 @@ def coefficient(default: float | None) -> Attribute:
     return Attribute("float", default, examples=(0.0, 1.0, -0.75, 2.5))
 
 
-_SCALARS: dict[str, tuple[Any, type]] = {
+# For each kind, the types that it accepts and the one that it converts them to.
+_SCALARS: dict[str, tuple[type | tuple[type, ...], type]] = {
     "int": ((Integral, np.bool_), int),
     "float": (Real, float),
     "str": (str, str),
 }
 _WANTED = {
-    **{"int": "an integer", "float": "a number", "str": "a string", "tensor": "an array"},
-    **{"ints": "a list of integers", "floats": "a list of numbers", "strs": "a list of strings"},
+    "int": "an integer",
+    "float": "a number",
+    "str": "a string",
+    "ints": "a list of integers",
+    "floats": "a list of numbers",
+    "strs": "a list of strings",
+    "tensor": "an array",
     "dtype": "a dtype or an ONNX type number",
 }
 
 
 def _converted(kind: str, value: Any) -> Any:
+    """`value` as an attribute of this kind. Raises TypeError if it is none."""
     if kind == "any":
         return value
     if kind == "tensor":
         return np.asarray(value)
     if kind == "dtype":
-        from kernelbay.ops.onnx_types import as_dtype
-
         return as_dtype(value)
-    if kind not in _SCALARS:
+    if kind not in _SCALARS:  # a list, whose kind is the plural of its elements'
         if isinstance(value, str | bytes | set | dict):
             raise TypeError
-        return tuple(_converted(kind[:-1], element) for element in value)
+        return tuple(_converted(kind.removesuffix("s"), element) for element in value)
     accepted, convert = _SCALARS[kind]
     if not isinstance(value, accepted):
         raise TypeError
@@ -154,13 +161,16 @@ class OpDefinition(NamedTuple):
 
     @property
     def qualified_name(self) -> str:
+        """The name, with the domain in front unless it is ONNX's own."""
         return qualified(self.domain, self.name)
 
     @property
     def summary(self) -> str:
+        """The first line of the shape function's docstring."""
         return (self.infer.__doc__ or "").strip().partition("\n")[0]
 
     def input_at(self, position: int) -> Input:
+        """The description of the input at a position. The last one serves for all further positions."""
         return self.inputs[min(position, len(self.inputs) - 1)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf, isnan, prod
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
@@ -11,11 +11,15 @@ from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
 from kernelbay.ops.standard.convolution import conv, conv_shape
 from kernelbay.ops.standard.products import matmul
-from kernelbay.tensors import FLOATS, Spec
+from kernelbay.tensors import FLOATS, Spec, Tensor
 
 DOMAIN = "kernelbay"
 ACTIVATIONS = {
-    **{name: Op(name) for name in ("Relu", "Sigmoid", "Tanh", "HardSwish", "Gelu")},
+    "Relu": Op("Relu"),
+    "Sigmoid": Op("Sigmoid"),
+    "Tanh": Op("Tanh"),
+    "HardSwish": Op("HardSwish"),
+    "Gelu": Op("Gelu"),
     "GeluTanh": Op("Gelu", approximate="tanh"),
     "Silu": Op("Swish"),
 }
@@ -23,28 +27,53 @@ ACTIVATIONS = {
 PARAMETERS = {"Clip": 2, "LeakyRelu": 1}
 """The further activations of a convolution, with how many `parameters` each takes."""
 CHAINABLE = {
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu"), 2),
-    **dict.fromkeys(("Neg", "Abs", "Sqrt", "Reciprocal", "Exp", "Erf", "Tanh", "Sigmoid", "Gelu"), 1),
-    **dict.fromkeys(("Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Swish"), 1),
-    **dict.fromkeys(("Log", "Softplus", "Floor", "Ceil"), 1),
+    "Add": 2,
+    "Sub": 2,
+    "Mul": 2,
+    "Div": 2,
+    "Pow": 2,
+    "Max": 2,
+    "Min": 2,
+    "PRelu": 2,
+    "Neg": 1,
+    "Abs": 1,
+    "Sqrt": 1,
+    "Reciprocal": 1,
+    "Exp": 1,
+    "Erf": 1,
+    "Tanh": 1,
+    "Sigmoid": 1,
+    "Gelu": 1,
+    "Relu": 1,
+    "LeakyRelu": 1,
+    "HardSigmoid": 1,
+    "HardSwish": 1,
+    "Swish": 1,
+    "Log": 1,
+    "Softplus": 1,
+    "Floor": 1,
+    "Ceil": 1,
     "Clip": 3,
 }
 """The operators that an `Elementwise` program may hold, with their number of inputs."""
+Program: TypeAlias = Sequence[tuple[str, Sequence[int], Sequence[tuple[str, Any]]]]
+"""An `Elementwise` chain: each operator's name, the numbers of its arguments, and its attributes as pairs."""
 
 
 def _fused_matmul_cases() -> Iterator[Case]:
     yield from (Case((2, 7, 19), (19, 65), (65,), (2, 7, 65), activation=name) for name in ACTIVATIONS)
-    yield from (Case((1, 9), (9, 5), (5,), alpha=0.5), Case((3, 5, 4), (3, 4, 1), None, (3, 5, 1)))
+    yield Case((1, 9), (9, 5), (5,), alpha=0.5)
+    yield Case((3, 5, 4), (3, 4, 1), None, (3, 5, 1))
     yield Case((4, 0), (0, 3), (3,), (4, 3), activation="Relu")
 
 
-def _decompose_matmul(emit: Emit, a: Any, b: Any, *terms: Any, alpha: float, activation: str | None) -> Any:
+def _decompose_matmul(
+    emit: Emit, a: Tensor, b: Tensor, bias: Tensor, residual: Tensor, *, alpha: float, activation: str | None
+) -> Tensor:
     result = emit("MatMul", a, b)
     if alpha != 1:
         result = emit("Mul", result, alpha)
-    for term in terms:
-        result = result if term is None else emit("Add", result, term)
-    return activated(emit, result, activation)
+    return activated(emit, with_terms(emit, result, bias, residual), activation)
 
 
 @operator(
@@ -78,10 +107,27 @@ def check_parameters(activation: str | None, parameters: Sequence[float]) -> Non
         raise ArgumentError(f"parameters takes {count} numbers for this activation")
 
 
-def activated(emit: Emit, x: Any, activation: str | None, parameters: Sequence[float] | None = None) -> Any:
-    if activation == "LeakyRelu" and parameters:
-        return emit(Op(activation, alpha=parameters[0]), x)
-    return emit(ACTIVATIONS.get(activation, activation), x, *parameters or ()) if activation else x
+def with_terms(emit: Emit, x: Tensor, *terms: Tensor) -> Tensor:
+    """In a decomposition, `x` plus each of the terms that is not None."""
+    for term in terms:
+        if term is not None:
+            x = emit("Add", x, term)
+    return x
+
+
+def activated(
+    emit: Emit, x: Tensor, activation: str | None, parameters: Sequence[float] | None = None
+) -> Tensor:
+    """In a decomposition, the activation of this name applied to `x`."""
+    if activation is None:
+        return x
+    if activation in ACTIVATIONS:
+        return emit(ACTIVATIONS[activation], x)
+    assert parameters is not None
+    if activation == "LeakyRelu":
+        return emit(Op("LeakyRelu", alpha=parameters[0]), x)
+    low, high = parameters
+    return emit("Clip", x, low, high)
 
 
 def _fused_conv_cases() -> Iterator[Case]:
@@ -101,11 +147,18 @@ def _fused_conv_cases() -> Iterator[Case]:
 
 
 def _decompose_conv(
-    emit: Emit, x: Any, w: Any, bias: Any, residual: Any, *, activation: Any, parameters: Any, **window: Any
-) -> Any:
+    emit: Emit,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    residual: Tensor,
+    *,
+    activation: str | None,
+    parameters: Sequence[float] | None,
+    **window: Any,
+) -> Tensor:
     result = emit(Op("Conv", **window), x, w, bias)
-    result = result if residual is None else emit("Add", result, residual)
-    return activated(emit, result, activation, parameters)
+    return activated(emit, with_terms(emit, result, residual), activation, parameters)
 
 
 @operator(
@@ -138,19 +191,21 @@ def _attention_cases() -> Iterator[Case]:
     )
     yield Case((1, 2, 67, 17), (1, 2, 17, 70), (1, 2, 70, 65), (1, 1, 67, 1), scale=0.2, heads_last=1)
     yield Case((2, 4, 1, 8), (2, 1, 8, 3), (2, 1, 3, 8), (2, 1, 1, 3), zero_nan=1)
-    yield from (Case((3, 5, 8), (3, 8, 7), (3, 7, 4)), Case((0, 2, 5, 8), (0, 2, 8, 7), (0, 2, 7, 4)))
+    yield Case((3, 5, 8), (3, 8, 7), (3, 7, 4))
+    yield Case((0, 2, 5, 8), (0, 2, 8, 7), (0, 2, 7, 4))
 
 
 def _attention_work(call: Call) -> int:
-    (depth, keys), width = call.input(1).shape[-2:], call.input(2).shape[-1]
+    depth, keys = call.input(1).shape[-2:]
+    width = call.input(2).shape[-1]
     return 2 * prod(call.outputs[0].shape[:-1]) * keys * (depth + width)
 
 
 def _decompose_attention(
-    emit: Emit, q: Any, k: Any, v: Any, mask: Any, *, scale: float, zero_nan: int, heads_last: int
-) -> Any:
+    emit: Emit, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *, scale: float, zero_nan: int, heads_last: int
+) -> Tensor:
     scores = emit("Mul", emit("MatMul", q, k), scale)
-    weights = emit("Softmax", scores if mask is None else emit("Add", scores, mask))
+    weights = emit("Softmax", with_terms(emit, scores, mask))
     if zero_nan:
         weights = emit("Where", emit("IsNaN", weights), 0.0, weights)
     result = emit("MatMul", weights, v)
@@ -173,16 +228,17 @@ def fused_attention(q: Spec, k: Spec, v: Spec, mask: Spec | None, *, heads_last:
     `zero_nan` turns weights that are NaN, as in a fully masked row, into 0. `heads_last` swaps the
     result's middle axes.
     """
-    if not (4 if heads_last else 2) <= q.ndim == k.ndim == v.ndim <= 4:
+    least_rank = 4 if heads_last else 2
+    if not (q.ndim == k.ndim == v.ndim and least_rank <= q.ndim <= 4):
         raise ShapeError("Q, KT and V need the same number of axes: 2 to 4, and 4 for heads_last")
     if q.shape[-1] != k.shape[-2] or k.shape[-1] != v.shape[-2]:
         raise ShapeError("inner sizes differ")
     batch = broadcast(q.shape[:-2], k.shape[:-2])
-    if not broadcasts_to(v.shape[:-2], batch) or (
-        mask and not broadcasts_to(mask.shape, (*batch, q.shape[-2], k.shape[-1]))
-    ):
+    scores = (*batch, q.shape[-2], k.shape[-1])
+    if not broadcasts_to(v.shape[:-2], batch) or (mask and not broadcasts_to(mask.shape, scores)):
         raise ShapeError("V and mask must broadcast to the scores")
-    rows, columns = q.shape[-2], v.shape[-1]
+    rows = q.shape[-2]
+    columns = v.shape[-1]
     return Spec((batch[0], rows, batch[1], columns) if heads_last else (*batch, rows, columns), q.dtype)
 
 
@@ -197,7 +253,7 @@ def _elementwise_cases() -> Iterator[Case]:
     yield Case((2, 3, 4, 5), (3, 1, 1), program=(("Tanh", (0,), ()), ("Add", (2, 1), ())))
 
 
-def _decompose_elementwise(emit: Emit, *inputs: Any, program: Any) -> Any:
+def _decompose_elementwise(emit: Emit, *inputs: Tensor, program: Program) -> Tensor:
     values = list(inputs)
     for name, arguments, attributes in program:
         values.append(emit(Op(name, **dict(attributes)), *(values[argument] for argument in arguments)))
@@ -213,7 +269,7 @@ def _decompose_elementwise(emit: Emit, *inputs: Any, program: Any) -> Any:
     cases=_elementwise_cases,
     decompose=_decompose_elementwise,
 )
-def elementwise(*inputs: Spec, program: Any) -> Spec:
+def elementwise(*inputs: Spec, program: Program) -> Spec:
     """A chain of elementwise operators.
 
     The program is a list of (operator, arguments, attribute pairs). Values are numbered from the inputs on,
@@ -221,9 +277,8 @@ def elementwise(*inputs: Spec, program: Any) -> Spec:
     """
     shapes = [spec.shape for spec in inputs]
     for name, arguments, _attributes in program:
-        if CHAINABLE.get(name) != len(arguments) or not all(
-            0 <= argument < len(shapes) for argument in arguments
-        ):
+        arguments_exist = all(0 <= argument < len(shapes) for argument in arguments)
+        if CHAINABLE.get(name) != len(arguments) or not arguments_exist:
             raise ArgumentError(f"the program cannot apply {name!r} to the values {arguments}")
         shapes.append(broadcast(*(shapes[argument] for argument in arguments)))
     if not program or shapes[-1] != broadcast(*shapes):

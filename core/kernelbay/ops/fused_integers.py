@@ -1,17 +1,16 @@
 """The fused operators of quantised models."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from kernelbay.errors import ShapeError
 from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, operator
-from kernelbay.ops.fused import ACTIVATIONS, DOMAIN, activated
+from kernelbay.ops.fused import ACTIVATIONS, DOMAIN, activated, with_terms
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast
 from kernelbay.ops.standard.quantization import matmul_integer, qlinear_matmul
-from kernelbay.tensors import Spec
+from kernelbay.tensors import Spec, Tensor
 
 _SINGLE = ("float32",)
 
@@ -19,23 +18,24 @@ _SINGLE = ("float32",)
 def _scaled_cases() -> Iterator[Case]:
     yield from (Case((m, k), (k, n), 96, 112, 1e-4) for m, k, n in [(1, 1, 1), (1, 70, 33), (6, 16, 64)])
     for name in (None, "Relu", "Gelu"):
-        factors, weights = np.linspace(1e-5, 1e-4, 21, dtype=np.float32), np.arange(-199, 200).astype(np.int8)
+        factors = np.linspace(1e-5, 1e-4, 21, dtype=np.float32)
+        weights = np.arange(-199, 200).astype(np.int8)
         yield Case((2, 7, 19), weights.reshape(19, 21), 96, None, factors, (21,), (2, 7, 21), activation=name)
 
 
-def _decompose_scaled(emit: Emit, *inputs: Any, activation: str | None) -> Any:
-    result = emit("Mul", emit(Op("Cast", to="float32"), emit("MatMulInteger", *inputs[:4])), inputs[4])
-    for term in inputs[5:]:
-        result = result if term is None else emit("Add", result, term)
-    return activated(emit, result, activation)
+def _decompose_scaled(emit: Emit, *inputs: Tensor, activation: str | None) -> Tensor:
+    a, b, a_zero, b_zero, scale, bias, residual = inputs
+    sums = emit(Op("Cast", to="float32"), emit("MatMulInteger", a, b, a_zero, b_zero))
+    return activated(emit, with_terms(emit, emit("Mul", sums, scale), bias, residual), activation)
 
 
 @operator(
     "ScaledMatMul",
     [
         *matmul_integer.inputs,
-        Input("scale", _SINGLE, None, role="index"),
-        *(Input(name, _SINGLE, "terms", optional=True) for name in ("bias", "residual")),
+        Input("scale", _SINGLE, group=None, role="index"),
+        Input("bias", _SINGLE, group="terms", optional=True),
+        Input("residual", _SINGLE, group="terms", optional=True),
     ],
     domain=DOMAIN,
     attributes={"activation": Attribute("str", None, tuple(ACTIVATIONS))},
@@ -44,11 +44,21 @@ def _decompose_scaled(emit: Emit, *inputs: Any, activation: str | None) -> Any:
     work=matmul_integer.work,
     decompose=_decompose_scaled,
 )
-def scaled_matmul(*inputs: Any, activation: str | None) -> Spec:
+def scaled_matmul(
+    a: Spec,
+    b: Spec,
+    a_zero: Spec | None,
+    b_zero: Spec | None,
+    scale: Spec,
+    bias: Spec | None,
+    residual: Spec | None,
+    *,
+    activation: str | None,
+) -> Spec:
     """activation(MatMulInteger(A, B) · scale + bias + residual), in float32, for a matrix B."""
-    sums, (scale, bias, residual) = matmul_integer.infer(*inputs[:4]), inputs[4:]
+    sums = matmul_integer.infer(a, b, a_zero, b_zero)
     assert isinstance(sums, Spec)
-    if inputs[1].ndim != 2 or scale.shape not in ((), (1,), sums.shape[-1:]):
+    if b.ndim != 2 or scale.shape not in ((), (1,), sums.shape[-1:]):
         raise ShapeError("B must be a matrix, and scale a scalar or one for each of its columns")
     if (bias and bias.shape != sums.shape[-1:]) or (residual and residual.shape != sums.shape):
         raise ShapeError("bias must be one row of the result, and residual have its shape")
@@ -63,9 +73,11 @@ def _arithmetic_cases() -> Iterator[Case]:
     )
 
 
-def _decompose_arithmetic(emit: Emit, *inputs: Any, function: str) -> Any:
-    a, b = emit("DequantizeLinear", *inputs[:3]), emit("DequantizeLinear", *inputs[3:6])
-    return emit("QuantizeLinear", emit(function, a, b), *inputs[6:])
+def _decompose_arithmetic(emit: Emit, *inputs: Tensor, function: str) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+    real_a = emit("DequantizeLinear", a, a_scale, a_zero)
+    real_b = emit("DequantizeLinear", b, b_scale, b_zero)
+    return emit("QuantizeLinear", emit(function, real_a, real_b), y_scale, y_zero)
 
 
 @operator(
@@ -81,9 +93,10 @@ def _decompose_arithmetic(emit: Emit, *inputs: Any, function: str) -> Any:
 )
 def quantized_arithmetic(*inputs: Spec, function: str) -> Spec:
     """A function of two dequantised tensors, quantised again."""
-    if any(inputs[position].shape not in ((), (1,)) for position in (1, 2, 4, 5, 6, 7)):
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+    if any(spec.shape not in ((), (1,)) for spec in (a_scale, a_zero, b_scale, b_zero, y_scale, y_zero)):
         raise ShapeError("each scale and zero point must be a scalar")
-    return Spec(broadcast(inputs[0].shape, inputs[3].shape), inputs[7].dtype)
+    return Spec(broadcast(a.shape, b.shape), y_zero.dtype)
 
 
 def definitions() -> list[OpDefinition]:

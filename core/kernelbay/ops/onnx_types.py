@@ -8,20 +8,44 @@ import numpy as np
 from kernelbay.errors import DTypeError
 from kernelbay.tensors import DType, dtype_name, dtype_named
 
-_NAMES = (
-    *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool", "float16"),
-    *("float64", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn"),
-    *("float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn"),
-    *("float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"),
-)
+_NAMES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    8: "object",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+    27: "float6_e2m3fn",
+    28: "float6_e3m2fn",
+}
 
 
 def as_dtype(given: Any) -> DType:
     """The dtype for an ONNX type number, a name or a NumPy type. Raises TypeError for anything else."""
     if isinstance(given, Integral):
-        if not 1 <= int(given) <= len(_NAMES):
+        if int(given) not in _NAMES:
             raise TypeError(given)
-        given = _NAMES[int(given) - 1]
+        given = _NAMES[int(given)]
     return dtype_named(given) if isinstance(given, str) else np.dtype(given)
 
 

@@ -61,9 +61,13 @@ class Op:
 
 
 def _count(name: str, option: str, given: Any) -> int | None:
-    if given is not None and not ((type(given) is int or isinstance(given, np.integer)) and given > 0):
+    """The value of `opset` or `outputs`, checked."""
+    if given is None:
+        return None
+    is_integer = type(given) is int or isinstance(given, np.integer)  # a bool is not one here
+    if not is_integer or given < 1:
         raise ArgumentError(f"{name}: `{option}` takes a positive integer, got {given!r}")
-    return None if given is None else int(given)
+    return int(given)
 
 
 def _rebuild(name: str, keywords: dict[str, Any]) -> Op:
@@ -82,7 +86,8 @@ def frozen(value: Any) -> Hashable:
     if value is None or type(value) in (int, str):
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, frozen(value.tolist()) if value.dtype.hasobject else value.tobytes()
+        content = frozen(value.tolist()) if value.dtype.hasobject else value.tobytes()
+        return value.dtype, value.shape, content
     if isinstance(value, list | tuple):
         return tuple(map(frozen, value))
     if isinstance(value, dict):

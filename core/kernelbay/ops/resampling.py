@@ -26,12 +26,15 @@ class AxisSampling(NamedTuple):
 
 
 class _Axis(NamedTuple):
+    """How one axis is resized: from `size` elements to `output`."""
+
     axis: int
     size: int
     output: int
     scale: tuple[float, int]
     """A fraction, so that a coordinate that lies exactly on or between elements comes out so."""
     crop: tuple[float, float]
+    """The part of the axis that is read, from 0 for its first element to 1 for its last."""
 
 
 def resized_shape(
@@ -68,8 +71,11 @@ def _values(given: Spec | None) -> list[Any]:
 def _axes(
     x: Spec, roi: Spec | None, scales: Spec | None, sizes: Spec | None, attributes: Mapping[str, Any]
 ) -> list[_Axis]:
+    """Check a Resize's inputs, and describe each axis that it names."""
     axes = normal_axes(attributes["axes"] or range(x.ndim), x.ndim)
-    lengths, factors, wanted = [x.shape[axis] for axis in axes], _values(scales), _values(sizes)
+    lengths = [x.shape[axis] for axis in axes]
+    factors = _values(scales)
+    wanted = _values(sizes)
     if bool(factors) == bool(wanted):
         raise ArgumentError("exactly one of scales and sizes must be given")
     if len(factors or wanted) != len(axes):
@@ -92,6 +98,7 @@ def _axes(
 
 
 def _scaled(length: int, scale: float) -> int:
+    """length · scale, rounded down."""
     numerator, denominator = scale.as_integer_ratio()
     if denominator <= 1024:
         return length * numerator // denominator
@@ -99,20 +106,30 @@ def _scaled(length: int, scale: float) -> int:
     return int(np.float32(int(length) * scale))
 
 
-def _fitted(lengths: list[int], sizes: list[int], policy: str) -> tuple[list[int], list[tuple[Any, int]]]:
+def _fitted(lengths: list[int], sizes: list[int], policy: str) -> tuple[list[int], list[tuple[float, int]]]:
+    """The output's sizes and the scales, as fractions, that `keep_aspect_ratio_policy` makes of `sizes`."""
     if policy == "stretch":
         return sizes, list(zip(sizes, lengths))
     if any(length == 0 for length in lengths):
         raise ShapeError("keep_aspect_ratio_policy cannot apply to an empty axis")
-    above, below = sizes[0], lengths[0]
+    # All axes share one scale: the least of theirs for "not_larger", and else the greatest.
+    numerator = sizes[0]
+    denominator = lengths[0]
     for size, length in zip(sizes, lengths):
-        if (size * below < above * length) == (policy == "not_larger"):
-            above, below = size, length
-    return [(2 * above * length + below) // (2 * below) for length in lengths], [(above, below)] * len(sizes)
+        is_less = size * denominator < numerator * length
+        if is_less == (policy == "not_larger"):
+            numerator = size
+            denominator = length
+    rounded = [(2 * numerator * length + denominator) // (2 * denominator) for length in lengths]
+    return rounded, [(numerator, denominator)] * len(sizes)
 
 
 def _coordinates(entry: _Axis, mode: str, rounded: bool) -> Array:
-    _, size, output, (above, below), (start, end) = entry
+    """Where each output lies in the input. `rounded` says that the scale was given as a float."""
+    size = entry.size
+    output = entry.output
+    numerator, denominator = entry.scale
+    start, end = entry.crop
     positions = np.arange(output, dtype=np.float64)
     if output == 0:
         return positions
@@ -122,9 +139,9 @@ def _coordinates(entry: _Axis, mode: str, rounded: bool) -> Array:
         return start * (size - 1) + positions * (end - start) * (size - 1) / max(output - 1, 1)
     if mode == "pytorch_half_pixel" and output == 1:
         return positions
-    source: Array = (positions + (0 if mode == "asymmetric" else 0.5)) * below / above
+    source: Array = (positions + (0 if mode == "asymmetric" else 0.5)) * denominator / numerator
     if mode == "half_pixel_symmetric":
-        source += (size - output * below / above) / 2
+        source += (size - output * denominator / numerator) / 2
     if rounded:  # a scale has float32's precision: 3 / 0.6 is 5, though 0.6 is stored as 0.60000002
         halves = np.rint(2 * source) / 2
         source = np.where(np.abs(source - halves) <= source * 2**-24, halves, source)
@@ -132,6 +149,7 @@ def _coordinates(entry: _Axis, mode: str, rounded: bool) -> Array:
 
 
 def _nearest(coordinates: Array, mode: str, shrinks: bool) -> Array:
+    """The coordinates rounded as `nearest_mode` asks. Preferring the floor at a tie is ceil(x - 1/2)."""
     rounds_up = shrinks if mode == "simple" else mode in ("ceil", "round_prefer_floor")
     shift = 0.5 if mode.startswith("round") else 0
     nearest: Array = np.ceil(coordinates - shift) if rounds_up else np.floor(coordinates + shift)
@@ -139,24 +157,30 @@ def _nearest(coordinates: Array, mode: str, shrinks: bool) -> Array:
 
 
 def _sampling(entry: _Axis, attributes: Mapping[str, Any], *, rounded: bool) -> AxisSampling:
-    mode, transformation = attributes["mode"], attributes["coordinate_transformation_mode"]
+    mode = attributes["mode"]
+    transformation = attributes["coordinate_transformation_mode"]
     coordinates = _coordinates(entry, transformation, rounded)
-    above, below = entry.scale
+    numerator, denominator = entry.scale
     if mode == "nearest":
-        taps = _nearest(coordinates, attributes["nearest_mode"], above < below)[:, None]
+        taps = _nearest(coordinates, attributes["nearest_mode"], numerator < denominator)[:, None]
         weights = np.ones_like(taps)
     else:
-        stretch = max(1, below / above) if attributes["antialias"] and entry.output else 1
+        # Antialiasing widens the filter by as much as the axis shrinks.
+        stretch = max(1, denominator / numerator) if attributes["antialias"] and entry.output else 1
         reach = int(np.ceil(stretch * (2 if mode == "cubic" else 1)))
         taps = np.floor(coordinates)[:, None] + np.arange(1 - reach, reach + 1)
         distance = np.abs(taps - coordinates[:, None]) / stretch
-        weights = np.maximum(1 - distance, 0)
         if mode == "cubic":
             weights = cubic_weights(distance, attributes["cubic_coeff_a"])
+        else:
+            weights = np.maximum(1 - distance, 0)
         if attributes["exclude_outside"]:
             weights[(taps < 0) | (taps >= entry.size)] = 0
         totals = weights.sum(axis=1, keepdims=True)
         weights /= np.where(totals == 0, 1, totals)
-    outside = ((coordinates < 0) | (coordinates > entry.size - 1)) & (transformation == "tf_crop_and_resize")
+    if transformation == "tf_crop_and_resize":
+        outside = (coordinates < 0) | (coordinates > entry.size - 1)
+    else:
+        outside = np.zeros(coordinates.shape, bool)
     indices = np.clip(taps, 0, entry.size - 1).astype(np.int64)
     return AxisSampling(entry.axis, coordinates, indices, weights, outside)

@@ -8,7 +8,13 @@ from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.tensors import Shape, Spec
 
 
+def ceil_div(count: int, size: int) -> int:
+    """`count / size`, rounded up."""
+    return -(-count // size)
+
+
 def broadcast(*shapes: Shape) -> Shape:
+    """The shape to which all these stretch, by NumPy's rule."""
     rank = max(map(len, shapes))
     result = [1] * rank
     for shape in shapes:
@@ -31,10 +37,12 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 def broadcast_strides(spec: Spec, target: Shape) -> Shape:
     """Strides that read `spec` as if it had the shape `target`."""
     own = (0 if size == 1 else stride for size, stride in zip(spec.shape, spec.strides))
-    return (*[0] * (len(target) - spec.ndim), *own)
+    added = (0,) * (len(target) - spec.ndim)
+    return added + tuple(own)
 
 
 def normal_axis(axis: int, rank: int, name: str = "axis") -> int:
+    """`axis`, checked and counted from the front. `name` is for the error."""
     if not -rank <= axis < rank:
         span = f"[{-rank}, {rank - 1}]" if rank else "a tensor with no axes"
         raise ShapeError(f"{name} {axis} is outside {span}")
@@ -42,6 +50,7 @@ def normal_axis(axis: int, rank: int, name: str = "axis") -> int:
 
 
 def normal_axes(axes: Iterable[int], rank: int, name: str = "axes") -> Shape:
+    """Distinct `axes`, checked and counted from the front, in the order given."""
     result = tuple(normal_axis(axis, rank, f"{name} entry") for axis in axes)
     if len(set(result)) < len(result):
         raise ShapeError(f"{name} names an axis twice")
@@ -70,7 +79,10 @@ def slice_ranges(
     ranges = [(0, size, 1) for size in shape]
     for axis, start, end, step in zip(normal_axes(axes, len(shape)), starts, ends, steps):
         size = shape[axis]
-        start, end = start + size if start < 0 else start, end + size if end < 0 else end
+        if start < 0:
+            start = start + size
+        if end < 0:
+            end = end + size
         if step > 0:
             start = min(max(start, 0), size)
             span = min(end, size) - start
@@ -82,7 +94,7 @@ def slice_ranges(
         if step == 1 or step == -1:
             ranges[axis] = (start, max(span, 0), step)
         else:
-            count = max(-(-span // max(step, -step)), 0)
+            count = max(ceil_div(span, max(step, -step)), 0)
             # A step that is never taken may be 2**63 - 1, which would overflow a stride.
             ranges[axis] = (start, count, step if count > 1 else 1)
     return ranges
@@ -93,7 +105,9 @@ def pad_widths(rank: int, pads: Sequence[int], axes: Sequence[int] | None = None
     chosen = range(rank) if axes is None else normal_axes(axes, rank)
     if len(pads) != 2 * len(chosen):
         raise ShapeError(f"pads needs {2 * len(chosen)} entries: each axis's start, then each one's end")
-    widths = dict(zip(chosen, zip(pads, pads[len(chosen) :])))
+    befores = pads[: len(chosen)]
+    afters = pads[len(chosen) :]
+    widths = dict(zip(chosen, zip(befores, afters)))
     return [widths.get(axis, (0, 0)) for axis in range(rank)]
 
 
@@ -110,7 +124,8 @@ def split_sizes(size: int, split: Sequence[int] | None, parts: int | None) -> li
     part = (size + parts - 1) // parts
     if part * (parts - 1) > size:
         raise ShapeError(f"a size of {size} does not give {parts} parts of {part} with only the last smaller")
-    return [*[part] * (parts - 1), size - part * (parts - 1)]
+    last = size - part * (parts - 1)
+    return [part] * (parts - 1) + [last]
 
 
 def range_length(start: Any, limit: Any, delta: Any, *, whole: bool) -> int:

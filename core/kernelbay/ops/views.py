@@ -8,22 +8,31 @@ from kernelbay.ops.shapes import broadcast_strides, slice_ranges
 from kernelbay.tensors import Shape, Spec, dense_strides, unless_dense
 
 
-class Window(NamedTuple):
+class View(NamedTuple):
+    """An output as a part of the input's memory."""
+
     offset: int
     """From the input's first element, in elements."""
     spec: Spec
 
 
-Layouts = list[tuple[int, Shape]] | None
+class _Placement(NamedTuple):
+    """Where an output's elements lie in the input's memory, in elements."""
+
+    offset: int
+    strides: Shape
 
 
-def _reshape(call: Call, x: Spec) -> Layouts:
-    """Each run of axes that is regrouped must be evenly spaced."""
+def _reshape(call: Call, x: Spec) -> list[_Placement] | None:
+    """Strides will do only if each run of axes that is regrouped is evenly spaced."""
     output = call.outputs[0]
     if not x.strided:
-        return [(0, dense_strides(output.shape))]
+        return [_Placement(0, dense_strides(output.shape))]
+    # The output's axes are cut from the input's, innermost first. `left` elements, `step` apart, remain of
+    # the run that is being cut.
     axes = [(size, stride) for size, stride in zip(x.shape, x.strided) if size != 1]
-    strides, left, step = [], 1, 1
+    strides = []
+    left = step = 1
     for size in reversed(output.shape):
         if left == 1 and size != 1:
             left, step = axes.pop()
@@ -33,46 +42,64 @@ def _reshape(call: Call, x: Spec) -> Layouts:
                 return None
             left *= outer_size
         strides.append(step)
-        left, step = left // size, step * size
-    return [(0, tuple(reversed(strides)))]
+        left = left // size
+        step = step * size
+    return [_Placement(0, tuple(reversed(strides)))]
 
 
-def _transpose(call: Call, x: Spec) -> Layouts:
-    order, strides = call.attributes["perm"], x.strides
-    return [(0, strides[::-1] if order is None else tuple(strides[axis] for axis in order))]
+def _transpose(call: Call, x: Spec) -> list[_Placement]:
+    order = call.attributes["perm"]
+    strides = x.strides
+    return [_Placement(0, strides[::-1] if order is None else tuple(strides[axis] for axis in order))]
 
 
-def _slice(call: Call, x: Spec) -> Layouts:
+def _expand(call: Call, x: Spec) -> list[_Placement]:
+    return [_Placement(0, broadcast_strides(x, call.outputs[0].shape))]
+
+
+def _slice(call: Call, x: Spec) -> list[_Placement]:
     starts, ends, axes, steps = (spec.tolist() if spec else None for spec in call.inputs[1:])
-    ranges = list(zip(slice_ranges(x.shape, starts or [], ends or [], axes, steps), x.strides))
-    offset = sum(start * stride for (start, count, _), stride in ranges if count)
-    return [(offset, tuple(step * stride if count > 1 else 1 for (_, count, step), stride in ranges))]
+    ranges = slice_ranges(x.shape, starts or [], ends or [], axes, steps)
+    offset = 0
+    strides = []
+    for (start, count, step), stride in zip(ranges, x.strides):
+        if count:
+            offset = offset + start * stride
+        strides.append(step * stride if count > 1 else 1)
+    return [_Placement(offset, tuple(strides))]
 
 
-def _split(call: Call, x: Spec) -> Layouts:
-    axis, strides, start, layouts = call.attributes["axis"], x.strides, 0, []
+def _split(call: Call, x: Spec) -> list[_Placement]:
+    axis = call.attributes["axis"]
+    strides = x.strides
+    placements = []
+    start = 0
     for output in call.outputs:
-        layouts.append((start * strides[axis], strides))
+        placements.append(_Placement(start * strides[axis], strides))
         start += output.shape[axis]
-    return layouts
+    return placements
 
 
-_LAYOUTS: dict[str, Callable[[Call, Spec], Layouts]] = {
-    **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+_PLACEMENTS: dict[str, Callable[[Call, Spec], list[_Placement] | None]] = {
+    "Identity": _reshape,
+    "Reshape": _reshape,
+    "Flatten": _reshape,
+    "Squeeze": _reshape,
+    "Unsqueeze": _reshape,
     "Transpose": _transpose,
-    "Expand": lambda call, x: [(0, broadcast_strides(x, call.outputs[0].shape))],
+    "Expand": _expand,
     "Slice": _slice,
     "Split": _split,
 }
-VIEW_OPERATORS = tuple(_LAYOUTS)
+VIEW_OPERATORS = tuple(_PLACEMENTS)
 
 
-def views_of(call: Call) -> list[Window] | None:
-    """The outputs of one of `VIEW_OPERATORS` as windows on the input, or None if no strides will do."""
-    layouts = _LAYOUTS[call.name](call, call.input(0))
-    if layouts is None:
+def views_of(call: Call) -> list[View] | None:
+    """The outputs of one of `VIEW_OPERATORS` as views of the input, or None if no strides will do."""
+    placements = _PLACEMENTS[call.name](call, call.input(0))
+    if placements is None:
         return None
     return [
-        Window(offset, Spec(output.shape, output.dtype, unless_dense(output.shape, strides)))
-        for output, (offset, strides) in zip(call.outputs, layouts)
+        View(offset, Spec(output.shape, output.dtype, unless_dense(output.shape, strides)))
+        for output, (offset, strides) in zip(call.outputs, placements)
     ]

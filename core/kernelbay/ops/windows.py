@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.definition import Attribute
+from kernelbay.ops.shapes import ceil_div
 from kernelbay.tensors import Shape
 
 OPTIONAL_INTS = Attribute("ints", None)
@@ -42,17 +43,19 @@ def sliding_window(sizes: Sequence[int], kernel: Sequence[int], attributes: Mapp
     extents = _extents(kernel, dilations)
     auto_pad = attributes.get("auto_pad", "NOTSET")
     if auto_pad.startswith("SAME"):
+        # The pads make room for one window for each stride of the input.
         reach = ((size - 1) // step * step + extent for size, step, extent in zip(sizes, strides, extents))
         pads = _automatic(pads, [max(end - size, 0) for end, size in zip(reach, sizes)], auto_pad)
     elif auto_pad == "VALID":
         pads = _automatic(pads, [0] * len(sizes), auto_pad)
-    begins, ends = pads[: len(sizes)], pads[len(sizes) :]
+    begins = pads[: len(sizes)]
+    ends = pads[len(sizes) :]
     output = []
     for axis, (size, extent, step, begin, end) in enumerate(zip(sizes, extents, strides, begins, ends), 2):
-        slack = size + begin + end - extent
-        last = slack // step
+        slack = size + begin + end - extent  # how far the window can move
+        last = slack // step  # the number of the last window
         if attributes.get("ceil_mode") and auto_pad == "NOTSET":
-            last = min(-(-slack // step), (size + begin - 1) // step)  # none may start in the end padding
+            last = min(ceil_div(slack, step), (size + begin - 1) // step)  # none may start in the end padding
         if last < 0:
             raise ShapeError(
                 f"the window is larger than the input: on axis {axis}, kernel_shape {list(kernel)} with "
@@ -60,7 +63,7 @@ def sliding_window(sizes: Sequence[int], kernel: Sequence[int], attributes: Mapp
                 f"{size + begin + end}"
             )
         output.append(last + 1)
-    return Window(kernel, strides, dilations, begins, ends, tuple(output))
+    return Window(kernel, strides, dilations, pads_begin=begins, pads_end=ends, output=tuple(output))
 
 
 def transposed_window(sizes: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> Window:
@@ -73,11 +76,13 @@ def transposed_window(sizes: Sequence[int], kernel: Sequence[int], attributes: M
     extra = _per_axis("output_padding", attributes.get("output_padding"), rank, least=0)
     if any(more >= max(step, dilation) for more, step, dilation in zip(extra, strides, dilations)):
         raise ArgumentError(f"output_padding {list(extra)} must be less than strides or dilations")
+    # The taps cover `reach` outputs. `whole` is the result's size before any pads are taken off.
     reach = [
         (size - 1) * step + span for size, step, span in zip(sizes, strides, _extents(kernel, dilations))
     ]
     whole = [length + more for length, more in zip(reach, extra)]
-    auto_pad, wanted = attributes.get("auto_pad", "NOTSET"), attributes.get("output_shape")
+    auto_pad = attributes.get("auto_pad", "NOTSET")
+    wanted = attributes.get("output_shape")
     if wanted:
         # Some exporters put the batch and channel sizes in front.
         output = _per_axis("output_shape", wanted[2:] if len(wanted) == rank + 2 else wanted, rank, least=1)
@@ -93,7 +98,7 @@ def transposed_window(sizes: Sequence[int], kernel: Sequence[int], attributes: M
     if any(size < 1 for size in output):
         raise ShapeError(f"pads {list(pads)} leave nothing of an output of {whole}")
     ends = tuple(length - begin - size for length, begin, size in zip(reach, pads, output))
-    return Window(kernel, strides, dilations, pads[:rank], ends, output)
+    return Window(kernel, strides, dilations, pads_begin=pads[:rank], pads_end=ends, output=output)
 
 
 def _extents(kernel: Shape, dilations: Shape) -> Shape:
@@ -101,6 +106,7 @@ def _extents(kernel: Shape, dilations: Shape) -> Shape:
 
 
 def _geometry(rank: int, kernel: Sequence[int], attributes: Mapping[str, Any]) -> tuple[Shape, ...]:
+    """The kernel's shape, the strides, the dilations and the pads, checked and with their defaults."""
     if len(kernel) != rank:
         raise ShapeError(f"kernel_shape {list(kernel)} needs one entry for each of the {rank} spatial axes")
     return (
@@ -121,11 +127,14 @@ def _per_axis(name: str, given: Sequence[int] | None, count: int, *, least: int)
 
 
 def _split(totals: Sequence[int], auto_pad: str) -> Shape:
-    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    """Pads that add `totals` to the axes. An odd one goes last for SAME_UPPER, and else first."""
+    smaller = [total // 2 for total in totals]
+    larger = [total - total // 2 for total in totals]
     return (*smaller, *larger) if auto_pad == "SAME_UPPER" else (*larger, *smaller)
 
 
 def _automatic(given: Shape, totals: Sequence[int], auto_pad: str) -> Shape:
+    """The pads that `auto_pad` asks for. Any that are `given` as well must be the same."""
     pads = _split(totals, auto_pad)
     if any(given) and given != pads:
         raise ArgumentError(f"pads {list(given)} contradict auto_pad {auto_pad!r}, which gives {list(pads)}")

@@ -12,17 +12,19 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.kernels.steps import Address, NativeLaunch
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Emit, Input, coefficient, operator
-from kernelbay.ops.fused import ACTIVATIONS, PARAMETERS, activated, check_parameters
+from kernelbay.ops.fused import ACTIVATIONS, PARAMETERS, activated, check_parameters, with_terms
 from kernelbay.ops.shapes import broadcast_strides
 from kernelbay.ops.standard.products import matmul
-from kernelbay.tensors import NUMBERS, Spec
+from kernelbay.tensors import NUMBERS, Spec, Tensor
 
 _SIZES = [(1, 1, 1), (1, 70, 33), (5, 7, 1), (6, 16, 64), (7, 19, 65), (29, 33, 15)]
 
 
 def _cases() -> Iterator[Case]:
     yield from (Case((m, k), (k, n)) for m, k, n in _SIZES)
-    yield from (Case((3, 5, 4), (4, 6)), Case((5, 4), (3, 4, 6)), Case((2, 1, 5, 4), (3, 4, 6)))
+    yield Case((3, 5, 4), (4, 6))
+    yield Case((5, 4), (3, 4, 6))
+    yield Case((2, 1, 5, 4), (3, 4, 6))
     for m, alpha in product((1, 7), (1.0, -0.5)):
         yield Case((m, 9), (9, 21), (21,), None if alpha == 1 else (m, 21), alpha=alpha)
     yield Case((2, 5, 9), (9, 21), None, (2, 5, 21), activation="Relu")
@@ -31,18 +33,22 @@ def _cases() -> Iterator[Case]:
 
 
 def _decompose(
-    emit: Emit, a: Any, b: Any, bias: Any, residual: Any, *, alpha: float, **activation: Any
-) -> Any:
+    emit: Emit, a: Tensor, b: Tensor, bias: Tensor, residual: Tensor, *, alpha: float, **activation: Any
+) -> Tensor:
     c = emit("MatMul", a, b)
-    c = c if alpha == 1 else emit("Mul", c, alpha)
-    for addend in (bias, residual):
-        c = c if addend is None else emit("Add", c, addend)
-    return activated(emit, c, **activation)
+    if alpha != 1:
+        c = emit("Mul", c, alpha)
+    return activated(emit, with_terms(emit, c, bias, residual), **activation)
 
 
 @operator(
     "gemm",
-    [Input(name, NUMBERS, optional=name in ("bias", "residual")) for name in ("a", "b", "bias", "residual")],
+    [
+        Input("a", NUMBERS),
+        Input("b", NUMBERS),
+        Input("bias", NUMBERS, optional=True),
+        Input("residual", NUMBERS, optional=True),
+    ],
     domain="delegate",
     attributes={
         "alpha": coefficient(1.0),
@@ -65,7 +71,10 @@ def gemm(a: Spec, b: Spec, bias: Spec | None, residual: Spec | None, **attribute
 
 
 class GemmKernel(Kernel):
-    op, domain = gemm.name, gemm.domain
+    """The operator `gemm`, computed by one delegate and nothing else."""
+
+    op = gemm.name
+    domain = gemm.domain
 
     def __init__(self, delegate: Delegate, context: Context) -> None:
         self.name = f"{delegate.implementation}:{delegate.tag}"
@@ -79,7 +88,8 @@ class GemmKernel(Kernel):
         return routine
 
     def declines(self, call: Call) -> str | None:
-        routine, problem = self._routine(call), _problem(call)
+        routine = self._routine(call)
+        problem = _problem(call)
         if problem.epilogue != Epilogue() and not routine.has_epilogue:
             return "has no epilogue"
         if any(spec and spec.strided for spec in call.inputs[2:]):
@@ -105,7 +115,10 @@ class GemmKernel(Kernel):
 
 
 def _problem(call: Call) -> GemmProblem:
-    a, b, (*batch, m, n) = call.input(0), call.input(1), call.outputs[0].shape
+    """The call as a delegate takes it."""
+    a = call.input(0)
+    b = call.input(1)
+    *batch, m, n = call.outputs[0].shape
 
     def matrices(position: int, spec: Spec) -> Matrices:
         batch_strides = broadcast_strides(spec, (*batch, *spec.shape[-2:]))[:-2]
@@ -113,6 +126,14 @@ def _problem(call: Call) -> GemmProblem:
 
     bias, residual = (Address.input(position) if call.inputs[position] else None for position in (2, 3))
     epilogue = Epilogue(bias=bias, residual=residual, **call.attributes)
-    constant_b = b.value is not None and b.ndim == 2
-    operands = matrices(0, a), matrices(1, b), Address.output()
-    return GemmProblem(tuple(batch), m, n, a.shape[-1], *operands, constant_b, epilogue)
+    return GemmProblem(
+        batch=tuple(batch),
+        m=m,
+        n=n,
+        k=a.shape[-1],
+        a=matrices(0, a),
+        b=matrices(1, b),
+        c=Address.output(),
+        constant_b=b.value is not None and b.ndim == 2,
+        epilogue=epilogue,
+    )

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Random
+from kernelbay.ops.shapes import ceil_div
 from kernelbay.testing.samples import Samples
 from kernelbay.testing.scenario import Scenario
 
@@ -157,4 +158,4 @@ def _with_entry(entries: tuple[int, ...] | list[int], slot: Slot, size: int) -> 
 
 def _scaled(size: int, numerator: int, denominator: int) -> int:
     """size · numerator / denominator, rounded up."""
-    return (size * numerator + denominator - 1) // denominator
+    return ceil_div(size * numerator, denominator)

@@ -7,7 +7,7 @@ from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Input, coefficient, flag, index, operator, static
 from kernelbay.ops.shapes import broadcasts_to, scalar
-from kernelbay.tensors import BOOL, FLOATS, NUMBERS, Shape, Spec, dtype_name
+from kernelbay.tensors import BOOL, FLOATS, NUMBERS, DType, Shape, Spec, dtype_name
 
 FROM_CACHE = -1
 """For RotaryEmbedding's `num_heads` or `rotary_embedding_dim`: whatever fits the width of cos_cache."""
@@ -30,9 +30,13 @@ def _by_head(name: str, x: Spec, attribute: str, heads: int | None) -> Shape:
 
 def _attention_cases() -> Iterator[Case]:
     for queries, keys, size in [(1, 1, 1), (1, 37, 16), (7, 7, 8), (19, 33, 20)]:
-        q, k = (2, 3, queries, size), (2, 3, keys, size)
-        yield from (Case(q, k, k), Case(q, k, k, is_causal=1))
-    q, k, v = (2, 4, 3, 8), (2, 2, 5, 8), (2, 2, 5, 6)
+        q = (2, 3, queries, size)
+        k = (2, 3, keys, size)
+        yield Case(q, k, k)
+        yield Case(q, k, k, is_causal=1)
+    q = (2, 4, 3, 8)
+    k = (2, 2, 5, 8)
+    v = (2, 2, 5, 6)
     yield from (Case(q, k, v, mask, scale=0.5) for mask in [(3, 5), (2, 1, 3, 5), (2, 4, 3, 5), (2, 1, 1, 5)])
     yield Case(q, k, v, [[True, False, True, True, False], [False] * 5, [True] * 5])
     yield Case((2, 3, 32), (2, 5, 16), (2, 5, 12), q_num_heads=4, kv_num_heads=2, softcap=0.5)
@@ -52,6 +56,7 @@ def _attention_work(call: Call) -> int:
 
 
 def _past_length(key: Spec | None, value: Spec | None, k: Shape, v: Shape) -> int:
+    """Check the past keys and values against the new ones' shapes by head, and count their tokens."""
     if not key and not value:
         return 0
     if not key or not value:
@@ -63,7 +68,7 @@ def _past_length(key: Spec | None, value: Spec | None, k: Shape, v: Shape) -> in
     return length
 
 
-def _check_options(softmax_precision: Any, **attributes: Any) -> None:
+def _check_options(softmax_precision: DType | None, **attributes: Any) -> None:
     if softmax_precision is not None and dtype_name(softmax_precision) not in FLOATS:
         raise ArgumentError(f"softmax_precision takes {', '.join(FLOATS)}")
     for name in ("left_window_size", "right_window_size"):
@@ -114,13 +119,15 @@ def attention(
     batch, heads, queries, size = _by_head("Q", query, "q_num_heads", attributes["q_num_heads"])
     k = _by_head("K", key, "kv_num_heads", attributes["kv_num_heads"])
     v = _by_head("V", value, "kv_num_heads", attributes["kv_num_heads"])
-    if k[0] != batch or k[3] != size:
+    key_batch, key_heads, new_keys, key_size = k
+    value_size = v[3]
+    if key_batch != batch or key_size != size:
         raise ShapeError("Q and K differ in batch size or head size")
     if k[:3] != v[:3]:
         raise ShapeError("K and V differ in batch size, heads or tokens")
-    if k[1] == 0 or heads % k[1] != 0:
-        raise ShapeError(f"Q's {heads} heads do not divide among K's {k[1]}")
-    keys = k[2] + _past_length(past_key, past_value, k, v)
+    if key_heads == 0 or heads % key_heads != 0:
+        raise ShapeError(f"Q's {heads} heads do not divide among K's {key_heads}")
+    keys = new_keys + _past_length(past_key, past_value, k, v)
     scores = (batch, heads, queries, keys)
     # A mask that is short of keys hides the rest.
     if mask and not (mask.ndim and mask.shape[-1] <= keys and broadcasts_to(mask.shape[:-1], scores[:-1])):
@@ -129,18 +136,19 @@ def attention(
         raise ArgumentError("nonpad_kv_seqlen describes a cache kept outside, so it cannot go with past_key")
     if lengths and lengths.shape != (batch,):
         raise ShapeError(f"nonpad_kv_seqlen must have shape [{batch}]")
-    y = (batch, heads, queries, v[3]) if query.ndim == 4 else (batch, queries, heads * v[3])
+    y = (batch, heads, queries, value_size) if query.ndim == 4 else (batch, queries, heads * value_size)
     return [
         Spec(y, query.dtype),
         Spec((*k[:2], keys, size), key.dtype),
-        Spec((*v[:2], keys, v[3]), value.dtype),
+        Spec((*v[:2], keys, value_size), value.dtype),
         Spec(scores, query.dtype),
     ]
 
 
 def _append_cases() -> Iterator[Case]:
     yield from (Case((2, 3, 16), [3, 3], 3, past, num_heads=2) for past in (None, (2, 2, 0, 8)))
-    yield from (Case((1, 1, 57), [6], 6, (1, 3, 5, 19), num_heads=3), Case((0, 1, 4), [], 1, num_heads=1))
+    yield Case((1, 1, 57), [6], 6, (1, 3, 5, 19), num_heads=3)
+    yield Case((0, 1, 4), [], 1, num_heads=1)
     yield Case((2, 2, 16), [7, 2], 7, (2, 2, 9, 8), num_heads=2)
 
 
@@ -183,7 +191,8 @@ def _rotary_cases() -> Iterator[Case]:
             rotary_embedding_dim=4,
             interleaved=interleaved,
         )
-    yield from (Case((2, 4, 3, 8), (2, 3, 4), (2, 3, 4)), Case((1, 1, 1, 2), (1, 1), (1, 1), [[0]]))
+    yield Case((2, 4, 3, 8), (2, 3, 4), (2, 3, 4))
+    yield Case((1, 1, 1, 2), (1, 1), (1, 1), [[0]])
     yield Case((0, 2, 3, 4), (0, 3, 2), (0, 3, 2))
     yield Case((2, 3, 32), (7, 4), (7, 4), [[4, 5, 6]], num_heads=FROM_CACHE)
     yield Case((2, 3, 32), (7, 3), (7, 3), positions, num_heads=4, rotary_embedding_dim=FROM_CACHE)
@@ -220,7 +229,8 @@ def rotary_embedding(
     if num_heads == FROM_CACHE:
         num_heads = x.shape[-1] // (2 * cos.shape[-1])
     batch, _heads, tokens, size = _by_head("X", x, "num_heads", num_heads if x.ndim == 3 else None)
-    rotated = 2 * cos.shape[-1] if rotary_embedding_dim == FROM_CACHE else rotary_embedding_dim or size
+    # This many elements of each head are rotated. 0 stands for all of them.
+    rotated = 2 * cos.shape[-1] if rotary_embedding_dim == FROM_CACHE else (rotary_embedding_dim or size)
     if rotated % 2 != 0 or not 0 <= rotated <= size:
         raise ShapeError(f"rotary_embedding_dim ({rotated}) must be even, and at most the head size, {size}")
     if sin.shape != cos.shape:

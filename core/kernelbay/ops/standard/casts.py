@@ -46,6 +46,7 @@ _NARROW_BITS = {"float6": 6, "float4": 4, "int4": 4, "uint4": 4, "int2": 2, "uin
 
 
 def _bits(dtype: DType) -> int:
+    """The width of the type in a file, which for the narrowest is less than the byte that holds it here."""
     return _NARROW_BITS.get(dtype_name(dtype).partition("_")[0], 8 * dtype.itemsize)
 
 

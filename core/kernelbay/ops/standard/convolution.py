@@ -83,7 +83,8 @@ def conv(x: Spec, w: Spec, bias: Spec | None, **attributes: Any) -> Spec:
 
 
 def _conv_transpose_cases() -> Iterator[Case]:
-    yield from (Case((1, 1, 1, 1), (1, 1, 1, 1)), Case((2, 3, 4, 5), (3, 17, 3, 3), (17,)))
+    yield Case((1, 1, 1, 1), (1, 1, 1, 1))
+    yield Case((2, 3, 4, 5), (3, 17, 3, 3), (17,))
     yield Case((1, 16, 5, 7), (16, 8, 2, 2), (8,), strides=[2, 2])
     yield Case((1, 5, 4, 3), (5, 4, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1], output_padding=[1, 1])
     yield Case((1, 2, 3, 3), (2, 3, 2, 1), (3,), strides=[3, 2], output_padding=[2, 1])
@@ -117,9 +118,11 @@ def conv_transpose(x: Spec, w: Spec, bias: Spec | None, **attributes: Any) -> Sp
 
 
 def _col2im_cases() -> Iterator[Case]:
-    yield from (Case((2, 12, 6), [3, 4], [2, 2]), Case((1, 6, 3), [7], [3], strides=[2]))
+    yield Case((2, 12, 6), [3, 4], [2, 2])
+    yield Case((1, 6, 3), [7], [3], strides=[2])
     yield Case((1, 6, 15), [5, 5], [2, 3], strides=[2, 1], dilations=[2, 1], pads=[1, 2, 1, 0])
-    yield from (Case((1, 4, 12), [3, 3, 3], [1, 2, 2]), Case((0, 4, 4), [3, 3], [2, 2]))
+    yield Case((1, 4, 12), [3, 3, 3], [1, 2, 2])
+    yield Case((0, 4, 4), [3, 3], [2, 2])
 
 
 @operator(
@@ -129,13 +132,14 @@ def _col2im_cases() -> Iterator[Case]:
         static("image_shape"),
         static("block_shape"),
     ],
-    attributes=dict.fromkeys(("dilations", "pads", "strides"), OPTIONAL_INTS),
+    attributes={"dilations": OPTIONAL_INTS, "pads": OPTIONAL_INTS, "strides": OPTIONAL_INTS},
     family="reduction",
     cases=_col2im_cases,
 )
 def col2im(columns: Spec, image_shape: Spec, block_shape: Spec, **attributes: Any) -> Spec:
     """Add the blocks in [N, C · block size, blocks] back into an image [N, C, *image_shape]."""
-    image, block = image_shape.tolist(), block_shape.tolist()
+    image = image_shape.tolist()
+    block = block_shape.tolist()
     if columns.ndim != 3:
         raise ShapeError("input needs three axes")
     if not image or len(image) != len(block) or any(size < 1 for size in image + block):

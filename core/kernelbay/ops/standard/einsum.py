@@ -18,11 +18,11 @@ def _parsed(equation: str) -> tuple[list[str], str]:
     left, arrow, output = equation.replace(" ", "").partition("->")
     if not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in [*left.split(","), output]):
         raise ArgumentError(f"equation {equation!r} is not of the form 'ij,...jk->...ik'")
-    left, output = left.replace("...", _REST), output.replace("...", _REST)
-    if not arrow:
-        output = _REST + "".join(
-            sorted(label for label in left if label.isalpha() and left.count(label) == 1)
-        )
+    left = left.replace("...", _REST)
+    output = output.replace("...", _REST)
+    if not arrow:  # the output has the labels that are not summed over, in the order of the alphabet
+        unrepeated = [label for label in left if label.isalpha() and left.count(label) == 1]
+        output = _REST + "".join(sorted(unrepeated))
     for label in output.replace(_REST, ""):
         if label not in left or output.count(label) > 1:
             raise ArgumentError(
@@ -57,10 +57,12 @@ def einsum_permutation(equation: str, rank: int) -> Shape | None:
 
 def _cases() -> Iterator[Case]:
     yield from (Case((3, 3), equation=equation) for equation in ("ij->ji", "ii->i", "ii", "ij->", "ba"))
-    yield from (Case((5, 7), (7, 9), equation="ij,jk"), Case((7,), (7,), equation="i, i -> "))
+    yield Case((5, 7), (7, 9), equation="ij,jk")
+    yield Case((7,), (7,), equation="i, i -> ")
     yield Case((2, 3, 5, 4), (2, 3, 6, 4), equation="bhqd,bhkd->bhqk")
     yield Case((2, 1, 3, 4), (1, 5, 4, 2), equation="...ij,...jk->...ik")
-    yield from (Case((2, 3), (3, 4), (4,), equation="ij,jk,k->i"), Case((), (3,), equation=",i->i"))
+    yield Case((2, 3), (3, 4), (4,), equation="ij,jk,k->i")
+    yield Case((), (3,), equation=",i->i")
     yield Case((3, 0), (0, 2), equation="ij,jk->ik")
 
 

@@ -9,16 +9,25 @@ from kernelbay.errors import ShapeError
 from kernelbay.ops.definition import Attribute, Case, Input, OpDefinition, Random, coefficient, flag, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to, require_scalar
-from kernelbay.tensors import BOOL, FLOAT8, FLOATS, INTEGERS, NUMBERS, SIGNED, STRING, WIDE, Spec
+from kernelbay.tensors import BOOL, FLOAT8, FLOATS, INTEGERS, NUMBERS, SIGNED, STRING, WIDE, Shape, Spec
 
 _TRUTH = np.dtype(bool)
 # No axes, empty, and on either side of the usual vector widths.
-_SHAPES = [(), (0,), (1,), (7,), (16,), (33,), (3, 0, 2), (2, 3, 67)]
-_PAIRS = [
-    *((shape, shape) for shape in _SHAPES),
-    *[((5, 19), ()), ((), (5, 19)), ((5, 19), (19,)), ((19,), (5, 19)), ((5, 19), (5, 1)), ((5, 1), (1, 19))],
-    *[((2, 1, 4, 1), (3, 1, 5)), ((2, 3, 4, 5), (3, 1, 1)), ((1,), (1, 1, 1)), ((0, 3), (1, 3))],
+_SHAPES: list[Shape] = [(), (0,), (1,), (7,), (16,), (33,), (3, 0, 2), (2, 3, 67)]
+_BROADCASTS: list[tuple[Shape, Shape]] = [
+    ((5, 19), ()),
+    ((), (5, 19)),
+    ((5, 19), (19,)),
+    ((19,), (5, 19)),
+    ((5, 19), (5, 1)),
+    ((5, 1), (1, 19)),
+    ((2, 1, 4, 1), (3, 1, 5)),
+    ((2, 3, 4, 5), (3, 1, 1)),
+    ((1,), (1, 1, 1)),
+    ((0, 3), (1, 3)),
 ]
+_PAIRS = [(shape, shape) for shape in _SHAPES] + _BROADCASTS
+_SOME_PAIRS = _PAIRS[4:12]  # for operators that try each with several attributes
 _Range = tuple[float | None, float | None]
 _ANY: _Range = (None, None)
 
@@ -57,11 +66,12 @@ def _unary(
     also: dict[str, Any] | None = None,
     **options: Any,
 ) -> OpDefinition:
-    """Cases draw their data from `within`, and try the attributes `also`."""
+    """An operator of one input. Its cases draw their data from `within`, and try the attributes `also`."""
 
     def cases() -> Iterator[Case]:
         yield from (Case(Random(shape, *within)) for shape in _SHAPES)
-        yield from (Case(Random(shape, *within), **also) for shape in _SHAPES[-3:] if also)
+        if also:
+            yield from (Case(Random(shape, *within), **also) for shape in _SHAPES[-3:])
 
     return _define(name, summary, [Input("X", dtypes)], cases, **options)
 
@@ -69,6 +79,8 @@ def _unary(
 def _binary(
     name: str, summary: str, dtypes: tuple[str, ...] = NUMBERS, *, second: _Range = _ANY, **options: Any
 ) -> OpDefinition:
+    """An operator of two inputs. Its cases draw the second from the range `second`."""
+
     def cases() -> Iterator[Case]:
         return (Case(a, Random(b, *second)) for a, b in _PAIRS)
 
@@ -78,7 +90,9 @@ def _binary(
 def _variadic(name: str, summary: str, dtypes: tuple[str, ...], **options: Any) -> OpDefinition:
     def cases() -> Iterator[Case]:
         yield from (Case(a, b) for a, b in _PAIRS)
-        yield from (Case((3, 5)), Case((3, 5), (3, 5), (3, 5)), Case((5,), (3, 1), (), (2, 1, 1)))
+        yield Case((3, 5))
+        yield Case((3, 5), (3, 5), (3, 5))
+        yield Case((5,), (3, 1), (), (2, 1, 1))
 
     return _define(name, summary, [Input("data", dtypes, variadic=True)], cases, **options)
 
@@ -96,7 +110,7 @@ mean = _variadic("Mean", "The mean of the inputs.", FLOATS)
 
 
 def _mod_cases() -> Iterator[Case]:
-    return (Case(a, Random(b, 1, 4), fmod=fmod) for a, b in _PAIRS[4:12] for fmod in (0, 1))
+    return (Case(a, Random(b, 1, 4), fmod=fmod) for a, b in _SOME_PAIRS for fmod in (0, 1))
 
 
 mod = _define(
@@ -177,7 +191,7 @@ bitwise_xor = _binary("BitwiseXor", "The bits set in exactly one.", INTEGERS, ex
 
 
 def _shift_cases() -> Iterator[Case]:
-    return (Case(x, Random(y, 0, 7), direction=way) for x, y in _PAIRS[4:12] for way in ("LEFT", "RIGHT"))
+    return (Case(x, Random(y, 0, 7), direction=way) for x, y in _SOME_PAIRS for way in ("LEFT", "RIGHT"))
 
 
 bit_shift = _define(
@@ -192,7 +206,9 @@ bit_shift = _define(
 
 def _where_cases() -> Iterator[Case]:
     yield from (Case(a, a, b) for a, b in _PAIRS)
-    yield from (Case((), (4, 5), (4, 5)), Case((4, 5), (), ()), Case((2, 1, 1), (3, 1), (5,)))
+    yield Case((), (4, 5), (4, 5))
+    yield Case((4, 5), (), ())
+    yield Case((2, 1, 1), (3, 1), (5,))
 
 
 @operator(
@@ -276,6 +292,8 @@ def prelu(x: Spec, slope: Spec) -> Spec:
 
 
 def _gated(name: str, summary: str, attributes: dict[str, Attribute], **also: Any) -> OpDefinition:
+    """An activation of A, times B. One of its cases tries the attributes `also`."""
+
     def infer(a: Spec, b: Spec, **_: Any) -> Spec:
         if a.shape != b.shape:
             raise ShapeError("A and B need the same shape")

@@ -33,8 +33,11 @@ def _constant_value(**forms: Any) -> Array:
 
 
 def _constant_cases() -> Iterator[Case]:
-    yield from (Case(value=np.arange(6, dtype=np.float32).reshape(2, 3)), Case(value_float=1.5))
-    yield from (Case(value_floats=[1.5, -2]), Case(value_int=-3), Case(value_ints=[2**40, 1]))
+    yield Case(value=np.arange(6, dtype=np.float32).reshape(2, 3))
+    yield Case(value_float=1.5)
+    yield Case(value_floats=[1.5, -2])
+    yield Case(value_int=-3)
+    yield Case(value_ints=[2**40, 1])
 
 
 @operator("Constant", [], attributes=_CONSTANT_FORMS, cases=_constant_cases, reference=_constant_value)

@@ -17,7 +17,10 @@ _AXIS = {"axis": Attribute("int", 0)}
 
 def _gather_cases() -> Iterator[Case]:
     yield from (Case((5, 4, 19), [[0, 3], [-1, -4]], axis=axis) for axis in (0, 1, -1))
-    yield from (Case((5,), 2), Case((3, 4), -1, axis=1), Case((3, 4), []), Case((3, 0), [2, 2]))
+    yield Case((5,), 2)
+    yield Case((3, 4), -1, axis=1)
+    yield Case((3, 4), [])
+    yield Case((3, 0), [2, 2])
     yield Case((7, 33), np.array([6, 0, -7], np.int32))
 
 
@@ -38,7 +41,8 @@ def _check_elements(data: Spec, indices: Spec, axis: int) -> None:
 
 def _gather_elements_cases() -> Iterator[Case]:
     yield from (Case((3, 4), [[0, -1, 2], [-3, 1, 1]], axis=axis) for axis in (0, -1))
-    yield from (Case((2,), [1, 0, 1, -1]), Case((3, 4), np.zeros((0, 4), np.int32)))
+    yield Case((2,), [1, 0, 1, -1])
+    yield Case((3, 4), np.zeros((0, 4), np.int32))
 
 
 @operator("GatherElements", [_DATA, index("indices")], attributes=_AXIS, cases=_gather_elements_cases)
@@ -72,21 +76,21 @@ def gather_nd(data: Spec, indices: Spec, *, batch_dims: int) -> Spec:
 
 
 _REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+# By NumPy's kind of dtype: text has no arithmetic, complex numbers no order, and booleans no mean.
+_REDUCTIONS_BY_KIND = {"O": ("none",), "c": ("none", "add", "mul"), "b": ("none", "add", "mul", "max", "min")}
 _REDUCTION = {"reduction": Attribute("str", "none", _REDUCTIONS)}
 _SCATTERED = [Input("data", WIDE), index("indices"), Input("updates", WIDE)]
 
 
 def _check_reduction(data: Spec, reduction: str) -> None:
-    known = {"O": 1, "c": 3, "b": 5}.get(data.dtype.kind)
-    if reduction not in _REDUCTIONS[:known]:
-        raise DTypeError(f"for this dtype, reduction takes {', '.join(_REDUCTIONS[:known])}, not {reduction}")
+    allowed = _REDUCTIONS_BY_KIND.get(data.dtype.kind, _REDUCTIONS)
+    if reduction not in allowed:
+        raise DTypeError(f"for this dtype, reduction takes {', '.join(allowed)}, not {reduction}")
 
 
 def _scatter_cases() -> Iterator[Case]:
-    yield from (
-        Case((3, 4), [[0, -1, 2], [1, 0, -2]], (2, 3), axis=0),
-        Case((3, 4), [[3, -3]], (1, 2), axis=1),
-    )
+    yield Case((3, 4), [[0, -1, 2], [1, 0, -2]], (2, 3), axis=0)
+    yield Case((3, 4), [[3, -3]], (1, 2), axis=1)
     yield Case((3, 4), np.zeros((0, 4), np.int32), (0, 4))
 
 
@@ -126,8 +130,10 @@ def scatter(data: Spec, indices: Spec, updates: Spec, *, axis: int) -> Any:
 
 
 def _scatter_nd_cases() -> Iterator[Case]:
-    yield from (Case((3, 4), [[0, 1], [-1, -1]], (2,)), Case((3, 2, 19), [[[2]], [[0]]], (2, 1, 2, 19)))
-    yield from (Case((3, 4), [1, 2], ()), Case((3, 4), np.zeros((0, 1), np.int64), (0, 4)))
+    yield Case((3, 4), [[0, 1], [-1, -1]], (2,))
+    yield Case((3, 2, 19), [[[2]], [[0]]], (2, 1, 2, 19))
+    yield Case((3, 4), [1, 2], ())
+    yield Case((3, 4), np.zeros((0, 1), np.int64), (0, 4))
     yield from (Case((3, 4), [[1], [-2], [0]], (3, 4), reduction=how) for how in _REDUCTIONS[1:])
 
 
@@ -147,7 +153,8 @@ def scatter_nd(data: Spec, indices: Spec, updates: Spec, *, reduction: str) -> S
 
 def _tensor_scatter_cases() -> Iterator[Case]:
     yield from (Case((2, 3, 5, 4), (2, 3, 2, 4), starts) for starts in (None, [3, 1]))
-    yield from (Case((2, 5), (2, 3), [4, 11], axis=1, mode="circular"), Case((2, 5, 3), (2, 0, 3), [5, 0]))
+    yield Case((2, 5), (2, 3), [4, 11], axis=1, mode="circular")
+    yield Case((2, 5, 3), (2, 0, 3), [5, 0])
 
 
 @operator(
@@ -193,7 +200,9 @@ def reverse_sequence(x: Spec, lengths: Spec, *, batch_axis: int, time_axis: int)
 
 def _one_hot_cases() -> Iterator[Case]:
     yield from (Case([[0, 4, -1], [5, -6, 2]], 5, (2,), axis=axis) for axis in (0, 1, -1))
-    yield from (Case(1, [3], (2,)), Case([], 3, (2,)), Case([1.0, 2.0], 3.0, (2,)))
+    yield Case(1, [3], (2,))
+    yield Case([], 3, (2,))
+    yield Case([1.0, 2.0], 3.0, (2,))
 
 
 @operator(
@@ -204,8 +213,10 @@ def _one_hot_cases() -> Iterator[Case]:
 )
 def one_hot(indices: Spec, depth: Spec, values: Spec, *, axis: int) -> Spec:
     """A new axis with values[1] at each index and values[0] elsewhere. Indices beyond it mark none."""
-    axis, size = normal_axis(axis, indices.ndim + 1), scalar(depth, "depth")
-    size = size if depth.dtype.kind in "iu" else int(size)
+    axis = normal_axis(axis, indices.ndim + 1)
+    size = scalar(depth, "depth")
+    if depth.dtype.kind not in "iu":
+        size = int(size)
     if size < 1:
         raise ShapeError("depth must be positive")
     if values.shape != (2,):

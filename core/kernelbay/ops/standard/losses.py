@@ -14,13 +14,15 @@ _ATTRIBUTES = {
 
 
 def _loss(scores: Spec, labels: Spec, weights: Spec | None, reduction: str, names: tuple[str, str]) -> Spec:
+    """Check a loss's inputs, and give its spec. `names` are those of the labels and the weights."""
+    labels_name, weights_name = names
     if scores.ndim < 2:
         raise ShapeError("the first input needs a batch axis and a class axis")
     shape = (scores.shape[0], *scores.shape[2:])
     if labels.shape != shape:
-        raise ShapeError(f"{names[0]} must have shape {list(shape)}")
+        raise ShapeError(f"{labels_name} must have shape {list(shape)}")
     if weights and weights.shape != scores.shape[1:2]:
-        raise ShapeError(f"{names[1]} must have shape [{scores.shape[1]}], one entry for each class")
+        raise ShapeError(f"{weights_name} must have shape [{scores.shape[1]}], one entry for each class")
     return Spec(shape if reduction == "none" else (), scores.dtype)
 
 
@@ -28,7 +30,9 @@ def _cases() -> Iterator[Case]:
     for reduction in ("mean", "sum", "none"):
         yield Case((3, 5), [4, 0, 2], reduction=reduction)
         yield Case((2, 3, 2), [[0, -100], [2, 1]], [0.5, 1, 2], reduction=reduction, ignore_index=-100)
-    yield from (Case((1, 1), [0]), Case((3, 4), [1, 3, 1], ignore_index=3), Case((0, 3), [], reduction="sum"))
+    yield Case((1, 1), [0])
+    yield Case((3, 4), [1, 3, 1], ignore_index=3)
+    yield Case((0, 3), [], reduction="sum")
 
 
 @operator(

@@ -40,8 +40,11 @@ def transpose(data: Spec, *, perm: Shape | None) -> Spec:
 
 
 def _concat_cases() -> Iterator[Case]:
-    yield from (Case((3,), axis=0), Case((3,), (0,), (18,), axis=-1), Case((0, 2), (0, 3), axis=1))
-    yield from (Case((2, 3, 4), (1, 3, 4), axis=0), Case((2, 3, 4), (2, 1, 4), (2, 5, 4), axis=1))
+    yield Case((3,), axis=0)
+    yield Case((3,), (0,), (18,), axis=-1)
+    yield Case((0, 2), (0, 3), axis=1)
+    yield Case((2, 3, 4), (1, 3, 4), axis=0)
+    yield Case((2, 3, 4), (2, 1, 4), (2, 5, 4), axis=1)
     yield Case((2, 3, 1), (2, 3, 17), axis=-1)
 
 
@@ -63,8 +66,12 @@ def concat(first: Spec, *others: Spec, axis: int) -> Spec:
 
 
 def _split_cases() -> Iterator[Case]:
-    yield from (Case((6,), [2, 4]), Case((3, 7, 2), [1, 0, 6], axis=1), Case((2, 5), [5], axis=-1))
-    yield from (Case((2, 18), axis=-1, num_outputs=3), Case((7, 2), num_outputs=4), Case((0,), [0, 0]))
+    yield Case((6,), [2, 4])
+    yield Case((3, 7, 2), [1, 0, 6], axis=1)
+    yield Case((2, 5), [5], axis=-1)
+    yield Case((2, 18), axis=-1, num_outputs=3)
+    yield Case((7, 2), num_outputs=4)
+    yield Case((0,), [0, 0])
 
 
 @operator(
@@ -79,7 +86,7 @@ def split(
 ) -> list[Spec]:
     """The input cut along an axis, into the given sizes or into equal parts."""
     axis = normal_axis(axis, x.ndim)
-    if None not in (num_outputs, outputs) and num_outputs != outputs:
+    if num_outputs is not None and outputs is not None and num_outputs != outputs:
         raise ArgumentError(f"num_outputs is {num_outputs}, but {outputs} outputs were asked for")
     lengths = split_sizes(x.shape[axis], integers(parts, "split") if parts else None, outputs or num_outputs)
     return [Spec(with_size(x.shape, axis, length), x.dtype) for length in lengths]
@@ -90,8 +97,10 @@ def _slice_cases() -> Iterator[Case]:
     bounds = [(1, 8, 1), (-4, far, 1), (0, -1, 3), (5, 2, 1), (-1, -far, -1), (far, 2, -2), (-far, 99, 1)]
     for start, end, step in [*bounds, (2, 9, far)]:
         yield from (Case((9, 2, 19), [start], [end], [axis], [step]) for axis in (0, -1))
-    yield from (Case((4, 5, 6), [1, 2], [3, 5]), Case((4, 5, 6), [5, 0], [0, 4], [2, 0], [-2, 2]))
-    yield from (Case((0, 3), [-1], [-far], [0], [-1]), Case((0, 3), [1], [3], [1]))
+    yield Case((4, 5, 6), [1, 2], [3, 5])
+    yield Case((4, 5, 6), [5, 0], [0, 4], [2, 0], [-2, 2])
+    yield Case((0, 3), [-1], [-far], [0], [-1])
+    yield Case((0, 3), [1], [3], [1])
 
 
 @operator(
@@ -113,7 +122,8 @@ def sliced(data: Spec, starts: Spec, ends: Spec, axes: Spec | None, steps: Spec 
 
 def _expand_cases() -> Iterator[Case]:
     yield from (Case((3, 1), shape) for shape in ([3, 17], [2, 1, 4], [1], [], [0]))
-    yield from (Case((), [2, 3]), Case((19,), [3, 1]))
+    yield Case((), [2, 3])
+    yield Case((19,), [3, 1])
 
 
 @operator("Expand", [_INPUT, static("shape")], cases=_expand_cases)
@@ -145,9 +155,14 @@ _PAD_MODES = ("constant", "reflect", "edge", "wrap")
 def _pad_cases() -> Iterator[Case]:
     for mode in _PAD_MODES:
         yield from (Case((3, 4), pads, mode=mode) for pads in ([0, 0, 0, 0], [1, 2, 2, 0], [-1, 1, 1, -1]))
-        yield from (Case((2, 3, 19), [2, 1], None, [-1], mode=mode), Case((0, 3), [0, 1, 0, 1], mode=mode))
-    yield from (Case((1, 2, 3, 4), [0, 0, 1, 1, 0, 0, 1, 2], ()), Case((0, 2), [1, 0, 1, 0]), Case((), []))
-    yield from (Case((4,), [-2, -2]), Case((3,), [-4, 2], ()), Case((2, 3), [0, 5, 0, -4]))
+        yield Case((2, 3, 19), [2, 1], None, [-1], mode=mode)
+        yield Case((0, 3), [0, 1, 0, 1], mode=mode)
+    yield Case((1, 2, 3, 4), [0, 0, 1, 1, 0, 0, 1, 2], ())
+    yield Case((0, 2), [1, 0, 1, 0])
+    yield Case((), [])
+    yield Case((4,), [-2, -2])
+    yield Case((3,), [-4, 2], ())
+    yield Case((2, 3), [0, 5, 0, -4])
 
 
 @operator(
@@ -177,7 +192,8 @@ def pad(data: Spec, pads: Spec, value: Spec | None, axes: Spec | None, *, mode: 
 )
 def center_crop_pad(x: Spec, shape: Spec, *, axes: Shape | None) -> Spec:
     """The input, centred in the given sizes: cropped where it is larger, padded with zeros where smaller."""
-    wanted, chosen = sizes(shape, "shape"), range(x.ndim) if axes is None else normal_axes(axes, x.ndim)
+    wanted = sizes(shape, "shape")
+    chosen = range(x.ndim) if axes is None else normal_axes(axes, x.ndim)
     if len(wanted) != len(chosen):
         raise ShapeError(f"shape needs {len(chosen)} entries, one for each axis")
     changes = dict(zip(chosen, wanted))
@@ -186,7 +202,9 @@ def center_crop_pad(x: Spec, shape: Spec, *, axes: Shape | None) -> Spec:
 
 def _trilu_cases() -> Iterator[Case]:
     yield from (Case((2, 4, 5), k, upper=upper) for k in (None, 1, -2, 9, -9) for upper in (0, 1))
-    yield from (Case((1, 1)), Case((19, 17), upper=0), Case((0, 3)))
+    yield Case((1, 1))
+    yield Case((19, 17), upper=0)
+    yield Case((0, 3))
 
 
 @operator("Trilu", [_INPUT, static("k", optional=True)], attributes={"upper": flag(1)}, cases=_trilu_cases)

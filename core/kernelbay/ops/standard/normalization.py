@@ -8,7 +8,7 @@ from kernelbay.ops.definition import Attribute, Case, Emit, Input, Random, flag,
 from kernelbay.ops.onnx_types import as_dtype
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcasts_to, normal_axes, normal_axis
-from kernelbay.tensors import FLOATS, Shape, Spec
+from kernelbay.tensors import FLOATS, Shape, Spec, Tensor
 
 _EPSILON = {"epsilon": Attribute("float", 1e-5)}
 _STASH_TYPE = {"stash_type": Attribute("int", 1, (1, 10, 11, 16))}  # ONNX's numbers for the float types
@@ -24,15 +24,19 @@ def _require_broadcast(x: Spec, **others: Spec | None) -> None:
 
 def _rms_cases() -> Iterator[Case]:
     yield from (Case(shape, shape[-1:]) for shape in _ROWS)
-    yield from (Case((2, 3, 5), (3, 5), axis=1), Case((2, 3, 5), (2, 3, 5), axis=-3, epsilon=0.5))
-    yield from (Case((2, 3, 5), (5,), axis=1), Case((2, 3, 5), (3, 1)), Case((2, 5), ()))
+    yield Case((2, 3, 5), (3, 5), axis=1)
+    yield Case((2, 3, 5), (2, 3, 5), axis=-3, epsilon=0.5)
+    yield Case((2, 3, 5), (5,), axis=1)
+    yield Case((2, 3, 5), (3, 1))
+    yield Case((2, 5), ())
 
 
 def _layer_cases() -> Iterator[Case]:
     yield from _rms_cases()
     yield from (Case(shape, shape[-1:], shape[-1:]) for shape in _ROWS)
     yield from (Case((2, 3, 5), (3, 5), (3, 5), axis=1, outputs=outputs) for outputs in (1, 2, 3))
-    yield from (Case((2, 3, 5), (5,), (2, 1, 5)), Case(Random((3, 24), 100, 108), (24,), (24,)))
+    yield Case((2, 3, 5), (5,), (2, 1, 5))
+    yield Case(Random((3, 24), 100, 108), (24,), (24,))
 
 
 @operator(
@@ -50,7 +54,7 @@ def layer_normalization(
     _require_broadcast(x, Scale=scale, B=bias)
     if outputs == 1:
         return [x]
-    statistic = Spec((*x.shape[:axis], *[1] * (x.ndim - axis)), as_dtype(stash_type))
+    statistic = Spec(x.shape[:axis] + (1,) * (x.ndim - axis), as_dtype(stash_type))
     return [x, statistic, statistic]
 
 
@@ -85,12 +89,14 @@ def _require_shape(shape: Shape, meaning: str, **others: Spec) -> None:
 
 
 def _batch_case(shape: Shape, each: Shape, **options: Any) -> Case:
+    """A case whose four parameters have the shape `each`. The last is a variance, and so positive."""
     return Case(shape, each, each, each, Random(each, 0.5, 2), **options)
 
 
 def _batch_cases() -> Iterator[Case]:
     yield from (_batch_case(shape, shape[1:2]) for shape in [(3, 5), *_IMAGES])
-    yield from (_batch_case((7,), (1,)), _batch_case((2, 3, 4), (3,), epsilon=0.5))
+    yield _batch_case((7,), (1,))
+    yield _batch_case((2, 3, 4), (3,), epsilon=0.5)
     yield _batch_case((4, 3, 5), (3,), training_mode=1, momentum=0.75, outputs=3)
 
 
@@ -109,8 +115,10 @@ def _upgrade_batch(op: Op, opset: int) -> Op:
     "BatchNormalization",
     [
         Input("X", FLOATS),
-        *(Input(name, FLOATS, group="T1") for name in ("scale", "B")),
-        *(Input(name, FLOATS, group="T2") for name in ("input_mean", "input_var")),
+        Input("scale", FLOATS, group="T1"),
+        Input("B", FLOATS, group="T1"),
+        Input("input_mean", FLOATS, group="T2"),
+        Input("input_var", FLOATS, group="T2"),
     ],
     attributes={**_EPSILON, "momentum": Attribute("float", 0.9), "training_mode": flag(0)},
     family="reduction",
@@ -129,7 +137,7 @@ def batch_normalization(
     return [x, mean, variance, mean, variance] if training_mode else [x]
 
 
-def _elements_as_channels(emit: Emit, x: Any, *parameters: Any, **attributes: Any) -> Any:
+def _elements_as_channels(emit: Emit, x: Tensor, *parameters: Tensor, **attributes: Any) -> Tensor:
     flat = [emit(Op("Reshape", shape=[-1]), parameter) for parameter in parameters]
     y = emit(Op("BatchNormalization", **attributes), emit("Flatten", x), *flat)
     return emit(Op("Reshape", allowzero=1), y, emit("Shape", x))
@@ -200,7 +208,9 @@ def group_normalization(x: Spec, scale: Spec, bias: Spec, *, num_groups: int, **
     return x
 
 
-def _shared_by_channels(emit: Emit, x: Any, *parameters: Any, num_groups: int, epsilon: float) -> Any:
+def _shared_by_channels(
+    emit: Emit, x: Tensor, *parameters: Tensor, num_groups: int, epsilon: float
+) -> Tensor:
     groups = [channel * num_groups // x.shape[1] for channel in range(x.shape[1])]
     spread = [emit(Op("Gather", indices=groups), parameter) for parameter in parameters]
     return emit(Op("GroupNormalization", num_groups=num_groups, epsilon=epsilon), x, *spread)

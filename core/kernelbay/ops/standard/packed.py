@@ -8,7 +8,7 @@ import numpy as np
 from kernelbay.errors import ArgumentError, ShapeError
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import Attribute, Case, Input, Random, index, operator
-from kernelbay.ops.shapes import normal_axis
+from kernelbay.ops.shapes import ceil_div, normal_axis
 from kernelbay.tensors import FLOATS, INDICES, Spec
 
 _BITS = Attribute("int", 4, (2, 4, 8))
@@ -23,24 +23,37 @@ def _case(
     zeros: str = "",
     bias: bool = False,
 ) -> Case:
-    blocks = -(-depth // block)
+    """A case of MatMulNBits. `zeros` is the form of its zero points: "packed", "float", or none."""
+    blocks = ceil_div(depth, block)
     zero_points = {
-        "packed": np.arange(columns * -(-blocks * bits // 8)).astype(np.uint8) * np.uint8(37),
+        "packed": np.arange(columns * ceil_div(blocks * bits, 8)).astype(np.uint8) * np.uint8(37),
         "float": Random((columns, blocks), 0, 2**bits - 1),
     }
-    weights = (
-        (columns, blocks, block * bits // 8),
-        Random((columns, blocks), -(2.0 ** (1 - bits)), 2.0**-bits),
+    levels = (columns, blocks, block * bits // 8)
+    scales = Random((columns, blocks), -(2.0 ** (1 - bits)), 2.0**-bits)
+    bias_shape = (columns,) if bias else None
+    return Case(
+        (*rows, depth),
+        levels,
+        scales,
+        zero_points.get(zeros),
+        None,
+        bias_shape,
+        K=depth,
+        N=columns,
+        bits=bits,
+        block_size=block,
     )
-    terms = zero_points.get(zeros), None, (columns,) if bias else None
-    return Case((*rows, depth), *weights, *terms, K=depth, N=columns, bits=bits, block_size=block)
 
 
 def _cases() -> Iterator[Case]:
     for bits in (4, 8):
-        yield from (_case((1, 1), 96, 67, bits, 32), _case((7,), 40, 5, bits, 16, "packed", bias=True))
-        yield from (_case((2, 9), 384, 35, bits, 128, "packed"), _case((1,), 128, 16, bits, 64, "float"))
-    yield from (_case((), 48, 3, 2, 16, "packed"), _case((0,), 32, 4, 4, 32))
+        yield _case((1, 1), 96, 67, bits, 32)
+        yield _case((7,), 40, 5, bits, 16, "packed", bias=True)
+        yield _case((2, 9), 384, 35, bits, 128, "packed")
+        yield _case((1,), 128, 16, bits, 64, "float")
+    yield _case((), 48, 3, 2, 16, "packed")
+    yield _case((0,), 32, 4, 4, 32)
     yield Case((3, 32), (5, 2, 8), Random((10,), 0, 0.1), None, [1, 0] * 16, K=32, N=5, block_size=16)
 
 
@@ -60,7 +73,9 @@ def _work(call: Call) -> int:
     ],
     domain="com.microsoft",
     attributes={
-        **dict.fromkeys(("K", "N", "block_size"), Attribute("int")),
+        "K": Attribute("int"),
+        "N": Attribute("int"),
+        "block_size": Attribute("int"),
         "bits": _BITS,
         "accuracy_level": Attribute("int", 0),
         "weight_prepacked": Attribute("int", 0, (0,)),
@@ -93,8 +108,8 @@ def matmul_nbits(
         raise ArgumentError("K and N must be positive, and block_size a power of two from 16")
     if not a.ndim or a.shape[-1] != K:
         raise ShapeError(f"A's last axis must be K, {K}")
-    blocks = -(-K // block_size)
-    points = -(-blocks * bits // 8) if zero_points and zero_points.dtype == np.uint8 else blocks
+    blocks = ceil_div(K, block_size)
+    points = ceil_div(blocks * bits, 8) if zero_points and zero_points.dtype == np.uint8 else blocks
     for name, spec, shape in (
         ("B", b, (N, blocks, block_size * bits // 8)),
         ("scales", scales, (N, blocks)),
@@ -151,7 +166,8 @@ def gather_block_quantized(
     """
     if data.ndim < 2 or block_size < 1:
         raise ArgumentError("data needs two or more axes, and block_size must be positive")
-    gather_axis, quantize_axis = normal_axis(gather_axis, data.ndim), normal_axis(quantize_axis, data.ndim)
+    gather_axis = normal_axis(gather_axis, data.ndim)
+    quantize_axis = normal_axis(quantize_axis, data.ndim)
     is_packed = data.dtype == np.uint8
     if is_packed and (gather_axis, quantize_axis) != (0, data.ndim - 1):
         raise ArgumentError("for uint8, gather_axis must be the first axis and quantize_axis the last")
@@ -160,7 +176,7 @@ def gather_block_quantized(
     blocks = -(-unpacked[quantize_axis] // block_size)
     for name, spec, size in (
         ("scales", scales, blocks),
-        ("zero_points", zero_points, -(-blocks // per_element)),
+        ("zero_points", zero_points, ceil_div(blocks, per_element)),
     ):
         wanted = (*data.shape[:quantize_axis], size, *data.shape[quantize_axis + 1 :])
         if spec and spec.shape != wanted:

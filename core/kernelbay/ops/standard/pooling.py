@@ -29,7 +29,8 @@ def _check_power(p: int) -> None:
 def _pooled(x: Spec, attributes: Mapping[str, Any]) -> Spec:
     _check_image(x)
     window = sliding_window(x.shape[2:], attributes["kernel_shape"], attributes)
-    if any(pad >= extent for pad, extent in zip(attributes["pads"] or (), window.extents * 2)):
+    at_both_ends = window.extents + window.extents
+    if any(pad >= extent for pad, extent in zip(attributes["pads"] or (), at_both_ends)):
         raise ArgumentError(
             f"pads {list(attributes['pads'])} must be smaller than the window, {list(window.extents)}"
         )
@@ -105,7 +106,7 @@ def lp_pool(x: Spec, *, p: int, **attributes: Any) -> Spec:
 
 def _pooled_globally(x: Spec) -> Spec:
     _check_image(x)
-    return Spec((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype)
+    return Spec(x.shape[:2] + (1,) * (x.ndim - 2), x.dtype)
 
 
 def _global_cases() -> Iterator[Case]:

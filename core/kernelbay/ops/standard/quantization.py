@@ -1,6 +1,6 @@
 """Quantisation, and products of quantised tensors. Integer sums are exact: nothing saturates on the way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError
 from kernelbay.ops.definition import Attribute, Case, Input, Random, flag, operator
 from kernelbay.ops.op import Op
-from kernelbay.ops.shapes import broadcasts_to, normal_axis
+from kernelbay.ops.shapes import broadcasts_to, ceil_div, normal_axis, with_size
 from kernelbay.ops.standard import products
 from kernelbay.ops.standard.convolution import CONV_ATTRIBUTES, conv_shape
 from kernelbay.tensors import NARROW, DType, Shape, Spec, dtype_name
@@ -41,6 +41,7 @@ def _check_dtype(name: str, dtype: DType | None, allowed: tuple[str, ...]) -> No
 
 
 def _check_granularity(prefix: str, x: Spec, scale: Spec, zero: Spec | None, axis: int, block: int) -> None:
+    """Require a scale and zero point for all of `x`, for each place along an axis, or for each block."""
     if block < 0:
         raise ArgumentError(f"block_size must not be negative, got {block}")
     if zero and zero.shape != scale.shape and not (_is_single(zero) and _is_single(scale)):
@@ -49,7 +50,7 @@ def _check_granularity(prefix: str, x: Spec, scale: Spec, zero: Spec | None, axi
         return
     axis = normal_axis(axis, x.ndim)
     length = x.shape[axis]
-    wanted = (*x.shape[:axis], -(-length // block), *x.shape[axis + 1 :]) if block else (length,)
+    wanted = with_size(x.shape, axis, ceil_div(length, block)) if block else (length,)
     if scale.shape != wanted:
         raise ShapeError(
             f"{prefix}_scale must be a scalar, or {list(wanted)} for axis {axis} and block_size {block}"
@@ -63,8 +64,10 @@ def _without_undefined_dtypes(op: Op, opset: int) -> Op:
     return Op(op.name, outputs=op.outputs, **given)
 
 
-def _granularity_cases(x: Any) -> Iterator[Case]:
-    yield from (Case(x((3, 37)), 0.02, 1), Case(x(()), [0.5]), Case(x((0, 3)), 0.1, 0))
+def _granularity_cases(x: Callable[[Shape], Random]) -> Iterator[Case]:
+    yield Case(x((3, 37)), 0.02, 1)
+    yield Case(x(()), [0.5])
+    yield Case(x((0, 3)), 0.1, 0)
     yield Case(x((2, 3, 17)), [0.01, 0.5, 0.002], [1, 0, 1])
     yield Case(x((2, 5, 2)), [0.25, 0.01], axis=-1)
     yield Case(x((2, 5)), [[0.1, 0.02, 0.3], [0.04, 0.5, 0.06]], [[0, 1, 0], [1, 1, 0]], block_size=2)
@@ -104,7 +107,9 @@ def quantize_linear(
     _check_dtype("precision", attributes["precision"], (*_SCALES, "float64"))
     if zero and output_dtype is not None and output_dtype != zero.dtype:
         raise DTypeError(f"output_dtype {dtype_name(output_dtype)} differs from y_zero_point's dtype")
-    return Spec(x.shape, zero.dtype if zero else np.dtype(np.uint8) if output_dtype is None else output_dtype)
+    if zero:
+        return Spec(x.shape, zero.dtype)
+    return Spec(x.shape, np.dtype(np.uint8) if output_dtype is None else output_dtype)
 
 
 @operator(
@@ -130,8 +135,12 @@ def dequantize_linear(
 
 
 def _dynamic_cases() -> Iterator[Case]:
-    yield from (Case((3, 37)), Case(Random((70,), 1, 5)), Case(Random((2, 9), -5, -1)), Case((1,)))
-    yield from (Case([0.0, 0.0, 0.0]), Case((0, 4)))
+    yield Case((3, 37))
+    yield Case(Random((70,), 1, 5))
+    yield Case(Random((2, 9), -5, -1))
+    yield Case((1,))
+    yield Case([0.0, 0.0, 0.0])
+    yield Case((0, 4))
 
 
 @operator("DynamicQuantizeLinear", [Input("x", ("float32",))], outputs=3, cases=_dynamic_cases)
@@ -153,7 +162,8 @@ def _check_per_line(matrix: Spec, kept: int, **parameters: Spec | None) -> None:
         _check_single(**parameters)
         return
     lines = matrix.shape[kept]
-    stacked = (*matrix.shape[:-2], *((lines, 1) if kept == -2 else (1, lines)))
+    one_matrix = (lines, 1) if kept == -2 else (1, lines)
+    stacked = matrix.shape[:-2] + one_matrix
     for name, parameter in parameters.items():
         if not parameter or _is_single(parameter) or parameter.shape == (lines,):
             continue
@@ -168,13 +178,13 @@ _SIZES = [(1, 1, 1), (1, 70, 33), (6, 16, 64), (7, 19, 65), (0, 3, 2), (3, 0, 5)
 
 def _matmul_integer_cases() -> Iterator[Case]:
     yield from (Case((m, k), (k, n), 3, 5) for m, k, n in _SIZES)
-    yield from (Case((2, 3, 9), (9, 4), 7, [1, 2, 3, 4]), Case((3, 9), (9, 4), [1, 2, 3]), Case((9,), (9, 4)))
+    yield Case((2, 3, 9), (9, 4), 7, [1, 2, 3, 4])
+    yield Case((3, 9), (9, 4), [1, 2, 3])
+    yield Case((9,), (9, 4))
     yield Case((2, 2, 5), (2, 5, 3), [[[1], [2]], [[3], [4]]], [[[1, 2, 3]], [[4, 5, 6]]])
     # Pairs of these products overflow the 16 bits in which x86's 8-bit multiply-add sums them.
-    yield from (
-        Case(Random((4, 32), 127, 127), np.full((32, 2), -128, np.int8), 0),
-        Case((4, 32), np.full((32, 2), 127, np.int8)),
-    )
+    yield Case(Random((4, 32), 127, 127), np.full((32, 2), -128, np.int8), 0)
+    yield Case((4, 32), np.full((32, 2), 127, np.int8))
 
 
 def _product_shape(a: Spec, b: Spec) -> Shape:
@@ -203,6 +213,7 @@ def matmul_integer(a: Spec, b: Spec, a_zero: Spec | None, b_zero: Spec | None) -
 
 
 def _quantized(name: str, dtypes: tuple[str, ...], scales: tuple[str, ...], group: str) -> list[Input]:
+    """A quantised tensor, its scale and its zero point."""
     return [
         Input(name, dtypes, group),
         _parameter(f"{name}_scale", scales, "scale"),
@@ -212,7 +223,8 @@ def _quantized(name: str, dtypes: tuple[str, ...], scales: tuple[str, ...], grou
 
 def _qlinear_inputs(first: str, second: str, dtypes: tuple[str, ...], scales: tuple[str, ...]) -> list[Input]:
     operands = _quantized(first, dtypes, scales, "T") + _quantized(second, dtypes, scales, second)
-    return operands + _quantized("y", dtypes, scales, "y")[1:]
+    _, y_scale, y_zero_point = _quantized("y", dtypes, scales, "y")
+    return [*operands, y_scale, y_zero_point]
 
 
 def _qlinear_matmul_cases() -> Iterator[Case]:
@@ -244,7 +256,7 @@ def _check_per_filter(w: Spec, **parameters: Spec | None) -> None:
             raise ShapeError(f"{name} must be a scalar, or have shape [{w.shape[0]}]: one for each filter")
 
 
-_CONVOLUTIONS: list[tuple[Any, Any, Mapping[str, Any]]] = [
+_CONVOLUTIONS: list[tuple[Shape, Shape, Mapping[str, Any]]] = [
     ((1, 1, 1, 1), (1, 1, 1, 1), {}),
     ((1, 17, 5, 7), (19, 17, 1, 1), {}),
     ((2, 3, 7, 6), (4, 3, 3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 1]}),

@@ -9,8 +9,17 @@ from kernelbay.ops.definition import Attribute, Case, Input, Random, flag, index
 from kernelbay.tensors import FLOATS, Spec
 
 _ACTIVATIONS = (
-    *("Relu", "Tanh", "Sigmoid", "Affine", "LeakyRelu", "ThresholdedRelu", "ScaledTanh", "HardSigmoid"),
-    *("Elu", "Softsign", "Softplus"),
+    "Relu",
+    "Tanh",
+    "Sigmoid",
+    "Affine",
+    "LeakyRelu",
+    "ThresholdedRelu",
+    "ScaledTanh",
+    "HardSigmoid",
+    "Elu",
+    "Softsign",
+    "Softplus",
 )
 # The defaults spelled out, and the same in other places, for one direction and for two.
 _ACTIVATION_LISTS = (
@@ -33,7 +42,9 @@ _ATTRIBUTES = {
     "layout": flag(0),
 }
 _INPUTS = [
-    *(Input(name, FLOATS) for name in "XWR"),
+    Input("X", FLOATS),
+    Input("W", FLOATS),
+    Input("R", FLOATS),
     Input("B", FLOATS, optional=True),
     index("sequence_lens", ("int32",), optional=True),
     Input("initial_h", FLOATS, optional=True),
@@ -54,11 +65,13 @@ def _layer(
     inputs: tuple[Any, ...], attributes: Mapping[str, Any], *, gates: int, activations: int
 ) -> tuple[Spec, Spec]:
     """Check a layer, and give the specs of its sequence of outputs and of one state."""
-    x, r = inputs[0], inputs[2]
+    x = inputs[0]
+    r = inputs[2]
     if x.ndim != 3 or r.ndim != 3:
         raise ShapeError("X, W and R need three axes each")
-    batch_first, directions = attributes["layout"], 2 if attributes["direction"] == "bidirectional" else 1
-    steps, batch = x.shape[1::-1] if batch_first else x.shape[:2]
+    batch_first = attributes["layout"]
+    directions = 2 if attributes["direction"] == "bidirectional" else 1
+    steps, batch = (x.shape[1], x.shape[0]) if batch_first else x.shape[:2]
     hidden = r.shape[2]
     if attributes["hidden_size"] is not None and attributes["hidden_size"] != hidden:
         raise ShapeError(f"hidden_size {attributes['hidden_size']} differs from R's last axis")
@@ -66,10 +79,18 @@ def _layer(
         raise ArgumentError(f"clip must be positive, got {attributes['clip']}")
     _check_activations(attributes["activations"], activations, directions)
     state = (batch, directions, hidden) if batch_first else (directions, batch, hidden)
-    rows = (directions, gates * hidden)
-    weights = [(*rows, x.shape[2]), (*rows, hidden), (directions, 2 * gates * hidden)]
-    shapes = [x.shape, *weights, (batch,), state, state, (directions, 3 * hidden)]
-    for formal, given, shape in zip(_LSTM_INPUTS, inputs, shapes):
+    shapes = {
+        "X": x.shape,
+        "W": (directions, gates * hidden, x.shape[2]),
+        "R": (directions, gates * hidden, hidden),
+        "B": (directions, 2 * gates * hidden),
+        "sequence_lens": (batch,),
+        "initial_h": state,
+        "initial_c": state,
+        "P": (directions, 3 * hidden),
+    }
+    for formal, given in zip(_LSTM_INPUTS, inputs):
+        shape = shapes[formal.name]
         if given and given.shape != shape:
             raise ShapeError(
                 f"{formal.name} must have shape {list(shape)} for direction {attributes['direction']!r} "
@@ -80,6 +101,7 @@ def _layer(
 
 
 def _case(gates: int, steps: int, batch: int, width: int, hidden: int, *more: Any, **options: Any) -> Case:
+    """A layer's case, with `more` as its inputs after X, W and R."""
     directions = 2 if options.get("direction") == "bidirectional" else 1
     x = (batch, steps, width) if options.get("layout") else (steps, batch, width)
     rows = (directions, gates * hidden)

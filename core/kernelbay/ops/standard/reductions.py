@@ -37,8 +37,10 @@ def _reduction(
         yield from (Case(Random(shape, *within), [axis]) for shape, axis in _LINES)
         block = Random((2, 3, 4, 5), *within)
         yield from (Case(block, axes, keepdims=0) for axes in ([2, 3], [0, 2], [-1, 1], [1, 0], None))
-        yield from (Case(block, []), Case(block, [], noop_with_empty_axes=1))
-        yield from (Case(Random((), *within)), Case((3, 0), [1]))
+        yield Case(block, [])
+        yield Case(block, [], noop_with_empty_axes=1)
+        yield Case(Random((), *within))
+        yield Case((3, 0), [1])
 
     infer.__doc__ = summary
     inputs = [Input("data", dtypes), static("axes", optional=True)]
@@ -89,7 +91,8 @@ def _running(name: str, summary: str, *within: float) -> OpDefinition:
             yield Case(Random((3, 4, 5), *within), 1, exclusive=exclusive, reverse=reverse)
 
     infer.__doc__ = summary
-    inputs, attributes = [Input("x", NUMBERS), static("axis")], {"exclusive": flag(0), "reverse": flag(0)}
+    inputs = [Input("x", NUMBERS), static("axis")]
+    attributes = {"exclusive": flag(0), "reverse": flag(0)}
     return operator(name, inputs, attributes=attributes, family="reduction", cases=cases)(infer)
 
 
@@ -112,7 +115,9 @@ def log_cum_sum_exp(x: Spec, *, axis: int) -> Spec:
 
 def _top_k_cases() -> Iterator[Case]:
     yield from (Case(shape, [(shape[axis] + 1) // 2], axis=axis) for shape, axis in _LINES)
-    yield from (Case((3, 9), [0]), Case((3, 9), [9]), Case((3, 9), [4], largest=0))
+    yield Case((3, 9), [0])
+    yield Case((3, 9), [9])
+    yield Case((3, 9), [4], largest=0)
     yield from (Case([1, 0, 1, 0, 1], [4], largest=largest) for largest in (0, 1))
 
 
@@ -126,7 +131,8 @@ def _top_k_cases() -> Iterator[Case]:
 )
 def top_k(x: Spec, k: Spec, *, axis: int, **_: Any) -> list[Spec]:
     """The K greatest or least elements along an axis, and their positions. Ties go to the earlier one."""
-    axis, count = normal_axis(axis, x.ndim), scalar(k, "K")
+    axis = normal_axis(axis, x.ndim)
+    count = scalar(k, "K")
     if not 0 <= count <= x.shape[axis]:
         raise ShapeError(f"K must be between 0 and {x.shape[axis]}, the size of axis {axis}")
     shape = with_size(x.shape, axis, count)

@@ -26,13 +26,18 @@ def identity(x: Spec) -> Spec:
 
 def _reshape_cases() -> Iterator[Case]:
     yield from (Case((2, 3, 4), shape) for shape in ([24], [4, 6], [0, -1], [-1, 0, 2, 2], [1, 2, 12, 1]))
-    yield from (Case((1, 1), []), Case((), [1, -1]), Case((0, 3), [-1, 6]), Case((0, 3), [3, 0], allowzero=1))
+    yield Case((1, 1), [])
+    yield Case((), [1, -1])
+    yield Case((0, 3), [-1, 6])
+    yield Case((0, 3), [3, 0], allowzero=1)
 
 
 @operator("Reshape", [_DATA, static("shape")], attributes={"allowzero": flag(0)}, cases=_reshape_cases)
 def reshape(data: Spec, shape: Spec, *, allowzero: int) -> Spec:
     """The same elements in another shape. A size of -1 is worked out, and 0 keeps the input's size."""
-    result, unknown = list(integers(shape, "shape")), None
+    result = list(integers(shape, "shape"))
+    unknown = None
+    # The axis of the -1, `unknown`, counts as 1 until the product of the others is known.
     for axis, size in enumerate(result):
         if size > 0 or (allowzero and size == 0):
             continue
@@ -44,7 +49,8 @@ def reshape(data: Spec, shape: Spec, *, allowzero: int) -> Spec:
             result[axis], unknown = 1, axis
         else:
             raise ShapeError("shape may have one -1, and no other negative size")
-    have, known = data.size, prod(result)
+    have = data.size
+    known = prod(result)
     if unknown is None:
         if known != have:
             raise ShapeError(f"{have} elements do not fill a shape of {known}")
@@ -97,7 +103,8 @@ def squeeze(data: Spec, axes: Spec | None) -> Spec:
 )
 def unsqueeze(data: Spec, axes: Spec) -> Spec:
     """With axes of size 1 added at the given positions of the result."""
-    added, shape = integers(axes, "axes"), list(data.shape)
+    added = integers(axes, "axes")
+    shape = list(data.shape)
     for axis in sorted(normal_axes(added, data.ndim + len(added))):
         shape.insert(axis, 1)
     return Spec(tuple(shape), data.dtype)

@@ -17,7 +17,8 @@ def _grid_sample_cases() -> Iterator[Case]:
             yield Case((2, 3, 4, 5), [[_POINTS], [_POINTS[::-1]]], **options)
             yield Case((1, 2, 3, 6), [[_POINTS]], align_corners=1, **options)
     yield Case((1, 2, 3, 4, 5), Random((1, 2, 3, 2, 3), -1.5, 1.5))
-    yield from (Case((1, 17, 1, 1), (1, 2, 3, 2)), Case((0, 2, 3, 3), (0, 2, 2, 2)))
+    yield Case((1, 17, 1, 1), (1, 2, 3, 2))
+    yield Case((0, 2, 3, 3), (0, 2, 2, 2))
 
 
 # Inside, on the corners, just outside, and far enough outside to reflect twice.
@@ -25,7 +26,8 @@ _POINTS = [[0.1, -0.3], [-1.0, -1.0], [1.0, 1.0], [-0.95, 0.7], [1.15, -1.1], [-
 
 
 def _grid_sample_work(call: Call) -> int:
-    taps: int = {"nearest": 1, "linear": 2, "cubic": 4}[call.attributes["mode"]] ** (call.input(0).ndim - 2)
+    taps_per_axis = {"nearest": 1, "linear": 2, "cubic": 4}[call.attributes["mode"]]
+    taps: int = taps_per_axis ** (call.input(0).ndim - 2)
     return 2 * taps * call.outputs[0].size
 
 
@@ -65,7 +67,8 @@ def grid_sample(x: Spec, grid: Spec, *, mode: str, **_: Any) -> Spec:
 def _affine_grid_cases() -> Iterator[Case]:
     yield from (Case((2, 2, 3), [2, 3, 4, 5], align_corners=corners) for corners in (0, 1))
     yield from (Case((1, 3, 4), [1, 1, 2, 3, 4], align_corners=corners) for corners in (0, 1))
-    yield from (Case((1, 2, 3), [1, 1, 1, 3]), Case((0, 2, 3), [0, 1, 2, 2]))
+    yield Case((1, 2, 3), [1, 1, 1, 3])
+    yield Case((0, 2, 3), [0, 1, 2, 2])
 
 
 @operator(
@@ -136,9 +139,12 @@ def roi_align(
 
 
 def _suppression_cases() -> Iterator[Case]:
-    boxes, scores = Random((2, 20, 4), 0, 4), Random((2, 3, 20), 0, 1)
+    boxes = Random((2, 20, 4), 0, 4)
+    scores = Random((2, 3, 20), 0, 1)
     yield from (Case(boxes, scores, [6], [0.25], [0.5], center_point_box=center) for center in (0, 1))
-    yield from (Case(boxes, scores, [100]), Case(boxes, scores), Case((1, 0, 4), (1, 2, 0), [3], [0.5]))
+    yield Case(boxes, scores, [100])
+    yield Case(boxes, scores)
+    yield Case((1, 0, 4), (1, 2, 0), [3], [0.5])
 
 
 @operator(
@@ -157,7 +163,7 @@ def non_max_suppression(boxes: Spec, scores: Spec, *limits: Spec | None, **_: in
     """Rows of [batch, class, box] for the best boxes that overlap no better one too much."""
     if boxes.ndim != 3 or boxes.shape[2] != 4:
         raise ShapeError("boxes must be [batches, boxes, 4]")
-    if scores.ndim != 3 or scores.shape[::2] != boxes.shape[:2]:
+    if scores.ndim != 3 or (scores.shape[0], scores.shape[2]) != boxes.shape[:2]:
         raise ShapeError(f"scores must be [{boxes.shape[0]}, classes, {boxes.shape[1]}]")
     for name, limit in zip(("max_output_boxes_per_class", "iou_threshold", "score_threshold"), limits):
         if limit and limit.size != 1:

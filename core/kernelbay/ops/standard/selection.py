@@ -21,7 +21,8 @@ def non_zero(x: Spec) -> None:
 
 def _compress_cases() -> Iterator[Case]:
     yield from (Case((3, 4), [True, False, True], axis=axis) for axis in (None, 0, -1))
-    yield from (Case((3, 4), [False], axis=0), Case((0, 2), [False, True], axis=1))
+    yield Case((3, 4), [False], axis=0)
+    yield Case((0, 2), [False, True], axis=1)
 
 
 @operator(
@@ -40,7 +41,8 @@ def _unique_cases() -> Iterator[Case]:
     yield from (
         Case(repeats, axis=axis, sorted=order, outputs=4) for axis in (None, 0, -1) for order in (0, 1)
     )
-    yield from (Case((3, 11)), Case((0,), outputs=4))
+    yield Case((3, 11))
+    yield Case((0,), outputs=4)
 
 
 @operator("Unique", [Input("X", WIDE)], attributes={**_AXIS, "sorted": flag(1)}, cases=_unique_cases)

@@ -15,6 +15,7 @@ from kernelbay.tensors import FLOATS, NUMBERS, DType, Spec
 
 
 def _scalar(name: str, given: Spec | None, default: Any = None, *, least: int | None = 1) -> int:
+    """A static input that is one integer, of at least `least`, or `default` if it is absent."""
     values = given.tolist() if given else [default]
     if len(values) != 1:
         raise ShapeError(f"{name} must be a single number")
@@ -34,7 +35,9 @@ def _dft_cases() -> Iterator[Case]:
     yield from (Case((2, length, parts)) for length in (1, 8, 15) for parts in (1, 2))
     yield from (Case((2, 10, 1), length, onesided=1) for length in (None, 7, 16))
     yield from (Case((2, 5, 2), length, inverse=1, onesided=1) for length in (None, 9))
-    yield from (Case((2, 12, 2), inverse=1), Case((2, 6, 3, 2), None, 1), Case((0, 4, 1)))
+    yield Case((2, 12, 2), inverse=1)
+    yield Case((2, 6, 3, 2), None, 1)
+    yield Case((0, 4, 1))
 
 
 def _fourier_work(call: Call) -> int:
@@ -70,8 +73,11 @@ def dft(x: Spec, dft_length: Spec | None, axis: Spec | None, *, inverse: int, on
 
 
 def _stft_cases() -> Iterator[Case]:
-    yield from (Case((2, 40, 1), 8, (16,)), Case((1, 30, 1), 4, None, 9), Case((1, 12, 1), 5, (12,), 12))
-    yield from (Case((2, 20, 1), 3, (8,), onesided=0), Case((1, 20, 2), 6, None, 8, onesided=0))
+    yield Case((2, 40, 1), 8, (16,))
+    yield Case((1, 30, 1), 4, None, 9)
+    yield Case((1, 12, 1), 5, (12,), 12)
+    yield Case((2, 20, 1), 3, (8,), onesided=0)
+    yield Case((1, 20, 2), 6, None, 8, onesided=0)
     yield Case((0, 20, 1), 4, (8,))
 
 
@@ -148,8 +154,11 @@ def blackman_window(size: Spec, *, output_datatype: DType, **_: int) -> Spec:
 @operator(
     "MelWeightMatrix",
     [
-        *map(static, ("num_mel_bins", "dft_length", "sample_rate")),
-        *(static(name, FLOATS) for name in ("lower_edge_hertz", "upper_edge_hertz")),
+        static("num_mel_bins"),
+        static("dft_length"),
+        static("sample_rate"),
+        static("lower_edge_hertz", FLOATS),
+        static("upper_edge_hertz", FLOATS),
     ],
     attributes=_OUTPUT_DATATYPE,
     family="elementwise",

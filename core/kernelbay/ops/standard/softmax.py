@@ -1,18 +1,18 @@
 """Softmax and its kin, with the meaning that they had before opset 13."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, Random, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import normal_axis
-from kernelbay.tensors import FLOATS, Spec
+from kernelbay.tensors import FLOATS, Spec, Tensor
 
 
 def _cases() -> Iterator[Case]:
     yield from (Case(shape) for shape in [(1,), (7,), (3, 16), (5, 33), (2, 3, 130), (0, 4), (4, 0)])
     yield from (Case((4, 5, 19), axis=axis) for axis in (0, 1, -2, 2))
-    yield from (Case(Random((3, 21), 1000, 1010)), Case(Random((3, 21), -1010, -1000)))
+    yield Case(Random((3, 21), 1000, 1010))
+    yield Case(Random((3, 21), -1010, -1000))
 
 
 def _upgrade(op: Op, opset: int) -> Op:
@@ -27,7 +27,8 @@ def _along_an_axis(name: str, summary: str, family: str = "reduction") -> OpDefi
         return x
 
     infer.__doc__ = summary
-    inputs, attributes = [Input("input", FLOATS)], {"axis": Attribute("int", -1)}
+    inputs = [Input("input", FLOATS)]
+    attributes = {"axis": Attribute("int", -1)}
     return operator(name, inputs, attributes=attributes, family=family, cases=_cases, upgrade=_upgrade)(infer)
 
 
@@ -40,7 +41,7 @@ hardmax = _along_an_axis(
 _FUNCTIONS = ("Softmax", "LogSoftmax", "Hardmax")
 
 
-def _through_a_matrix(emit: Emit, x: Any, *, function: str, axis: int) -> Any:
+def _through_a_matrix(emit: Emit, x: Tensor, *, function: str, axis: int) -> Tensor:
     if axis in (-1, len(x.shape) - 1):
         return emit(function, x)
     rows = emit(function, emit(Op("Flatten", axis=axis), x))
