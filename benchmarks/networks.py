@@ -151,6 +151,11 @@ def swin() -> Network:
     )
 
 
+def vit_b16() -> Network:
+    config = transformers.ViTConfig(num_labels=1000)
+    return _on_pictures(transformers.ViTForImageClassification(config), 224)
+
+
 def segformer() -> Network:
     config = transformers.SegformerConfig(num_labels=150)
     return _on_pictures(transformers.SegformerForSemanticSegmentation(config), 512)

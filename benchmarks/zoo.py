@@ -215,6 +215,7 @@ NETWORKS = [
     "swin",
     "t5_encoder",
     "unet3d",
+    "vit_b16",
     "vocoder",
     "wav2vec2",
     "yolo",

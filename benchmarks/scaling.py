@@ -1,0 +1,210 @@
+"""A prediction of the speed-up on more cores than this machine has, and of the steps that cap it.
+
+Each model is planned for each number of threads. Every task of the plan is then timed on one thread, and the
+tasks are shared out on paper as the pool would share them.
+"""
+
+import argparse
+import ctypes
+import heapq
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from architectures import ARCHITECTURES
+from harness import THREADS, median_seconds, print_heading, print_row, selected
+from numba import cfunc
+from workloads import WORKLOADS, Workload, pictures
+from zoo import fetch
+
+import kernelbay
+from kernelbay import Context, Delegate, Runtime
+from kernelbay.execution.watching import watched_by
+from kernelbay.native import Replay, StepFunction, Tape
+from kernelbay.planning.steps import PlannedStep
+from kernelbay.reports.explanation import shapes
+
+BARRIER_SECONDS = 1e-6
+SECONDS_FOR_EACH_THREAD = 0.1e-6
+"""A shared step is charged the barrier, and this for each thread that is handed a queue and reports back."""
+NOTICE = (
+    "These are predictions, not measurements. They assume equal cores with no other work, and charge each "
+    f"shared step {BARRIER_SECONDS * 1e6:g} µs and {SECONDS_FOR_EACH_THREAD * 1e6:g} µs for each thread. "
+    "They leave out memory bandwidth, which cores share, data moving between the cores' caches, and lower "
+    "clocks when all cores are busy. So a real machine will gain less."
+)
+MODELS = {
+    "ViT-B/16": Workload("vit_b16", pictures),
+    "ResNet-50": WORKLOADS["ResNet-50"],
+    "MiniLM 8×128": WORKLOADS["MiniLM 8×128"],
+}
+
+
+class TimedStep(NamedTuple):
+    """A native step with the seconds of each of its tasks. A kernel in Python counts as one task."""
+
+    name: str
+    tasks: Sequence[float]
+
+
+class TaskTimer:
+    """A plugin whose "replay" delegate runs every task on the caller's thread, and notes how long it took."""
+
+    def __init__(self) -> None:
+        self.steps: list[np.ndarray] = []
+        self._overhead = _overhead_of_timing()
+
+    @kernelbay.hookimpl
+    def kernelbay_delegates(self) -> list[Delegate]:
+        return [Delegate("replay", self._replay_of, "task_timer", priority=1000)]
+
+    def _replay_of(self, _: Context, tape: Tape) -> Replay:
+        def replay(*buffers: np.ndarray | None) -> int:
+            addresses = [0 if buffer is None else buffer.ctypes.data for buffer in buffers]
+            scratch = addresses[0] + tape.header.scratch_at
+            for function, tasks, arguments in _steps_of(tape, addresses):
+                seconds = _time_tasks(StepFunction(function), arguments, tasks, scratch)
+                self.steps.append(np.maximum(seconds - self._overhead, 0))
+            return 0
+
+        return replay
+
+
+def _steps_of(tape: Tape, addresses: Sequence[int]) -> Iterator[tuple[int, int, Any]]:
+    """The function, the number of tasks and the patched arguments of each step in a tape's words."""
+    words = iter(tape.words().tolist()[len(tape.header) :])
+    for function in words:
+        tasks, argument_count, patch_count = next(words), next(words), next(words)
+        arguments = [next(words) for _ in range(argument_count)]
+        for _ in range(patch_count):
+            position, buffer = next(words), next(words)
+            arguments[position] += addresses[buffer]
+        yield function, tasks, (ctypes.c_int64 * argument_count)(*arguments)
+
+
+def _time_tasks(function: Callable[..., int], arguments: Any, tasks: int, scratch: int) -> np.ndarray:
+    clock = [perf_counter()]
+    for task in range(tasks):
+        if status := function(arguments, task, scratch):
+            raise RuntimeError(f"a native step returned the status {status}")
+        clock.append(perf_counter())
+    return np.diff(clock)
+
+
+def _overhead_of_timing() -> float:
+    """The seconds that `_time_tasks` finds for a C function that does nothing but return 0."""
+    does_nothing = cfunc("int64(voidptr, int64, voidptr)")(lambda arguments, task, scratch: 0)
+    return float(np.median(_time_tasks(StepFunction(does_nothing.address), (ctypes.c_int64 * 1)(), 1000, 0)))
+
+
+def timed_steps(workload: Workload, threads: int, repeats: int) -> list[TimedStep]:
+    """Plan for this many threads, and take the median time of each task over `repeats` runs."""
+    timer = TaskTimer()
+    model = Runtime(threads=threads, plugins={"task_timer": timer}).load(fetch(workload.model))
+    feeds = workload.feeds()
+    runs: list[list[TimedStep]] = []
+
+    def watch(step: PlannedStep, _: Sequence[Any], run: Callable[[], object]) -> None:
+        timer.steps.clear()
+        start = perf_counter()
+        run()
+        parts = timer.steps or [np.array([perf_counter() - start])]
+        name = f"{step.choice.chosen.id} {shapes(step.choice.call)}"
+        for number, tasks in enumerate(parts, start=1):
+            runs[-1].append(TimedStep(f"{name}, step {number}" if len(parts) > 1 else name, tasks))
+
+    with watched_by(watch):
+        for _ in range(1 + repeats):
+            runs.append([])
+            model.run(feeds)
+    del runs[0]  # The first run only warms up.
+    return [TimedStep(same[0].name, np.median([step.tasks for step in same], axis=0)) for same in zip(*runs)]
+
+
+def seconds_on_pool(tasks: Sequence[float], threads: int) -> float:
+    """How long a step takes on the pool.
+
+    Each thread starts with an equal run of the tasks. It takes its own from the front, and then its
+    neighbours' from the back.
+    """
+    threads = min(threads, len(tasks))
+    if threads <= 1:
+        return sum(tasks)
+    bounds = [len(tasks) * thread // threads for thread in range(threads + 1)]
+    queues = [deque(tasks[bounds[thread] : bounds[thread + 1]]) for thread in range(threads)]
+    free_at = [(0.0, thread) for thread in range(threads)]
+    for _ in tasks:
+        now, thread = heapq.heappop(free_at)
+        if queues[thread]:
+            seconds = queues[thread].popleft()
+        else:
+            seconds = next(queue for queue in queues[thread:] + queues[:thread] if queue).pop()
+        heapq.heappush(free_at, (now + seconds, thread))
+    end, _ = max(free_at)
+    return end + BARRIER_SECONDS + SECONDS_FOR_EACH_THREAD * threads
+
+
+def predicted_seconds(steps: Sequence[TimedStep], threads: int) -> float:
+    return sum(seconds_on_pool(step.tasks, threads) for step in steps)
+
+
+def print_caps(title: str, steps: Sequence[TimedStep], threads: int, count: int) -> None:
+    """The kinds of step that lose the most time against an even share of their work."""
+    by_name = defaultdict(list)
+    for step in steps:
+        by_name[step.name].append(step)
+    whole = predicted_seconds(steps, threads)
+    work = {name: sum(sum(step.tasks) for step in alike) for name, alike in by_name.items()}
+    predicted = {name: predicted_seconds(alike, threads) for name, alike in by_name.items()}
+    lost = {name: predicted[name] - work[name] / threads for name in by_name}
+    print()
+    print_heading(title, "steps", "tasks in each", "speed-up", "share of the time that is lost here")
+    for name in sorted(lost, key=lambda name: -lost[name])[:count]:
+        alike = by_name[name]
+        speed_up = work[name] / predicted[name]
+        print_row(name, len(alike), len(alike[0].tasks), f"{speed_up:.1f}", f"{lost[name] / whole:.1%}")
+
+
+def measured_speed_up(workload: Workload) -> float:
+    """The real gain from this machine's threads, as a check on the prediction."""
+    seconds = {}
+    for threads in (1, THREADS):
+        work = partial(Runtime(threads=threads).load(fetch(workload.model)).run, workload.feeds())
+        work()
+        seconds[threads] = median_seconds(work, duration=0.5)
+    return seconds[1] / seconds[THREADS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="parts of the names of models, also of architectures.py's")
+    parser.add_argument("--threads", type=int, nargs="+", default=[THREADS, 8, 16, 64])
+    parser.add_argument("--repeats", type=int, default=5, help="how often each task is timed")
+    parser.add_argument("--caps", type=int, default=5, help="how many kinds of step to name for each plan")
+    given = parser.parse_args()
+    workloads = MODELS | ARCHITECTURES if given.only else MODELS
+    rows = []
+    for name in selected(workloads, given):
+        workload = workloads[name]
+        alone = predicted_seconds(timed_steps(workload, 1, given.repeats), 1)
+        row = [name, f"{alone * 1e3:.4g}"]
+        for threads in given.threads:
+            steps = timed_steps(workload, threads, given.repeats)
+            row.append(f"{alone / predicted_seconds(steps, threads):.1f}")
+            if threads > THREADS:
+                print_caps(f"{name}, {threads} threads", steps, threads, given.caps)
+        row.append(f"{measured_speed_up(workload):.1f}" if THREADS in given.threads else "")
+        rows.append(row)
+    print()
+    counts = [f"{threads} threads" for threads in given.threads]
+    print_heading("predicted speed-up", "ms on one thread", *counts, f"measured on {THREADS}")
+    for row in rows:
+        print_row(*row)
+    print(f"\n{NOTICE}")
+
+
+if __name__ == "__main__":
+    main()
