@@ -53,6 +53,7 @@ class NumbaKernel(Kernel):
 
     priority = 100
     shares_launches = True
+    dispensable = True
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         self.domain, _, self.op = op.rpartition(".")
