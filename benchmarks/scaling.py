@@ -100,28 +100,46 @@ def _overhead_of_timing() -> float:
     return float(np.median(_time_tasks(StepFunction(does_nothing.address), (ctypes.c_int64 * 1)(), 1000, 0)))
 
 
-def timed_steps(workload: Workload, threads: int, repeats: int) -> list[TimedStep]:
-    """Plan for this many threads, and take the median time of each task over `repeats` runs."""
-    timer = TaskTimer()
-    model = Runtime(threads=threads, plugins={"task_timer": timer}).load(fetch(workload.model))
-    feeds = workload.feeds()
-    runs: list[list[TimedStep]] = []
+class TimedPlan:
+    """A model that is planned for some number of threads, and run on one."""
 
-    def watch(step: PlannedStep, _: Sequence[Any], run: Callable[[], object]) -> None:
-        timer.steps.clear()
+    def __init__(self, workload: Workload, threads: int) -> None:
+        self._timer = TaskTimer()
+        self._model = Runtime(threads=threads, plugins={"task_timer": self._timer}).load(
+            fetch(workload.model)
+        )
+        self._feeds = workload.feeds()
+        self._runs: list[list[TimedStep]] = []
+
+    def run(self) -> None:
+        self._runs.append([])
+        with watched_by(self._watch):
+            self._model.run(self._feeds)
+
+    def _watch(self, step: PlannedStep, _: Sequence[Any], run: Callable[[], object]) -> None:
+        self._timer.steps.clear()
         start = perf_counter()
         run()
-        parts = timer.steps or [np.array([perf_counter() - start])]
-        name = f"{step.choice.chosen.id} {shapes(step.choice.call)}"
+        parts = self._timer.steps or [np.array([perf_counter() - start])]
+        name = f"{step.choice.call.name}, {step.choice.chosen.entry.kernel.name}: {shapes(step.choice.call)}"
         for number, tasks in enumerate(parts, start=1):
-            runs[-1].append(TimedStep(f"{name}, step {number}" if len(parts) > 1 else name, tasks))
+            self._runs[-1].append(TimedStep(f"{name}, step {number}" if len(parts) > 1 else name, tasks))
 
-    with watched_by(watch):
-        for _ in range(1 + repeats):
-            runs.append([])
-            model.run(feeds)
-    del runs[0]  # The first run only warms up.
-    return [TimedStep(same[0].name, np.median([step.tasks for step in same], axis=0)) for same in zip(*runs)]
+    def steps(self) -> list[TimedStep]:
+        """With each task's median time. The first run only warms up."""
+        return [
+            TimedStep(same[0].name, np.median([step.tasks for step in same], axis=0))
+            for same in zip(*self._runs[1:])
+        ]
+
+
+def timed_steps(workload: Workload, counts: Sequence[int], repeats: int) -> dict[int, list[TimedStep]]:
+    """The steps for each number of threads. The plans take turns, so that a slow spell falls on all alike."""
+    plans = {threads: TimedPlan(workload, threads) for threads in counts}
+    for _ in range(1 + repeats):
+        for plan in plans.values():
+            plan.run()
+    return {threads: plan.steps() for threads, plan in plans.items()}
 
 
 def seconds_on_pool(tasks: Sequence[float], threads: int) -> float:
@@ -189,10 +207,12 @@ def main() -> None:
     rows = []
     for name in selected(workloads, given):
         workload = workloads[name]
-        alone = predicted_seconds(timed_steps(workload, 1, given.repeats), 1)
+        plans = timed_steps(workload, [1, *given.threads], given.repeats)
+        # The gain is over the plan that is fastest on one thread, so that none comes from a better plan.
+        alone = min(predicted_seconds(steps, 1) for steps in plans.values())
         row = [name, f"{alone * 1e3:.4g}"]
         for threads in given.threads:
-            steps = timed_steps(workload, threads, given.repeats)
+            steps = plans[threads]
             row.append(f"{alone / predicted_seconds(steps, threads):.1f}")
             if threads > THREADS:
                 print_caps(f"{name}, {threads} threads", steps, threads, given.caps)
