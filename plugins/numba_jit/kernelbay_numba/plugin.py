@@ -25,6 +25,7 @@ from kernelbay_numba.kernels.movement import Concat, DepthAndSpace, Rearrange, T
 from kernelbay_numba.kernels.normalization import Normalize
 from kernelbay_numba.kernels.pooling import Pool
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
+from kernelbay_numba.kernels.ranges import Range
 from kernelbay_numba.kernels.recurrent import Recurrent
 from kernelbay_numba.kernels.reduction import RECIPES, Reduce
 from kernelbay_numba.kernels.resize import Resize
@@ -57,6 +58,7 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     DepthAndSpace: ("DepthToSpace", "SpaceToDepth"),
     Pad: ("Pad",),
     ConstantOfShape: ("ConstantOfShape",),
+    Range: ("Range",),
     Direct: _CONVOLUTIONS,
     FewChannels: _CONVOLUTIONS,
     Pointwise: _CONVOLUTIONS,

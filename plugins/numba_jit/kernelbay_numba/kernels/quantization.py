@@ -1,4 +1,4 @@
-"""From floats to bytes and back."""
+"""From floats to integers of 8 or 16 bits, and back."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from kernelbay_numba.steps.elementwise import Formula, Term, add_function
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import View, scalar_view
 from kernelbay_numba.target import NumbaKernel, ceil_div
+
+_LEVELS = (*BYTES, "uint16", "int16")
 
 
 class RangeArguments(NamedTuple):
@@ -51,7 +53,7 @@ class Dequantize(NumbaKernel):
     """One vectorised pass, per tensor or per axis."""
 
     name = "simd"
-    dtypes = BYTES
+    dtypes = _LEVELS
     follows_layout = True
 
     def declines(self, call: Call) -> str | None:
@@ -124,8 +126,8 @@ def _refusal(call: Call, floats: Spec, levels: Spec) -> str | None:
     scale = call.input(1)
     precision = call.attributes.get("precision") or scale.dtype
     is_all_float32 = all(dtype == np.float32 for dtype in (floats.dtype, scale.dtype, precision))
-    if not is_all_float32 or dtype_name(levels.dtype) not in BYTES:
-        return "is for float32 and bytes"
+    if not is_all_float32 or dtype_name(levels.dtype) not in _LEVELS:
+        return "is for float32 and integers of 8 or 16 bits"
     return "has no blocks" if call.attributes["block_size"] else None
 
 

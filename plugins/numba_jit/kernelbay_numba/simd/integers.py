@@ -76,7 +76,8 @@ def add_small_quads(a: Value, b: Value, total: Value) -> Value:
 
 def quantized(scaled: Value, zero: Value) -> Value:
     """`scaled`, which is not NaN, rounded to even and added to the zero point, in whose type it saturates."""
-    lowest = -128 if zero.is_signed else 0
+    levels = 2**zero.element.bitwidth
+    lowest = -levels // 2 if zero.is_signed else 0
     offset = zero.to("float32")
-    clamped = clamp(scaled, lowest - offset, lowest + 255 - offset)
+    clamped = clamp(scaled, lowest - offset, lowest + levels - 1 - offset)
     return ((clamped + _ROUNDER).bits_as("int32") + zero.to("int32")).to(zero.element)
