@@ -43,6 +43,15 @@ def test_half_precision_sums_do_not_stall(runtime, dtype):
     assert runtime.run("MatMul", [ones, ones.T], backend="numba").tolist() == [[8192] * 2] * 2
 
 
+@pytest.mark.parametrize("before", ["a = Add(x, x)", "b = Mul(x, x)  a = Mul(b, x)"])
+def test_arithmetic_before_a_float32_kernel_does_not_overflow_float16(runtime, before):
+    source = model_of(
+        f"g (float16[1,4] x) => (y) {{ {before}  y = LayerNormalization(a, g) }}", g=np.ones(4, np.float16)
+    )
+    y = runtime.load(source).run({"x": np.float16([[6e4, 0, -6e4, 0]])})["y"]
+    np.testing.assert_allclose(y, [[2**0.5, 0, -(2**0.5), 0]], atol=1e-3)
+
+
 def routine_of(model, feeds):
     return next(step.routine for step in model.explain(feeds).steps if "MatMul" in step.choice.call.name)
 

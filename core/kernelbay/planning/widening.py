@@ -6,6 +6,7 @@ Neighbouring nodes stay in float32 between one pair of casts, so float32's rules
 from collections.abc import Mapping
 
 from kernelbay.errors import KernelbayError
+from kernelbay.ops.fused import CHAINABLE
 from kernelbay.ops.op import Op
 from kernelbay.planning.fusion_policy import FusionPolicy
 from kernelbay.rewrite.rules import replace
@@ -17,18 +18,41 @@ _HALVES = ("float16", "bfloat16")
 _DISCONTINUOUS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax")
 _ABOUT_TYPES = ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear")
 """These would mean something else on another dtype."""
+_ARITHMETIC = (*CHAINABLE, "Sum", "ReduceSum", "ReduceSumSquare", "ReduceMean")
 
 
 def widen(tracer: Tracer, policy: FusionPolicy) -> None:
-    """Compute in float32 each call that has no narrow kernel, or that follows one which was widened."""
+    """Compute in float32 each call that has no narrow kernel, the arithmetic before it, and what follows."""
+    leading = _leading_arithmetic(tracer, policy)
     unrounded: dict[Value, Value] = {}  # The float32 result behind each value that a new cast narrows.
     for apply in tracer.flow.in_order():
-        if not any(map(_is_half, apply.inputs)) or apply.op in _ABOUT_TYPES or policy.is_claimed(apply):
+        if not _may_widen(apply, policy):
             continue
         usable = unrounded if _is_smooth(apply) else {}
         follows_widened = any(value in usable for value in apply.inputs)
-        if follows_widened or not policy.has_narrow_kernel(apply):
+        if follows_widened or apply in leading or not policy.has_narrow_kernel(apply):
             unrounded.update(_widen(tracer, policy, apply, usable))
+
+
+def _leading_arithmetic(tracer: Tracer, policy: FusionPolicy) -> set[Apply]:
+    """Find the arithmetic whose result a float32 call reads, such as the sum before a normalisation.
+
+    Rounding that result would gain nothing, and it might overflow.
+    """
+    leading: set[Apply] = set()
+    wide_readers: set[Apply] = set()
+    for apply in reversed(tracer.flow.in_order()):
+        if not _may_widen(apply, policy) or not _is_smooth(apply):
+            continue
+        if apply.op in _ARITHMETIC and not wide_readers.isdisjoint(apply.outputs[0].users):
+            leading.add(apply)
+        if apply in leading or (policy.has_fast_kernel(apply) and not policy.has_narrow_kernel(apply)):
+            wide_readers.add(apply)
+    return leading
+
+
+def _may_widen(apply: Apply, policy: FusionPolicy) -> bool:
+    return any(map(_is_half, apply.inputs)) and apply.op not in _ABOUT_TYPES and not policy.is_claimed(apply)
 
 
 def _is_half(value: Value | None) -> bool:
