@@ -1,6 +1,7 @@
 """Running a graph node by node. It serves any node, and on the reference it is the oracle for plans."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -123,7 +124,7 @@ class Evaluator:
 
     def _draw(self, node: Node, inputs: list[Any]) -> list[Any]:
         op = for_draw(node.op, next(self._draws.setdefault(node, count())))
-        return _as_list(self._prepare(op, inputs, [])(*inputs))
+        return _as_list(self._prepare_node(replace(node, op=op), inputs, [])(*inputs))
 
     def _run_body(self, node: Node, values: Mapping[str, Any], key: str, inputs: Sequence[Any]) -> list[Any]:
         if node not in self._bodies:

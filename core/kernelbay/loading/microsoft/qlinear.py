@@ -93,7 +93,9 @@ def softmax(
 ) -> str:
     """The attribute `opset` says which Softmax is meant. Before 13, it spans all the axes from `axis` on."""
     y = emit("Softmax", emit("DequantizeLinear", x, scale, zero), opset=opset_, axis=axis)
-    return emit("QuantizeLinear", y, y_scale, y_zero)
+    # ONNX Runtime gives a probability of 1 a whole number of levels, rounded down.
+    whole_levels = emit("Floor", emit("Reciprocal", y_scale))
+    return emit("QuantizeLinear", y, emit("Reciprocal", whole_levels), y_zero)
 
 
 def concat(emit: Emitter, y_scale: str, y_zero: str, *inputs: str, axis: int) -> str:
