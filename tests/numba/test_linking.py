@@ -47,12 +47,12 @@ def test_code_finds_its_constants_beside_a_large_array(python, tmp_path, has_jit
     def reserve(size):
         return mmap.mmap(-1, size, mmap.MAP_PRIVATE, prot=0)
 
-    # Fill the small gaps, and then leave holes of one page with 3 GiB between them.
-    fillers = [reserve(size) for size in [2**20] * 512 + [mmap.PAGESIZE] * 8192]
+    # Fill the gaps above a large mapping, and then make holes of one page in it, 3 GiB apart.
     libc = ctypes.CDLL(None)
     libc.mmap.restype = ctypes.c_void_p
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     start = libc.mmap(None, ctypes.c_size_t(24 * 2**30), 0, flags, -1, ctypes.c_long(0))
+    fillers = [reserve(size) for size in [2**20] * 512 + [mmap.PAGESIZE] * 8192]
     for hole in range(1, 8):
         libc.munmap(ctypes.c_void_p(start + hole * 3 * 2**30), ctypes.c_size_t(mmap.PAGESIZE))
     for _ in range(8):

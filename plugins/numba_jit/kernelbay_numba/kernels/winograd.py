@@ -190,7 +190,7 @@ def _channel_strengths(weights: Array) -> Array | None:
 
     is_read = strengths >= _DEAD * strengths.max()
     thresholds = np.where(is_read, _NEGLIGIBLE * strengths, 0).repeat(taps)
-    most_negligible = np.count_nonzero(magnitudes < thresholds, axis=1).max()
+    most_negligible = max(np.count_nonzero(of_one_filter) for of_one_filter in magnitudes < thresholds)
     if not most_negligible < _MOST_NEGLIGIBLE_SHARE * taps * np.count_nonzero(is_read):
         return None
     # With the largest weight as a factor, a limit on the mass is also one on the outputs.
