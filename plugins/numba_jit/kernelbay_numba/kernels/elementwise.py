@@ -25,6 +25,7 @@ class _OnePass(NumbaKernel):
     name = "simd"
     in_place = True
     follows_layout = True
+    takes_slices = True
 
     def declines(self, call: Call) -> str | None:
         for spec in call.inputs + call.outputs:

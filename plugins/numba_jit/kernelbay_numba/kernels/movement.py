@@ -15,6 +15,7 @@ class _Movement(NumbaKernel):
     name = "copy"
     dtypes = NUMBERS + BOOL
     follows_layout = True
+    takes_slices = True
 
 
 class Rearrange(_Movement):
