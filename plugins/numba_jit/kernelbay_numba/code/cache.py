@@ -101,10 +101,13 @@ def _defining_modules(parameter: object) -> Iterator[str]:
 
 
 def _run_uninterrupted(work: Callable[[], None]) -> None:
-    """Let Ctrl-C end the wait for `work`, but never `work`: numba does not survive being stopped halfway."""
-    main_thread = threading.main_thread()
-    if threading.current_thread() is not main_thread or not main_thread.is_alive():
-        work()  # Only the main thread is interrupted, and no thread can be started during exit.
+    """Run `work` on a thread of its own, and wait for it.
+
+    Ctrl-C then ends the wait but never `work`: numba does not survive being stopped halfway. The cycles of
+    exceptions that numba leaves behind also hold that thread's frames, and not those of the caller's model.
+    """
+    if not threading.main_thread().is_alive():
+        work()  # No thread can be started during exit.
         return
     failures: list[BaseException] = []
     finished = threading.Event()
