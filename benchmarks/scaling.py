@@ -8,7 +8,7 @@ import argparse
 import ctypes
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -47,6 +47,7 @@ class TimedStep(NamedTuple):
     """A native step with the seconds of each of its tasks. A kernel in Python counts as one task."""
 
     name: str
+    """Its call: the operator, the kernel and the shapes."""
     tasks: Sequence[float]
 
 
@@ -122,8 +123,7 @@ class TimedPlan:
         run()
         parts = self._timer.steps or [np.array([perf_counter() - start])]
         name = f"{step.choice.call.name}, {step.choice.chosen.entry.kernel.name}: {shapes(step.choice.call)}"
-        for number, tasks in enumerate(parts, start=1):
-            self._runs[-1].append(TimedStep(f"{name}, step {number}" if len(parts) > 1 else name, tasks))
+        self._runs[-1] += [TimedStep(name, tasks) for tasks in parts]
 
     def steps(self) -> list[TimedStep]:
         """With each task's median time. The first run only warms up."""
@@ -169,21 +169,32 @@ def predicted_seconds(steps: Sequence[TimedStep], threads: int) -> float:
     return sum(seconds_on_pool(step.tasks, threads) for step in steps)
 
 
-def print_caps(title: str, steps: Sequence[TimedStep], threads: int, count: int) -> None:
-    """The kinds of step that lose the most time against an even share of their work."""
-    by_name = defaultdict(list)
+def _by_name(steps: Sequence[TimedStep]) -> dict[str, list[TimedStep]]:
+    groups = defaultdict(list)
     for step in steps:
-        by_name[step.name].append(step)
-    whole = predicted_seconds(steps, threads)
-    work = {name: sum(sum(step.tasks) for step in alike) for name, alike in by_name.items()}
-    predicted = {name: predicted_seconds(alike, threads) for name, alike in by_name.items()}
-    lost = {name: predicted[name] - work[name] / threads for name in by_name}
+        groups[step.name].append(step)
+    return groups
+
+
+def print_caps(title: str, plans: Mapping[int, Sequence[TimedStep]], threads: int, count: int) -> None:
+    """The kinds of call that lose the most time against an even share of their time on one thread.
+
+    They lose it by having too few or uneven tasks, or by work that smaller tasks repeat.
+    """
+    whole = predicted_seconds(plans[threads], threads)
+    on_one_thread = _by_name(plans[1])
+    rows = []
+    for name, steps in _by_name(plans[threads]).items():
+        alone = predicted_seconds(on_one_thread.get(name, steps), 1)
+        shared = predicted_seconds(steps, threads)
+        lost = (shared - alone / threads) / whole
+        tasks = min(len(step.tasks) for step in steps)
+        work = predicted_seconds(steps, 1) / alone
+        rows.append((lost, (name, len(steps), tasks, f"{work:.2f}", f"{alone / shared:.1f}", f"{lost:.1%}")))
     print()
-    print_heading(title, "steps", "tasks in each", "speed-up", "share of the time that is lost here")
-    for name in sorted(lost, key=lambda name: -lost[name])[:count]:
-        alike = by_name[name]
-        speed_up = work[name] / predicted[name]
-        print_row(name, len(alike), len(alike[0].tasks), f"{speed_up:.1f}", f"{lost[name] / whole:.1%}")
+    print_heading(title, "steps", "fewest tasks", "work over one thread's", "speed-up", "time lost")
+    for _, cells in sorted(rows, reverse=True)[:count]:
+        print_row(*cells)
 
 
 def measured_speed_up(workload: Workload) -> float:
@@ -212,10 +223,9 @@ def main() -> None:
         alone = min(predicted_seconds(steps, 1) for steps in plans.values())
         row = [name, f"{alone * 1e3:.4g}"]
         for threads in given.threads:
-            steps = plans[threads]
-            row.append(f"{alone / predicted_seconds(steps, threads):.1f}")
+            row.append(f"{alone / predicted_seconds(plans[threads], threads):.1f}")
             if threads > THREADS:
-                print_caps(f"{name}, {threads} threads", steps, threads, given.caps)
+                print_caps(f"{name}, {threads} threads", plans, threads, given.caps)
         row.append(f"{measured_speed_up(workload):.1f}" if THREADS in given.threads else "")
         rows.append(row)
     print()
