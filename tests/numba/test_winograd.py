@@ -142,3 +142,13 @@ def test_other_vector_widths(kernel, isa, threads):
     x, w = normal(1, 37, 13, 14), filters_for(kernel)
     x[0, 3, ::5, ::6] = 1e8
     assert_as_accurate_as_a_direct_sum(convolve(runtime, kernel, x, w), x, w)
+
+
+@pytest.mark.parametrize(("side", "threads"), [(13, 16), (30, 5), (30, 64)])
+def test_many_threads_give_the_bits_that_one_gives(kernel, side, threads):
+    """With few tiles for each thread, the transforms and the products become steps of their own."""
+    x, w = normal(1, 37, side, side + 1), filters_for(kernel, filters=150)
+    x[0, 3, ::5, ::6] = 1e8  # The guard then has outputs computed again.
+    alone = convolve(Runtime(threads=1), kernel, x, w)
+    np.testing.assert_array_equal(convolve(Runtime(threads=threads), kernel, x, w), alone)
+    assert_as_accurate_as_a_direct_sum(alone, x, w)

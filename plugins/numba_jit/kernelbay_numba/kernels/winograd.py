@@ -36,7 +36,7 @@ from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_of
 from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.views import View, permuted
 from kernelbay_numba.steps.windows import FEW_CHANNELS, Grid, Windows, indirection_bytes
-from kernelbay_numba.target import Target, ceil_div, even_part, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, even_part, round_up
 
 MOST_MASS_RATIO = 32
 """How far a window's mass may lie below the greatest of its tile. Trained ResNets stay under 10."""
@@ -58,6 +58,13 @@ _MOST_NEGLIGIBLE_SHARE = 1 / 32
 
 # Transforming one point of one channel of a tile takes the time of so many multiply-adds.
 _COST_PER_POINT = 14
+# A task reads its whole panels of filters, and with fewer tiles than this it would mostly wait for them.
+_FEWEST_TILES = 12
+
+# A step does any of the three phases. These are their flags.
+INPUT_PHASE = 1
+PRODUCT_PHASE = 2
+OUTPUT_PHASE = 4
 
 
 class Algorithm(NamedTuple):
@@ -110,7 +117,13 @@ class WinogradArguments(NamedTuple):
     filters: Word
     tiles_per_task: Word
     panels_per_task: Word
+    points_per_task: Word
     depth_per_block: Word
+    phases: Word = INPUT_PHASE | PRODUCT_PHASE | OUTPUT_PHASE
+    shared_v: Elements = None
+    """V for all the tiles, where each phase is a step of its own. Otherwise it is null."""
+    shared_m: Elements = None
+    """Likewise, M for all the tiles, one panel after another."""
 
 
 class TransformedFilters(NamedTuple):
@@ -230,16 +243,63 @@ def _tiles(convolution: Convolution, algorithm: Algorithm) -> tuple[Windows, Win
     )
 
 
-def _split(target: Target, tiles: int, panels: int, most_tiles: int) -> tuple[int, int]:
-    """The tiles and the panels of a task. Each task transforms its own tiles, so those are split first."""
+def _split(target: Target, tiles: int, panels: int, most_tiles: int, wanted: int) -> tuple[int, int]:
+    """The tiles and the panels of a task. Each task transforms its own tiles, so those are split first.
+
+    `wanted` is the number of threads that the work is worth.
+    """
     down = ceil_div(tiles, most_tiles)
     if 2 * tiles >= most_tiles * target.threads:
         down = round_up(down, target.threads)
     tiles_per_task = ceil_div(tiles, down)
     if down > 2 * target.threads:
         tiles_per_task = round_up(tiles_per_task, target.isa.tiles[0].rows)
-    across = ceil_div(target.threads, down)
-    return tiles_per_task, ceil_div(panels, across)
+    panels_per_task = ceil_div(panels, ceil_div(target.threads, down))
+    # Where the panels are too few for the threads, the tiles are cut finer than suits one thread.
+    finer = min(wanted // ceil_div(panels, panels_per_task), tiles // _FEWEST_TILES)
+    if finer > down:
+        tiles_per_task = ceil_div(tiles, finer)
+    return tiles_per_task, panels_per_task
+
+
+def _task_count(algorithm: Algorithm, arguments: WinogradArguments, panels: int) -> int:
+    return (
+        ceil_div(arguments.tiles, arguments.tiles_per_task)
+        * ceil_div(panels, arguments.panels_per_task)
+        * ceil_div(algorithm.side**2, arguments.points_per_task)
+    )
+
+
+def _phase_by_phase(
+    launch: NativeLaunch,
+    algorithm: Algorithm,
+    whole: WinogradArguments,
+    width: int,
+    itemsize: int,
+    threads: int,
+) -> list[WinogradArguments]:
+    """A step for each phase, for an image that has too few tiles to give each thread its own.
+
+    The transforms are split by tiles, and the products by points. So each weight is still read once.
+    """
+    points = algorithm.side**2
+    panels = ceil_div(whole.filters, width)
+    # As in a task's scratch, each point is padded by up to two cache lines.
+    v_bytes = points * (whole.tiles * round_up(whole.channels * itemsize, CACHE_LINE) + 2 * CACHE_LINE)
+    m_bytes = panels * points * (whole.tiles * width * itemsize + 2 * CACHE_LINE)
+    shared = whole._replace(
+        shared_v=launch.reserve(v_bytes),
+        shared_m=launch.reserve(m_bytes),
+        tiles_per_task=max(whole.tiles // (2 * threads), 1),
+        panels_per_task=panels,
+    )
+    return [
+        shared._replace(phases=INPUT_PHASE),
+        shared._replace(
+            phases=PRODUCT_PHASE, tiles_per_task=whole.tiles, panels_per_task=1, points_per_task=1
+        ),
+        shared._replace(phases=OUTPUT_PHASE),
+    ]
 
 
 def _scratch_bytes(algorithm: Algorithm, arguments: WinogradArguments, width: int, itemsize: int) -> int:
@@ -274,7 +334,10 @@ def _add_winograd(
     register_tile = target.isa.tiles[0]
     inputs, outputs = _tiles(convolution, algorithm)
     panels = len(packed.u)
-    tiles_per_task, panels_per_task = _split(target, inputs.positions, panels, most_tiles=record.rows)
+    points = algorithm.side**2
+    multiply_adds = inputs.positions * points * convolution.depth * convolution.filters
+    wanted = min(target.threads, target.task_count(multiply_adds // FMAS_PER_OPERATION))
+    tiles_per_task, panels_per_task = _split(target, inputs.positions, panels, record.rows, wanted)
     # Seen anew, weights that are in row-major order lose the strides that `by_group` spelled out.
     weights = permuted(convolution.weights, range(convolution.weights.spec.ndim))
     arguments = WinogradArguments(
@@ -290,14 +353,21 @@ def _add_winograd(
         filters=convolution.filters,
         tiles_per_task=tiles_per_task,
         panels_per_task=panels_per_task,
+        points_per_task=points,
         depth_per_block=even_part(convolution.depth, record.kc),
     )
     function = target.routine(
         "winograd.convolve", dtype, width, algorithm, activation_of(convolution.epilogue)
     )
-    tasks = ceil_div(inputs.positions, tiles_per_task) * ceil_div(panels, panels_per_task)
-    launch.add(
-        Step(function, flat(arguments), tasks, _scratch_bytes(algorithm, arguments, width, element.itemsize))
-    )
+    steps = [arguments]
+    # Two more barriers pay only where they bring in half as many threads again, and more than one.
+    busy = _task_count(algorithm, arguments, panels)
+    if wanted >= max(1.5 * busy, busy + 2):
+        steps = _phase_by_phase(launch, algorithm, arguments, width, element.itemsize, wanted)
+    for step in steps:
+        scratch = (
+            0 if step.phases == PRODUCT_PHASE else _scratch_bytes(algorithm, step, width, element.itemsize)
+        )
+        launch.add(Step(function, flat(step), _task_count(algorithm, step, panels), scratch))
     name = f"winograd_f{algorithm.outputs}x{algorithm.taps}"
     launch.routine = f"{name}_{dtype}_{register_tile.rows}x{width}_{target.isa.name}"

@@ -3,6 +3,9 @@
 Its scratch starts with the indirection buffers of the tiles' inputs and outputs, and the list of the outputs
 that the guard doubts. The rest holds the transformed inputs V, as [point, tile, channel], and their products
 M, as [point, tile, one panel of filters]. When those are done with, the direct sums use the same room.
+
+Where the tiles are too few for the threads, the two transforms and the products are three steps, and V and M
+lie in the launch's workspace. The arithmetic is the same, and so are the results.
 """
 
 import operator
@@ -16,9 +19,12 @@ from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.winograd import (
     CHANNELS_PER_DIRECT_BLOCK,
+    INPUT_PHASE,
     MOST_MASS,
     MOST_MASS_RATIO,
     MOST_SHARE_OF_ONE_ELEMENT,
+    OUTPUT_PHASE,
+    PRODUCT_PHASE,
     Algorithm,
     WinogradArguments,
 )
@@ -34,6 +40,7 @@ from kernelbay_numba.simd.values import (
     Value,
     across,
     any_lane,
+    as_value,
     at_least,
     at_most,
     ceil_div,
@@ -108,6 +115,10 @@ class _Task:
         outputs = variant.algorithm.outputs
 
         panels = ceil_div(arguments.filters, variant.width)
+        point_blocks = ceil_div(as_value(side * side), arguments.points_per_task)
+        self.first_point = task % point_blocks * arguments.points_per_task
+        self.end_point = at_most(self.first_point + arguments.points_per_task, side * side)
+        task //= point_blocks
         tasks_across = ceil_div(panels, arguments.panels_per_task)
         self.first_tile = task // tasks_across * arguments.tiles_per_task
         self.tiles = at_most(arguments.tiles - self.first_tile, arguments.tiles_per_task)
@@ -119,29 +130,49 @@ class _Task:
         doubtful = self.outputs.row(outputs * outputs)
         self.doubtful = _DoubtfulOutputs(doubtful)
         end_of_words = doubtful + self.tiles * (outputs * outputs * _DoubtfulOutputs.WORDS)
-        self.v = pointer_at(
+        self.room = pointer_at(
             scratch + round_up(end_of_words.address - scratch.address, CACHE_LINE), variant.dtype
         )
         self.v_row = round_up(arguments.channels, variant.lanes)
+        self.is_shared = is_given(arguments.shared_v)
+        v = select(self.is_shared, arguments.shared_v + self.first_tile * self.v_row, self.room)
+        self.v = pointer_at(v, variant.dtype)
         self.v_stride = self._point_stride(self.v_row)
-        self.m = self.v + side * side * self.v_stride
         self.m_stride = self._point_stride(variant.width)
 
     def _point_stride(self, row: Numeric) -> Value:
         """An odd number of cache lines, so that the points of a tile fall in different sets of the cache."""
-        per_line = CACHE_LINE // self.v.itemsize
-        return (ceil_div(self.tiles * row, per_line) | 1) * per_line
+        per_line = CACHE_LINE // self.room.itemsize
+        tiles = select(self.is_shared, self.arguments.tiles, self.tiles)
+        return (ceil_div(tiles * row, per_line) | 1) * per_line
+
+    def _m(self, panel: Value) -> Ref:
+        """Where the products of the task's first tile with this panel start."""
+        points = self.variant.algorithm.side**2
+        offset = panel * points * self.m_stride + self.first_tile * self.variant.width
+        m = select(self.is_shared, self.arguments.shared_m + offset, self.room + points * self.v_stride)
+        return pointer_at(m, self.variant.dtype)
+
+    def _does(self, phases: int) -> Value:
+        does_any: Value = (self.arguments.phases & phases) != 0
+        return does_any
 
     def run(self) -> None:
-        locate(self.arguments.x, self.first_tile, self.tiles, self.inputs)
-        locate(self.arguments.y, self.first_tile, self.tiles, self.outputs)
+        with when(self._does(INPUT_PHASE | OUTPUT_PHASE)):
+            locate(self.arguments.x, self.first_tile, self.tiles, self.inputs)
+            locate(self.arguments.y, self.first_tile, self.tiles, self.outputs)
         for tile in loop(0, self.tiles):
-            self._transform_input(tile)
-            self._guard(tile)
+            with when(self._does(INPUT_PHASE)):
+                self._transform_input(tile)
+            with when(self._does(OUTPUT_PHASE)):
+                self._guard(tile)
         for panel in loop(self.first_panel, self.end_panel):
-            self._multiply(panel)
-            for tile in loop(0, self.tiles):
-                self._transform_output(tile, panel)
+            m = self._m(panel)
+            with when(self._does(PRODUCT_PHASE)):
+                self._multiply(panel, m)
+            with when(self._does(OUTPUT_PHASE)):
+                for tile in loop(0, self.tiles):
+                    self._transform_output(tile, panel, m)
         with when(self.doubtful.count.value > 0):
             self._sum_directly()
 
@@ -169,17 +200,17 @@ class _Task:
                 for point, value in enumerate(_to_points(roots, row)):
                     (v + ((y * side + point) * self.v_stride + span.start)).store(value)
 
-    def _multiply(self, panel: Value) -> None:
+    def _multiply(self, panel: Value, products: Ref) -> None:
         """M = V · U, which is a matrix product for each point."""
         arguments = self.arguments
         width = self.variant.width
         points = self.variant.algorithm.side**2
         columns = at_most(round_up(arguments.filters - panel * width, self.variant.lanes), width)
-        for point in loop(0, points):
+        for point in loop(self.first_point, self.end_point):
             for k in loop(0, arguments.channels, arguments.depth_per_block):
                 depth = at_most(arguments.channels - k, arguments.depth_per_block)
                 u = arguments.u + ((panel * points + point) * arguments.channels + k) * width
-                m = self.m + point * self.m_stride
+                m = products + point * self.m_stride
                 product = MicrokernelArguments(
                     a=self.v + (point * self.v_stride + k),
                     a_stride=self.v_row,
@@ -196,7 +227,7 @@ class _Task:
                 )
                 call_with(arguments.multiply, product)
 
-    def _transform_output(self, tile: Value, panel: Value) -> None:
+    def _transform_output(self, tile: Value, panel: Value, products: Ref) -> None:
         """Y = Aᵀ M A, first down the columns and then along the rows."""
         algorithm = self.variant.algorithm
         lanes = self.variant.lanes
@@ -205,7 +236,7 @@ class _Task:
         first_filter = panel * self.variant.width
         end_filter = at_most(first_filter + self.variant.width, self.arguments.filters)
         for span in spans(end_filter, lanes, start=first_filter):
-            m = self.m + (tile * self.variant.width + (span.start - first_filter))
+            m = products + (tile * self.variant.width + (span.start - first_filter))
             for x in loop(0, side):
                 column = [(m + (x + row * side) * self.m_stride).load(lanes) for row in range(side)]
                 for output, value in enumerate(_from_points(algorithm, column)):
@@ -297,7 +328,7 @@ class _Task:
         first_filter = self.first_panel * width
         end_filter = at_most(self.end_panel * width, self.arguments.filters)
         filters = end_filter - first_filter
-        gathered = self.v
+        gathered = self.room
         sums = gathered + CHANNELS_PER_DIRECT_BLOCK * self.variant.algorithm.taps**2 * width
         of_one_output = sums + filters * width
         corners = stack("int64", width)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -241,7 +241,8 @@ class Gemm(GemmRoutine):
         tasks = batches * down * across
         has_uneven_shares = tasks % threads != 0 or n % (nr * across) != 0
         if tasks < wanted and has_uneven_shares:
-            down *= threads
+            # Every block of rows reads B again, so there are only as many as make the tasks divide evenly.
+            down *= threads // gcd(tasks, threads) if tasks % threads else threads
         return _Blocks(
             mc=ceil_div(tiles, down) * record.mr, nc=even_part(panels, panels_per_task) * nr, kc=kc
         )
