@@ -90,12 +90,23 @@ def _checked(info: ValueInfo, given: Any) -> Any:
     if info.kind == "optional":
         return None if given is None else _checked(info.element, given)
     if info.kind == "map" and isinstance(given, Mapping):
-        return {key: _checked(info.element, element) for key, element in given.items()}
+        return _checked_map(info.element, given)
     if info.kind == "sequence" and isinstance(given, list | tuple):
         # Exporters declare one element's shape for sequences whose elements differ.
         return [_checked(info.element._replace(shape=None), element) for element in given]
     wanted = "dict" if info.kind == "map" else "list"
     raise DTypeError(f"input {info.name!r} is a {info.kind}: pass a {wanted}, got {type(given).__name__}")
+
+
+def _checked_map(element: ValueInfo, given: Mapping[Any, Any]) -> dict[Any, Any]:
+    values = list(given.values())
+    kinds = set(map(type, values))
+    holds_scalars = element.kind == "tensor" and element.dtype is not None and not element.shape
+    if holds_scalars and kinds in ({float}, {int}, {str}):
+        # A row of features can have thousands of values, and checking one costs as much as checking all.
+        together = _checked_tensor(element._replace(shape=None), values)
+        return {key: together[position, ...] for position, key in enumerate(given)}
+    return {key: _checked(element, value) for key, value in given.items()}
 
 
 def _checked_tensor(info: ValueInfo, given: Any) -> Array:

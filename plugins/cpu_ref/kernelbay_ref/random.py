@@ -5,7 +5,6 @@ import numpy as np
 from kernelbay import Array
 from kernelbay.ops import DType, Shape
 from kernelbay_ref.common import reference, widened
-from kernelbay_ref.softmax import softmax
 
 
 def _generator(seed: float | None) -> "np.random.Generator | np.random.RandomState":
@@ -17,16 +16,24 @@ def _generator(seed: float | None) -> "np.random.Generator | np.random.RandomSta
     return np.random.RandomState(int(np.float32(seed).view(np.uint32)))  # A fraction seeds by its bits.
 
 
+def _scaled(drawn: Array, factor: float, offset: float, dtype: DType) -> Array:
+    """It works in place, because filling new arrays would take as long as drawing the numbers did."""
+    drawn *= factor
+    drawn += offset
+    return drawn.astype(dtype, copy=False)
+
+
 @reference("RandomNormal", widen=False)
 def normal(*, shape: Shape, dtype: DType, mean: float, scale: float, seed: float | None) -> Array:
-    return np.asarray(mean + scale * _generator(seed).standard_normal(shape)).astype(dtype)
+    return _scaled(np.asarray(_generator(seed).standard_normal(shape)), scale, mean, dtype)
 
 
 @reference("RandomUniform", widen=False)
 def uniform(*, shape: Shape, dtype: DType, low: float, high: float, seed: float | None) -> Array:
-    drawn = np.asarray(low + (high - low) * _generator(seed).random(shape)).astype(dtype)
+    drawn = _scaled(np.asarray(_generator(seed).random(shape)), high - low, low, dtype)
     # Rounding can reach `high`, which lies outside the range.
-    return np.where(drawn == np.array(high, dtype), np.array(low, dtype), drawn)
+    drawn[drawn == np.array(high, dtype)] = np.array(low, dtype)
+    return drawn
 
 
 @reference("RandomNormalLike", widen=False)
@@ -46,10 +53,12 @@ def bernoulli(x: Array, *, dtype: DType | None, seed: float | None) -> Array:
 
 @reference("Multinomial")
 def multinomial(x: Array, *, dtype: DType, sample_size: int, seed: float | None) -> Array:
-    edges = softmax(x.astype(np.float64), axis=1).cumsum(1)
-    draws = _generator(seed).random((len(x), sample_size)) * edges[:, -1:]
-    classes = [row[:-1].searchsorted(drawn, "right") for row, drawn in zip(edges, draws)]
-    return np.array(classes, dtype).reshape(draws.shape)
+    draws = _generator(seed).random((len(x), sample_size))
+    classes = np.empty(draws.shape, dtype)
+    for logits, drawn, chosen in zip(x, draws, classes):  # One row at a time stays in cache.
+        edges = np.exp(logits.astype(np.float64) - logits.max()).cumsum()
+        chosen[...] = edges[:-1].searchsorted(drawn * edges[-1], "right")
+    return classes
 
 
 @reference("Dropout", widen=False)
