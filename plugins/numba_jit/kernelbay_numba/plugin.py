@@ -9,12 +9,15 @@ from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.expression import FUNCTIONS
 from kernelbay_numba.fingerprint import source_digest
 from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.affine_grid import AffineGrid
 from kernelbay_numba.kernels.attention import Attention, FusedAttention
 from kernelbay_numba.kernels.cache_append import CacheAppend
 from kernelbay_numba.kernels.convolution import Depthwise, Direct, FewChannels, Pointwise
+from kernelbay_numba.kernels.deformable import Deformable
+from kernelbay_numba.kernels.distances import Distances
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
 from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
-from kernelbay_numba.kernels.filling import ConstantOfShape, Pad
+from kernelbay_numba.kernels.filling import ConstantOfShape, EyeLike, Pad
 from kernelbay_numba.kernels.gather import Gather
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.linear_models import Linear
@@ -28,11 +31,14 @@ from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Qu
 from kernelbay_numba.kernels.ranges import Range
 from kernelbay_numba.kernels.recurrent import Recurrent
 from kernelbay_numba.kernels.reduction import RECIPES, Reduce
+from kernelbay_numba.kernels.regions import MaxRoiPool
 from kernelbay_numba.kernels.resize import Resize
+from kernelbay_numba.kernels.reversal import ReverseSequence
 from kernelbay_numba.kernels.rotary import RotaryEmbedding
 from kernelbay_numba.kernels.softmax import Softmax
 from kernelbay_numba.kernels.transposed import Transposed
 from kernelbay_numba.kernels.trees import Trees
+from kernelbay_numba.kernels.unfolding import Col2Im, MaxUnpool
 from kernelbay_numba.kernels.widened import Widened, can_be_widened
 from kernelbay_numba.kernels.winograd import ALGORITHMS, Winograd
 from kernelbay_numba.pool import replay_on_pool
@@ -59,6 +65,13 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Pad: ("Pad",),
     ConstantOfShape: ("ConstantOfShape",),
     Range: ("Range",),
+    EyeLike: ("EyeLike",),
+    ReverseSequence: ("ReverseSequence",),
+    AffineGrid: ("AffineGrid",),
+    Col2Im: ("Col2Im",),
+    MaxUnpool: ("MaxUnpool",),
+    MaxRoiPool: ("MaxRoiPool",),
+    Deformable: ("DeformConv",),
     Direct: _CONVOLUTIONS,
     FewChannels: _CONVOLUTIONS,
     Pointwise: _CONVOLUTIONS,
@@ -88,6 +101,7 @@ _WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
         "ai.onnx.ml.SVMRegressor",
         "ai.onnx.ml.SVMClassifier",
     ),
+    Distances: ("com.microsoft.CDist",),
     Scaler: ("ai.onnx.ml.Scaler",),
     Normalizer: ("ai.onnx.ml.Normalizer",),
     Encoder: ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),

@@ -91,3 +91,24 @@ class ConstantOfShape(NumbaKernel):
         value = call.attributes["value"]
         add_fill(launch, self.target(context), output_view(call), 0 if value is None else value)
         return launch
+
+
+class EyeLike(NumbaKernel):
+    """A fill with zeros, and a strided one with ones. It reads only its input's shape."""
+
+    name = "fill"
+    dtypes = NUMBERS + BOOL
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch = NativeLaunch()
+        target = self.target(context)
+        y = call.outputs[0]
+        rows, columns = y.shape
+        first_row = max(-call.attributes["k"], 0)
+        first_column = max(call.attributes["k"], 0)
+        length = min(rows - first_row, columns - first_column)
+        add_fill(launch, target, output_view(call))
+        if length > 0:
+            start = Address.output().plus((first_row * columns + first_column) * y.dtype.itemsize)
+            add_fill(launch, target, View(start, Spec((length,), y.dtype, (columns + 1,))), 1)
+        return launch
