@@ -43,6 +43,7 @@ def test_half_precision_sums_do_not_stall(runtime, dtype):
     assert runtime.run("MatMul", [ones, ones.T], backend="numba").tolist() == [[8192] * 2] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", ["a = Add(x, x)", "b = Mul(x, x)  a = Mul(b, x)"])
 def test_arithmetic_before_a_float32_kernel_does_not_overflow_float16(runtime, before):
     source = model_of(

@@ -146,11 +146,13 @@ def test_multi_head_attention_with_a_past(either_runtime, tokens, past):
 
 @pytest.mark.parametrize("has_mask", [False, True])
 @pytest.mark.parametrize(("queries", "keys", "past"), [(3, 5, 0), (1, 5, 0), (5, 3, 0), (2, 4, 2), (3, 1, 2)])
-def test_unidirectional_attention_to_another_number_of_keys(either_runtime, queries, keys, past, has_mask):
+def test_unidirectional_attention_to_another_number_of_keys(
+    either_runtime_slowly, queries, keys, past, has_mask
+):
     mask = ints(np.arange(past + keys) != [[1], [2]]) if has_mask else None
     caches = [floats(2, 2, past, 4) if past else None for _ in "kv"]
     inputs = [floats(2, queries, 8), floats(2, keys, 8), floats(2, keys, 8), None, mask, None, *caches]
-    check(either_runtime, "MultiHeadAttention", inputs, outputs=3, num_heads=2, unidirectional=1)
+    check(either_runtime_slowly, "MultiHeadAttention", inputs, outputs=3, num_heads=2, unidirectional=1)
 
 
 def test_multi_head_attention_to_an_encoders_cache(either_runtime):
@@ -191,22 +193,22 @@ def test_matmul_nbits_names_weights_of_the_wrong_size(ref):
 
 @pytest.mark.parametrize(("dtype", "bits"), [("uint8", 4), ("uint8", 8), ("int4", 4), ("uint4", 4)])
 @pytest.mark.parametrize("zero_points", [False, True])
-def test_gather_block_quantized(either_runtime, dtype, bits, zero_points):
+def test_gather_block_quantized(either_runtime_slowly, dtype, bits, zero_points):
     per_element = 8 // bits if dtype == "uint8" else 1
     data, zeros = (octets(7, -(-size // per_element)).astype(dtype_named(dtype)) for size in (48, 3))
     inputs = [data, np.array([[6, 0, -2]]), floats(7, 3), zeros][: 3 + zero_points]
     constants = (0, 2, 3)[: 2 + zero_points]
-    check(either_runtime, "GatherBlockQuantized", inputs, constants, bits=bits, block_size=16)
+    check(either_runtime_slowly, "GatherBlockQuantized", inputs, constants, bits=bits, block_size=16)
 
 
 @pytest.mark.parametrize(("gather_axis", "quantize_axis"), [(0, 0), (1, 0), (1, 1), (0, 1), (-1, 1)])
-def test_gather_block_quantized_along_other_axes(either_runtime, gather_axis, quantize_axis):
+def test_gather_block_quantized_along_other_axes(either_runtime_slowly, gather_axis, quantize_axis):
     shape = [40, 20, 2]
     data = octets(*shape).astype(dtype_named("int4"))
     shape[quantize_axis] = -(-shape[quantize_axis] // 16)
     inputs = [data, np.array([[1, 0, -2]]), floats(*shape), octets(*shape).astype(data.dtype)]
     axes = {"gather_axis": gather_axis, "quantize_axis": quantize_axis}
-    check(either_runtime, "GatherBlockQuantized", inputs, (0, 2, 3), block_size=16, **axes)
+    check(either_runtime_slowly, "GatherBlockQuantized", inputs, (0, 2, 3), block_size=16, **axes)
 
 
 LAYER = """

@@ -141,10 +141,12 @@ ONES = halves([1, 1, 1, 1])
         ),
     ],
 )
-def test_half_precision_does_not_overflow_inside_a_node(either_runtime, op, inputs, attributes, are_constant):
+def test_half_precision_does_not_overflow_inside_a_node(
+    either_runtime_slowly, op, inputs, attributes, are_constant
+):
     constants = [position for position, x in enumerate(inputs) if are_constant and position and x is not None]
     model, feeds = one_node(op, inputs, constants, **attributes)
-    assert np.isfinite(assert_agrees(either_runtime, model, feeds, 1e-3).run(feeds)["out0"]).all()
+    assert np.isfinite(assert_agrees(either_runtime_slowly, model, feeds, 1e-3).run(feeds)["out0"]).all()
 
 
 @pytest.mark.parametrize("op", ["BiasGelu", "FastGelu"])

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import kernelbay
 from onnx_helpers import parse
 
 CASES = {
@@ -49,8 +48,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("runtime", ["reference", pytest.param("default", marks=pytest.mark.slow)])
-def test_known_answer(ref, runtime, name):
+def test_known_answer(either_runtime_slowly, name):
     text, x, expected = CASES[name]
-    model = (ref if runtime == "reference" else kernelbay.runtime).load(parse(f"g {text}"))
+    model = either_runtime_slowly.load(parse(f"g {text}"))
     np.testing.assert_array_equal(model.run({"x": x})["y"], expected, strict=True)

@@ -1,5 +1,6 @@
 """ONNX Runtime's own operators, in terms of ours. MatMulNBits and GatherBlockQuantized have definitions."""
 
+from functools import partial
 from typing import NoReturn
 
 from kernelbay.errors import ModelError
@@ -38,13 +39,13 @@ _IN_MICROSOFTS_DOMAIN: dict[str, Lowering] = {
     "QAttention": attention.quantized_attention,
     "QEmbedLayerNormalization": norms.quantized_embed_layer_normalization,
     "QGemm": integer_products.qgemm,
-    "QLinearAdd": qlinear.add,
+    "QLinearAdd": partial(qlinear.arithmetic, "Add"),
     "QLinearAveragePool": qlinear.average_pool,
     "QLinearConcat": qlinear.concat,
     "QLinearConv": qlinear.conv,
     "QLinearGlobalAveragePool": qlinear.global_average_pool,
     "QLinearLeakyRelu": qlinear.leaky_relu,
-    "QLinearMul": qlinear.mul,
+    "QLinearMul": partial(qlinear.arithmetic, "Mul"),
     "QLinearSigmoid": qlinear.sigmoid,
     "QLinearSoftmax": qlinear.softmax,
     "QLinearWhere": qlinear.where,

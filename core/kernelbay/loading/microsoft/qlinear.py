@@ -25,7 +25,8 @@ def _requantized(emit: Emitter, x: str, scale: str, zero: str | None, y_scale: s
     return emit("QuantizeLinear", emit("DequantizeLinear", x, scale, zero), y_scale, y_zero)
 
 
-def add(
+def arithmetic(
+    function: str,
     emit: Emitter,
     a: str,
     a_scale: str,
@@ -36,27 +37,10 @@ def add(
     y_scale: str,
     y_zero: str | None = None,
 ) -> str:
-    y = emit(
-        "Add", emit("DequantizeLinear", a, a_scale, a_zero), emit("DequantizeLinear", b, b_scale, b_zero)
-    )
-    return _quantized(emit, y, y_scale, y_zero, like=a)
-
-
-def mul(
-    emit: Emitter,
-    a: str,
-    a_scale: str,
-    a_zero: str | None,
-    b: str,
-    b_scale: str,
-    b_zero: str | None,
-    y_scale: str,
-    y_zero: str | None = None,
-) -> str:
-    y = emit(
-        "Mul", emit("DequantizeLinear", a, a_scale, a_zero), emit("DequantizeLinear", b, b_scale, b_zero)
-    )
-    return _quantized(emit, y, y_scale, y_zero, like=a)
+    """This serves QLinearAdd and QLinearMul, once `function` is bound to "Add" or "Mul"."""
+    first = emit("DequantizeLinear", a, a_scale, a_zero)
+    second = emit("DequantizeLinear", b, b_scale, b_zero)
+    return _quantized(emit, emit(function, first, second), y_scale, y_zero, like=a)
 
 
 def sigmoid(
