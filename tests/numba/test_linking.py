@@ -116,6 +116,7 @@ def test_stored_code_does_not_wait_for_a_compilation(python, tmp_path):
             assert may_go_on.wait(60)
 
     sys.addaudithook(stall)
+    usual_interval = sys.getswitchinterval()
     results = []
     other = threading.Thread(target=lambda: results.append(activate("Sigmoid", 0)))
     other.start()
@@ -123,6 +124,7 @@ def test_stored_code_does_not_wait_for_a_compilation(python, tmp_path):
     results.append(activate("Relu", -1))
     may_go_on.set()
     other.join()
+    assert sys.getswitchinterval() == usual_interval
     print(json.dumps(results))
     """
     assert python(script, KERNELBAY_CACHE_DIR=tmp_path) == [0, 0.5]

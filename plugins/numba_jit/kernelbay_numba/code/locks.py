@@ -9,10 +9,13 @@ takes every lock under which such work is done.
 # a fork in the reverse order of their registration, so logging has to register its own first.
 import logging  # noqa: F401
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from kernelbay.native import ProcessLock, delaying_forks
+
+_SWITCH_INTERVAL = 0.0002
 
 _compiler_lock = ProcessLock()
 _linker_lock = ProcessLock()
@@ -24,8 +27,25 @@ _held_for_fork = ExitStack()
 def using_compiler() -> Iterator[None]:
     """Wraps the import of numba and the compilation of a routine, which take seconds."""
     # A fork that began before this module was imported does not know our locks, but it knows the core's.
-    with _compiler_lock.held(), delaying_forks():
+    with _compiler_lock.held(), delaying_forks(), _sharing_the_gil():
         yield
+
+
+@contextmanager
+def _sharing_the_gil() -> Iterator[None]:
+    """Make Python pass the GIL on sooner, for as long as the block lasts.
+
+    Compiling is seconds of pure Python. Meanwhile, every other thread would wait 5 ms for the GIL after each
+    file that it reads and each native call that it makes, and a model's first run makes hundreds.
+    """
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
+    ours = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if sys.getswitchinterval() == ours:  # Otherwise the program has made a choice of its own meanwhile.
+            sys.setswitchinterval(usual)
 
 
 @contextmanager

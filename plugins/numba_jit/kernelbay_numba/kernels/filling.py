@@ -5,7 +5,7 @@ from kernelbay.native import Address, NativeLaunch
 from kernelbay.ops import BOOL, NUMBERS, dtype_name, pad_widths
 from kernelbay_numba.steps.copy import add_copy, add_fill
 from kernelbay_numba.steps.operands import input_view, output_view
-from kernelbay_numba.steps.views import Range, View, part, scalar_view
+from kernelbay_numba.steps.views import AxisRange, View, part, scalar_view
 from kernelbay_numba.target import NumbaKernel
 
 
@@ -33,20 +33,20 @@ class Pad(NumbaKernel):
         constant = View(Address.input(2), Spec((), dtype)) if call.inputs[2] else scalar_view(0, dtype)
 
         kept = _kept(call)
-        written = [Range(max(before, 0), inside.size) for (before, _), inside in zip(_widths(call), kept)]
+        written = [AxisRange(max(before, 0), inside.size) for (before, _), inside in zip(_widths(call), kept)]
         add_copy(launch, target, part(input_view(call, 0), kept), part(y, written))
 
-        def along(axis: int, chosen: Range) -> View:
+        def along(axis: int, chosen: AxisRange) -> View:
             """A range of one axis of `y`, with what has been written of the others."""
             return part(y, [*written[:axis], chosen, *written[axis + 1 :]])
 
         for axis, size in enumerate(y.spec.shape):
             inside = written[axis]
             end = inside.start + inside.size
-            for margin in (Range(0, inside.start), Range(end, size - end)):
+            for margin in (AxisRange(0, inside.start), AxisRange(end, size - end)):
                 source = _source_of(margin, inside, call.attributes["mode"])
                 add_copy(launch, target, along(axis, source) if source else constant, along(axis, margin))
-            written[axis] = Range(0, size)
+            written[axis] = AxisRange(0, size)
         return launch
 
 
@@ -55,25 +55,25 @@ def _widths(call: Call) -> list[tuple[int, int]]:
     return pad_widths(call.input(0).ndim, call.input(1).tolist(), axes.tolist() if axes else None)
 
 
-def _kept(call: Call) -> list[Range]:
+def _kept(call: Call) -> list[AxisRange]:
     """What negative pads leave of the input."""
     return [
-        Range(max(-before, 0), size + min(before, 0) + min(after, 0))
+        AxisRange(max(-before, 0), size + min(before, 0) + min(after, 0))
         for size, (before, after) in zip(call.input(0).shape, _widths(call))
     ]
 
 
-def _source_of(margin: Range, inside: Range, mode: str) -> Range | None:
+def _source_of(margin: AxisRange, inside: AxisRange, mode: str) -> AxisRange | None:
     """The elements of the output that a margin repeats, or None if it holds the constant."""
     first = inside.start
     last = inside.start + inside.size - 1
     is_before = margin.start < first
     if mode == "reflect":
-        return Range(first + margin.size if is_before else last - 1, margin.size, step=-1)
+        return AxisRange(first + margin.size if is_before else last - 1, margin.size, step=-1)
     if mode == "edge":
-        return Range(first if is_before else last, margin.size, step=0)
+        return AxisRange(first if is_before else last, margin.size, step=0)
     if mode == "wrap":
-        return Range(last + 1 - margin.size if is_before else first, margin.size)
+        return AxisRange(last + 1 - margin.size if is_before else first, margin.size)
     return None
 
 

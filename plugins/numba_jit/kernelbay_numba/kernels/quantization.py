@@ -18,7 +18,7 @@ from kernelbay_numba.target import NumbaKernel, ceil_div
 _LEVELS = (*BYTES, "uint16", "int16")
 
 
-class RangeArguments(NamedTuple):
+class DynamicRangeArguments(NamedTuple):
     """The arguments of both steps that find DynamicQuantizeLinear's scale and zero point."""
 
     x: Elements
@@ -108,7 +108,7 @@ class DynamicQuantize(NumbaKernel):
         scale, zero = output_view(call, 1), output_view(call, 2)
         elements_per_task = ceil_div(x.spec.size, target.task_count(x.spec.size))
         tasks = ceil_div(x.spec.size, elements_per_task)
-        arguments = RangeArguments(
+        arguments = DynamicRangeArguments(
             x=x.address,
             extremes=launch.reserve(2 * tasks * x.spec.dtype.itemsize),
             scale=scale.address,

@@ -21,7 +21,7 @@ from kernelbay_numba.steps.direct import add_direct, default_record, pack_filter
 from kernelbay_numba.steps.operands import input_view, optional_input, output_view
 from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.sliding import add_depthwise, pack_depthwise
-from kernelbay_numba.steps.views import Range, View, part, whole
+from kernelbay_numba.steps.views import AxisRange, View, part, whole
 from kernelbay_numba.steps.windows import Windows, image_refusal
 from kernelbay_numba.target import NumbaKernel, ceil_div
 
@@ -160,5 +160,5 @@ def _phases(window: Window) -> Iterator[list[_Phase]]:
         yield phases
 
 
-def _as_range(indices: range) -> Range:
-    return Range(start=indices.start, size=len(indices), step=indices.step)
+def _as_range(indices: range) -> AxisRange:
+    return AxisRange(start=indices.start, size=len(indices), step=indices.step)

@@ -1,7 +1,7 @@
 """The scale and the zero point of dynamic quantisation."""
 
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.kernels.quantization import RangeArguments
+from kernelbay_numba.kernels.quantization import DynamicRangeArguments
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Variable, fold, loop
 from kernelbay_numba.simd.integers import quantized
@@ -24,20 +24,20 @@ def extremes(isa: InstructionSet) -> Routine:
     """Each task finds the range of its elements, widened to include 0 as ONNX asks."""
     zero = filled(0, "float32", isa.lanes("float32"))
 
-    def find(arguments: RangeArguments, task: Value, _scratch: Ref) -> None:
+    def find(arguments: DynamicRangeArguments, task: Value, _scratch: Ref) -> None:
         first = task * arguments.elements_per_task
         x = arguments.x + first
         count = at_most(arguments.size - first, arguments.elements_per_task)
         arguments.extremes[2 * task] = fold(count, zero, lambda span: span.load(x), minimum)
         arguments.extremes[2 * task + 1] = fold(count, zero, lambda span: span.load(x), maximum)
 
-    return emitted_step(RangeArguments, "float32", find)
+    return emitted_step(DynamicRangeArguments, "float32", find)
 
 
 def parameters(_isa: InstructionSet) -> Routine:
     """One task derives the scale and the zero point from those ranges."""
 
-    def derive(arguments: RangeArguments, _task: Value, _scratch: Ref) -> None:
+    def derive(arguments: DynamicRangeArguments, _task: Value, _scratch: Ref) -> None:
         low = Variable(arguments.extremes[0])
         high = Variable(arguments.extremes[1])
         for task in loop(1, ceil_div(arguments.size, arguments.elements_per_task)):
@@ -50,4 +50,4 @@ def parameters(_isa: InstructionSet) -> Routine:
         no_offset = constant(0, scalar("uint8"))
         pointer_at(arguments.zero, "uint8")[0] = quantized(select(is_nan(zero), 0, zero), no_offset)
 
-    return emitted_step(RangeArguments, "float32", derive)
+    return emitted_step(DynamicRangeArguments, "float32", derive)

@@ -1,8 +1,6 @@
 """Copies between strided tensors."""
 
-from numpy.typing import ArrayLike
-
-from kernelbay import Spec
+from kernelbay import Array, Spec
 from kernelbay.native import NativeLaunch
 from kernelbay_numba.steps.views import View, in_order_of_last, scalar_view, temporary
 from kernelbay_numba.steps.walk import Axis, axes_of, walk_step
@@ -43,7 +41,7 @@ def _choose_routine(axes: list[Axis]) -> tuple[str, list[Axis]]:
     return "elements", axes
 
 
-def add_fill(launch: NativeLaunch, target: Target, destination: View, value: ArrayLike = 0) -> None:
+def add_fill(launch: NativeLaunch, target: Target, destination: View, value: float | Array = 0) -> None:
     add_copy(launch, target, scalar_view(value, destination.spec.dtype), destination)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from kernelbay import Array, Spec
 from kernelbay.native import NativeLaunch, weight_memory
 from kernelbay_numba.steps.copy import add_copy, add_fill
-from kernelbay_numba.steps.views import Place, Range, View, part, temporary, whole
+from kernelbay_numba.steps.views import AxisRange, Place, View, part, temporary, whole
 from kernelbay_numba.storage import Storage
 from kernelbay_numba.target import Target, ceil_div
 
@@ -52,14 +52,14 @@ def add_panels(launch: NativeLaunch, target: Target, b: View, nr: int) -> View:
     strides = (*batch_strides, nr * column_stride, row_stride, column_stride)
     source = View(b.address, Spec(panels.spec.shape, b.spec.dtype, strides))
 
-    def copy(which: Range, columns: int) -> None:
-        ranges = [*whole(tuple(batch)), which, Range(0, k), Range(0, columns)]
+    def copy(which: AxisRange, columns: int) -> None:
+        ranges = [*whole(tuple(batch)), which, AxisRange(0, k), AxisRange(0, columns)]
         add_copy(launch, target, part(source, ranges), part(panels, ranges))
 
     if rest:
         add_fill(launch, target, panels)
-    copy(Range(0, full), columns=nr)
-    copy(Range(full, 1), columns=rest)
+    copy(AxisRange(0, full), columns=nr)
+    copy(AxisRange(full, 1), columns=rest)
     return panels
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from kernelbay import Array, Spec
 from kernelbay.native import Address, NativeLaunch
@@ -27,7 +26,7 @@ class View(NamedTuple):
         return self.address
 
 
-class Range(NamedTuple):
+class AxisRange(NamedTuple):
     """`size` elements of one axis, from `start` on. The step may be negative, or zero to repeat one."""
 
     start: int
@@ -35,7 +34,7 @@ class Range(NamedTuple):
     step: int = 1
 
 
-def scalar_view(value: ArrayLike, dtype: DType) -> View:
+def scalar_view(value: float | Array, dtype: DType) -> View:
     """A constant without axes."""
     return View(np.array(value, dtype), Spec((), dtype))
 
@@ -70,12 +69,12 @@ def in_order_of_last(views: Sequence[View]) -> list[View]:
     return [permuted(view, order) for view in views]
 
 
-def whole(shape: Shape) -> list[Range]:
+def whole(shape: Shape) -> list[AxisRange]:
     """The ranges that take all of these axes."""
-    return [Range(0, size) for size in shape]
+    return [AxisRange(0, size) for size in shape]
 
 
-def part(view: View, ranges: Sequence[Range]) -> View:
+def part(view: View, ranges: Sequence[AxisRange]) -> View:
     """The elements of the view that lie in a range of each axis."""
     axes = list(zip(ranges, view.spec.strides))
     offset = sum(chosen.start * stride for chosen, stride in axes)
@@ -88,5 +87,5 @@ def part(view: View, ranges: Sequence[Range]) -> View:
 def sliced(view: View, axis: int, start: int, size: int) -> View:
     """The view with only `size` elements of one axis, from `start` on."""
     ranges = whole(view.spec.shape)
-    ranges[axis] = Range(start, size)
+    ranges[axis] = AxisRange(start, size)
     return part(view, ranges)
