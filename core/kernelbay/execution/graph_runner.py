@@ -5,16 +5,20 @@ stage and runs alone, and the next stage begins after it.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
+from kernelbay.execution.lone_calls import LoneCall
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stage import Stage
-from kernelbay.execution.stopping import stop_if_asked
+from kernelbay.execution.stopping import current_should_stop, stop_if_asked
 from kernelbay.execution.watching import current_watcher
 from kernelbay.graph.interpreter import Evaluator, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
+from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
+from kernelbay.ops.definition import qualified
 from kernelbay.planning.prepared_graph import PreparedGraph, prepare_graph
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.tensors import Array
@@ -30,6 +34,8 @@ class Route:
     ) -> None:
         self.graph = graph
         self.outputs = outputs
+        self.lone_calls: dict[int, LoneCall] = {}
+        """By position, the nodes that can never be part of a plan, once they have run."""
         self._resources = resources
         self._is_nested = is_nested
         self._stages: dict[int, Stage] = {}
@@ -77,7 +83,13 @@ class GraphRunner(Evaluator):
     def run_from(self, route: Route, live: dict[str, Any], position: int) -> dict[str, Any]:
         """Go on from a stage's beginning. `live` holds the values so far, and is used up."""
         graph = route.graph
+        is_plain = current_watcher.get() is None and current_should_stop.get() is None
+        lone_calls = route.lone_calls if is_plain else {}
         while position < len(graph.nodes):
+            if lone_call := lone_calls.get(position):
+                lone_call.run(live)
+                position += 1
+                continue
             ready = route.stage_at(position).plan_for(live)
             if ready is not None and ready.template.end > position:
                 live.update(ready.run(live))
@@ -85,6 +97,8 @@ class GraphRunner(Evaluator):
                 position = ready.template.end
             else:
                 self._run_alone(graph.nodes[position], graph, live)
+                if route.stage_at(position).is_empty and (lone_call := self._lone_call(graph, position)):
+                    lone_calls[position] = lone_call
                 position += 1
             if position < len(graph.nodes):
                 for name in [name for name in live if graph.last_read.get(name, -1) < position]:
@@ -127,6 +141,25 @@ class GraphRunner(Evaluator):
         else:
             watcher(step, inputs, run)
 
+    def _lone_call(self, graph: PreparedGraph, position: int) -> LoneCall | None:
+        """The quick way to repeat a node that has just run alone, unless it needs more than its inputs."""
+        node = graph.nodes[position]
+        operator = qualified(node.op.domain, node.op.name)
+        if operator in CONTAINER_OPS:
+            function: Callable[..., Any] = partial(_run_on_containers, operator, node.op.attributes)
+            names = list(node.inputs)
+        elif node in self._prepared:
+            function, varying = self._prepared[node]
+            names = [node.inputs[number] for number in varying]
+        else:
+            return None
+        inputs = [name for name in names if name and name not in graph.constants]
+        if len(inputs) < len(names):
+            return None
+        touched = {*inputs, *filter(None, node.outputs)}
+        last_uses = [name for name in touched if graph.last_read.get(name, -1) <= position]
+        return LoneCall(node, function, inputs, last_uses)
+
     def _describe(self, node: Node, inputs: list[Any]) -> PlannedStep:
         """The step of a node that runs alone. Raises if no kernel serves it."""
         constants = [position for position, name in enumerate(node.inputs) if name in self._fixed]
@@ -152,3 +185,7 @@ class GraphRunner(Evaluator):
 
     def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> Evaluator:
         return GraphRunner(self._resources, graph, outer)
+
+
+def _run_on_containers(operator: str, attributes: Mapping[str, Any], *inputs: Any) -> Any:
+    return run_container_op(operator, list(inputs), attributes)

@@ -12,6 +12,7 @@ from numpy import ndarray
 from kernelbay.bounded import remember
 from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.execution.graph_runner import GraphRunner, Route
+from kernelbay.execution.lone_calls import LoneCall
 from kernelbay.execution.stage import ReadyPlan
 from kernelbay.graph.feeds import owned
 from kernelbay.tensors import Array
@@ -53,6 +54,7 @@ class Shortcut:
         )
         """Whether the first plan's results are the outputs. They are new arrays, so they need no copy."""
         self._is_in_order = list(plan.computed_results) == list(route.outputs)
+        self._ending = _simple_ending(route, first)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
         inputs = []
@@ -61,7 +63,70 @@ class Shortcut:
         results = self._run_first(inputs)
         if self._is_whole:
             return results if self._is_in_order else {name: results[name] for name in self._route.outputs}
+        if self._ending is not None:
+            for call in self._ending:
+                call.run(results)
+            return {name: results[name] for name in self._route.outputs}
         results = self._runner.run_from(self._route, {**feeds, **results}, self._next_position)
+        return dict(zip(results, owned(results.values(), feeds.values())))
+
+
+def _simple_ending(route: Route, first: ReadyPlan) -> list[LoneCall] | None:
+    """The calls after the first plan, if they read only what has been computed and every output is new.
+
+    A classifier ends so, with a ZipMap and with the texts of its labels.
+    """
+    computed = set(first.executor.plan.computed_results)
+    calls = []
+    for position in range(first.template.end, len(route.graph.nodes)):
+        call = route.lone_calls.get(position)
+        if call is None or not call.gives_new_values or not computed.issuperset(call.inputs):
+            return None
+        calls.append(call)
+        computed.update(filter(None, call.node.outputs))
+    return calls if computed.issuperset(route.outputs) else None
+
+
+def _shortcut_at(
+    runner: GraphRunner, route: Route, position: int, values: Mapping[str, Any]
+) -> Shortcut | None:
+    """The shortcut from this position on, for values like those that have just run from there."""
+    if position == len(route.graph.nodes) or not all(value.flags.c_contiguous for value in values.values()):
+        return None
+    first = route.stage_at(position).plan_for(values)
+    if first is None or first.template.end == position:
+        return None
+    # The key says nothing of the values' elements, so the plan must not depend on them.
+    if any(own.elements is not None for own in first.template.inputs.keys.values()):
+        return None
+    return Shortcut(runner, route, first)
+
+
+class TextShortcut:
+    """Runs a route that opens with nodes which no plan can hold, as a model on text does.
+
+    What those nodes give may have any shape, so it is the key to a shortcut for the rest.
+    """
+
+    def __init__(self, runner: GraphRunner, route: Route) -> None:
+        self._runner = runner
+        self._route = route
+        self._opening: list[LoneCall] = []
+        while call := route.lone_calls.get(len(self._opening)):
+            self._opening.append(call)
+        self._rests: dict[Hashable, Shortcut] = {}
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        live = dict(feeds)
+        for call in self._opening:
+            call.run(live)
+        key = shortcut_key(live, None)
+        if rest := self._rests.get(key):
+            return rest.run(live)
+        position = len(self._opening)
+        results = self._runner.run_from(self._route, dict(live), position)
+        if key is not None and (rest := _shortcut_at(self._runner, self._route, position, live)):
+            remember(self._rests, key, rest, _MOST_SHORTCUTS)
         return dict(zip(results, owned(results.values(), feeds.values())))
 
 
@@ -71,10 +136,10 @@ class Shortcuts:
     def __init__(self, runner: GraphRunner, dispatcher: Dispatcher) -> None:
         self._runner = runner
         self._dispatcher = dispatcher
-        self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._shortcuts: dict[Hashable, Shortcut | TextShortcut] = {}
         self._generation = dispatcher.generation
 
-    def find(self, key: Hashable) -> Shortcut | None:
+    def find(self, key: Hashable) -> Shortcut | TextShortcut | None:
         if self._generation != self._dispatcher.generation:
             # With a new dict, what another thread chose before this moment lands in the old one.
             generation = self._dispatcher.generation
@@ -93,14 +158,8 @@ class Shortcuts:
         for name, value in values.items():
             if name not in feeds or value is not feeds[name]:
                 return
-            if not value.flags.c_contiguous or value.dtype.hasobject:
-                return
         route = self._runner.route(values, outputs)
-        if not route.graph.nodes:
-            return
-        first = route.stage_at(0).plan_for(values)
-        if first is None or first.template.end == 0:
-            return
-        # The key says nothing of the feeds' elements, so the plan must not depend on them.
-        if all(own.elements is None for own in first.template.inputs.keys.values()):
-            remember(shortcuts, key, Shortcut(self._runner, route, first), _MOST_SHORTCUTS)
+        if 0 in route.lone_calls:
+            remember(shortcuts, key, TextShortcut(self._runner, route), _MOST_SHORTCUTS)
+        elif shortcut := _shortcut_at(self._runner, route, 0, values):
+            remember(shortcuts, key, shortcut, _MOST_SHORTCUTS)

@@ -78,6 +78,11 @@ class Stage:
         self._outdated: list[PlanTemplate | ReadyPlan] = []
         """Kept until the next plan has been made, so that it finds their packed weights."""
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether a trace has shown that the first node cannot be part of a plan."""
+        return self._limit == self._start
+
     def plan_for(self, values: Mapping[str, Any]) -> ReadyPlan | None:
         """The plan for these values, or None if the first node cannot be part of one."""
         if self._limit == self._start:

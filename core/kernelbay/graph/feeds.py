@@ -57,13 +57,21 @@ def checked_outputs(graph: Graph, outputs: Sequence[str] | None) -> tuple[str, .
 
 def owned(results: Iterable[Any], feeds: Iterable[Any] = ()) -> list[Any]:
     """The results, each copied if it is a constant, a feed, a view, or the same as an earlier one."""
-    taken = {id(array) for feed in feeds for array in _arrays(feed)}
+    taken = set()
+    for feed in feeds:
+        if type(feed) is np.ndarray:
+            taken.add(id(feed))
+        else:
+            taken.update(map(id, _arrays(feed)))
     return [_owned(result, taken) for result in results]
 
 
 def _owned(value: Any, taken: set[int]) -> Any:
     """`taken` holds the ids of the arrays that the caller has already, and gains those in `value`."""
     if isinstance(value, list):
+        if id(value) not in taken and _is_from_zip_map(value):
+            taken.add(id(value))
+            return value
         return [_owned(element, taken) for element in value]
     if isinstance(value, dict):
         return {key: _owned(element, taken) for key, element in value.items()}
@@ -73,6 +81,12 @@ def _owned(value: Any, taken: set[int]) -> Any:
         return value.copy()
     taken.add(id(value))
     return value
+
+
+def _is_from_zip_map(sequence: list[Any]) -> bool:
+    """Its dicts are new, and are too many to copy. Any other map holds arrays, and not Python's floats."""
+    first = sequence[0] if sequence else None
+    return type(first) is dict and type(next(iter(first.values()), None)) is float
 
 
 def _arrays(value: Any) -> Iterator[Any]:
