@@ -19,6 +19,7 @@ OTHERS = [
     *("LRN", "Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
 INTEGER = ["QLinearConv", "ScaledMatMul", "QuantizedArithmetic"]
+TABULAR = ["TreeEnsembleClassifier", "LinearRegressor", "SVMRegressor", "Scaler", "Normalizer"]
 SPECIALS = [0.0, -0.0, 1.0, -1.5, 2.5, -7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
 
 
@@ -71,7 +72,9 @@ def other_instruction_sets():
             yield pytest.param(isa, [*PRODUCTS, "gemm"], ["float32"], id=f"{isa.name}-products")
         # Only the width of a vector matters to the other kernels, and the baseline's is NEON's.
         if not isa.has_vnni and isa.vector_bytes != host_isa().vector_bytes and isa != NEON:
-            yield pytest.param(isa, [*OTHERS, "Cast", "Where"], ["float32"], id=f"{isa.name}-others")
+            yield pytest.param(
+                isa, [*OTHERS, *TABULAR, "Cast", "Where"], ["float32"], id=f"{isa.name}-others"
+            )
 
 
 def oldest_processor_with(isa):

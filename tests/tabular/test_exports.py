@@ -172,8 +172,14 @@ def test_text_labels_and_several_targets():
     assert_predicts(made("ensemble.RandomForestRegressor", **FEW).fit(x, several), other)
 
 
-@pytest.mark.parametrize(("dtype", "missing"), [("float32", False), ("float32", True), ("int64", False)])
-@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize(
+    ("classes", "dtype", "missing"),
+    [
+        *((classes, "float32", missing) for classes in (0, 2, 3) for missing in (False, True)),
+        *((classes, "int64", False) for classes in (0, 2, 3)),
+        (0, "float64", True),  # onnxmltools exports no classifier for float64
+    ],
+)
 @pytest.mark.parametrize(("library", "options"), [("lightgbm.LGBM", QUIET), ("xgboost.XGB", FEW)])
 def test_boosted_trees(library, options, classes, dtype, missing):
     x = table(dtype, 0, missing)
@@ -181,6 +187,12 @@ def test_boosted_trees(library, options, classes, dtype, missing):
         x, targets(x, classes)
     )
     assert_predicts(estimator, table(dtype, 1, missing))
+
+
+def test_missing_values_in_scikit_learn():
+    x = table("float32", 0, missing=True)
+    estimator = made("ensemble.HistGradientBoostingClassifier", max_iter=15).fit(x, targets(x, 3))
+    assert_predicts(estimator, table("float32", 1, missing=True))
 
 
 def test_categories_of_lightgbm():

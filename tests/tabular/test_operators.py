@@ -294,3 +294,45 @@ def test_plain_patterns_find_what_re2_finds():
         " ",
     ):
         assert compiled_pattern(pattern).findall(sample) == re2.findall(pattern, sample), pattern
+
+
+COUNTER = """TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2, max_skip_count=1,
+    ngram_counts=[0, 3], ngram_indexes=[0, 1, 2, 3], pool_strings=["red", "a", "ab", "fox", "the"]>"""
+WORDS_OF = 'com.microsoft.Tokenizer<mark=0, mincharnum=1, pad_value="#", tokenexp="[a-z]+">'
+FLAT = "all = Constant<value_ints=[-1]>() flat = Reshape(x, all)"
+LOWER = 'StringNormalizer<case_change_action="LOWER", locale="C"'
+
+
+@pytest.mark.parametrize(
+    ("columns", "nodes", "steps"),
+    [
+        (1, f"{FLAT} low = {LOWER}>(flat) t = {WORDS_OF}(low) rows = Flatten(t)", ["CountTokens"]),
+        (2, f"{FLAT} rows = {WORDS_OF}(flat)", ["CountTokens"]),
+        (1, f"t = {WORDS_OF}(x) rows = Flatten(t)", ["CountTokens"]),
+        (
+            1,
+            f'{FLAT} low = {LOWER}, stopwords=["a,b,,c"]>(flat) rows = {WORDS_OF}(low)',
+            ["Reshape", "StringNormalizer", "CountTokens"],
+        ),
+        (2, f"t = {WORDS_OF}(x) rows = Flatten(t)", ["Tokenizer", "Flatten", "TfIdfVectorizer"]),
+        (1, f"t = {WORDS_OF}(x) rows = Flatten<axis=0>(t)", ["Tokenizer", "Flatten", "TfIdfVectorizer"]),
+        (1, f"{FLAT} rows = {WORDS_OF.replace('#', 'a')}(flat)", ["Reshape", "Tokenizer", "TfIdfVectorizer"]),
+    ],
+)
+def test_the_nodes_that_count_words_are_joined_where_that_changes_nothing(ref, columns, nodes, steps):
+    source = parse(f"g (string[N,{columns}] x) => (float[] y) {{ {nodes} y = {COUNTER}(rows) }}")
+    model = ref.load(source)
+    assert [node.op.name for node in model.graph.nodes] == steps
+    for texts in (np.resize(LINES, 300), LINES[:2], LINES[:2], text(["the", "fox"])):
+        feeds = {"x": texts.reshape(-1, columns)}
+        assert_same(model.run(feeds).values(), peer(source).run(None, feeds))
+
+
+def test_a_repeated_run_on_text_still_checks_and_names_its_errors(ref):
+    model = ref.load(model_of("OneHotEncoder", text(["a"]), {"cats_strings": ["a", "b"], "zeros": 0}))
+    for letter in "abab":
+        assert model.run({"x": text([letter])})["y0"].tolist() == [[letter == "a", letter == "b"]]
+    with pytest.raises(OutOfRangeError, match=r"OneHotEncoder \(node 'the node'\): 'c' is none of"):
+        model.run({"x": text(["c"])})
+    with pytest.raises(kernelbay.RunCancelled):
+        model.run({"x": text(["a"])}, should_stop=iter([False, True]).__next__)

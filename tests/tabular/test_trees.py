@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 import kernelbay
 from kernelbay import ModelError, Op, ShapeError
 from kernelbay.ops.ml.examples import by_identifier, by_position
+from kernelbay.ops.ml.scoring import TRANSFORMS
 from onnx_helpers import parse, peer
 from tabular_helpers import CLASSIFIER, ENSEMBLE, ML, REGRESSOR, assert_same, model_of, results
 
@@ -104,6 +105,27 @@ def test_a_row_gets_the_same_bits_in_any_batch_and_on_any_threads():
     whole, *others = (model.run({"x": x})["y0"] for model in models)
     one_by_one = np.concatenate([models[0].run({"x": row[None]})["y0"] for row in x])
     assert all(whole.tobytes() == other.tobytes() for other in [*others, one_by_one])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("transform", "scores", "tolerance"),
+    [
+        ("LOGISTIC", [*np.linspace(-700, 40, 2000), -800, 800, -np.inf, np.inf, np.nan], 1e-15),
+        (
+            "PROBIT",
+            [*np.logspace(-300, -1, 1000), *np.linspace(0, 1, 1001), 1 - 2**-53, -1, 2, np.nan],
+            2e-14,
+        ),
+    ],
+)
+def test_transforms_keep_double_precision_over_their_whole_range(native, transform, scores, tolerance):
+    attributes = chain(len(scores) - 1) | {
+        "leaf_weights": scores,
+        "post_transform": TRANSFORMS.index(transform),
+    }
+    op, x = Op("TreeEnsemble", domain=ML, **attributes), np.arange(len(scores), dtype=float)[:, None]
+    np.testing.assert_allclose(native.run(op, [x]), native.run(op, [x], backend="ref"), rtol=tolerance)
 
 
 def chain(depth):

@@ -21,7 +21,7 @@ from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.lowering import Lowering, lowered
 from kernelbay.loading.microsoft import lowering_of
 from kernelbay.loading.size_check import TOO_DEEP, SizeCheck
-from kernelbay.loading.tabular import arranged
+from kernelbay.loading.tabular import arranged, check_models
 from kernelbay.loading.values import ValueReader
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
@@ -49,8 +49,10 @@ def load_model(
     try:
         with opened_model(source) as (model, origin):
             graph = _imported(model, origin, Replacements(initializers))
-            graph = arranged(with_containers_marked(_lowered(graph, catalog)), catalog)
+            graph = with_containers_marked(_lowered(graph, catalog))
+        check_models(graph, catalog)
         _check_operators(graph, catalog)
+        graph = arranged(graph, catalog)
     except KernelbayError:
         raise
     except RecursionError:  # a type inside a type, and so on

@@ -11,6 +11,7 @@ from kernelbay.errors import ArgumentError, KernelbayError, ModelError, ShapeErr
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
+from kernelbay.loading.token_counts import with_token_counts
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
 from kernelbay.ops.ml.tables import DOMAIN
@@ -28,6 +29,7 @@ _NUMBERS_FROM_TEXT = (
     "LabelEncoder",
     "CategoryMapper",
     "TfIdfVectorizer",
+    "CountTokens",
     "MurmurHash3",
     "RegexFullMatch",
     "Equal",
@@ -36,17 +38,23 @@ _NUMBERS_FROM_TEXT = (
 )
 
 
-def arranged(graph: Graph, catalog: Catalog) -> Graph:
-    """The same graph in its quickest order. Raises a `ModelError` if a node carries an unsound model."""
-    ours = [node for node in all_nodes(graph) if node.op.domain == DOMAIN]
-    if not ours:
-        return graph
-    for node in filter(is_tensor_node, ours):
+def check_models(graph: Graph, catalog: Catalog) -> None:
+    """Raises a `ModelError` if a node's attributes hold an unsound model, such as a tree with a cycle."""
+    nodes = [node for node in all_nodes(graph) if node.op.domain == DOMAIN and is_tensor_node(node)]
+    for node in nodes:
         _check_attributes(node, catalog)
-    if any(node.op.name in _TREES for node in ours):
+    if any(node.op.name in _TREES for node in nodes):
         _check_features(graph, catalog)
+
+
+def arranged(graph: Graph, catalog: Catalog) -> Graph:
+    """The same graph in its quickest form. Its operators have been checked."""
+    if any(node.op.name == "Tokenizer" for node in graph.nodes):
+        graph = with_token_counts(graph, _known_specs(graph, catalog, dynamic_size=2))
+    if not any(node.op.domain == DOMAIN for node in graph.nodes):
+        return graph
     nodes = [part for node in graph.nodes for part in _replacement(node, graph)]
-    return replace(graph, nodes=tuple(_text_outermost(nodes, graph)))
+    return replace(graph, nodes=tuple(_text_outermost(_without_copied_labels(nodes), graph)))
 
 
 def _check_attributes(node: Node, catalog: Catalog) -> None:
@@ -137,6 +145,23 @@ def _changed(op: Op, **attributes: object) -> Op:
     return Op(op.name, domain=op.domain, opset=op.opset, outputs=op.outputs, **op.attributes | attributes)
 
 
+def _without_copied_labels(nodes: Sequence[Node]) -> list[Node]:
+    """Exporters pass text labels through an Identity or two. Each of those names the classes itself instead.
+
+    A run then leaves out the nodes whose labels nothing reads.
+    """
+    makers: dict[str | None, Node] = {}
+    changed = []
+    for node in nodes:
+        is_copy = not node.op.domain and node.op.name == "Identity"
+        if is_copy and (maker := makers.get(node.inputs[0])):
+            node = replace(node, op=maker.op, inputs=maker.inputs)
+        if _names_a_class(node):
+            makers[node.outputs[0]] = node
+        changed.append(node)
+    return changed
+
+
 def _text_outermost(nodes: Sequence[Node], graph: Graph) -> list[Node]:
     """The nodes that read text from the inputs, then those on numbers, then those that give text or maps."""
     text = {info.name for info in graph.inputs if info.dtype is not None and info.dtype.hasobject}
@@ -148,7 +173,7 @@ def _text_outermost(nodes: Sequence[Node], graph: Graph) -> list[Node]:
             first.append(node)
             if node.op.name not in _NUMBERS_FROM_TEXT:
                 text.update(filter(None, node.outputs))
-        elif _ends_a_model(node) or not made_late.isdisjoint(variable):
+        elif node.op.name == "ZipMap" or _names_a_class(node) or not made_late.isdisjoint(variable):
             last.append(node)
             made_late.update(node.outputs)
         else:
@@ -156,6 +181,6 @@ def _text_outermost(nodes: Sequence[Node], graph: Graph) -> list[Node]:
     return first + middle + last
 
 
-def _ends_a_model(node: Node) -> bool:
-    names_a_class = node.op.name == "LabelEncoder" and "classes_strings" in node.op.attributes
-    return node.op.domain == DOMAIN and (node.op.name == "ZipMap" or names_a_class)
+def _names_a_class(node: Node) -> bool:
+    op = node.op
+    return op.domain == DOMAIN and op.name == "LabelEncoder" and "classes_strings" in op.attributes

@@ -24,6 +24,13 @@ class Positions:
         """In the order of `x.ravel()`."""
         return np.fromiter(map(self._by_key.get, _comparable(x), repeat(self.absent)), np.intp, x.size)
 
+    def of_one(self, x: Array) -> int | None:
+        """The position of an array's only element if it is plainly a key, and otherwise None.
+
+        For the one row of a request, NumPy's calls in `of` would take most of the time.
+        """
+        return self._by_key.get(x.item()) if x.size == 1 and x.dtype.kind != "f" else None
+
 
 def _comparable(x: Array) -> Iterable[Any]:
     """The elements, with None for a NaN, since that is not equal to itself."""
@@ -45,8 +52,13 @@ class Encode(TableReference):
         lookup = Lookup.of(self.op, call.attributes, call.input(0).dtype)
         return _Table(Positions(lookup.keys), lookup.values)
 
-    def compute(self, table: _Table, x: Array) -> list[Array]:
-        return [table.values[table.positions.of(x)].reshape(x.shape)]
+    def run(self, launch: _Table, inputs: Sequence[Any], outputs: Sequence[Array], context: Context) -> None:
+        (x,), (y,) = inputs, outputs
+        position = launch.positions.of_one(x)
+        if position is None:
+            launch.values.take(launch.positions.of(x), out=y.reshape(-1))
+        else:
+            y.fill(launch.values[position])
 
 
 class _Categories(NamedTuple):
@@ -68,11 +80,18 @@ class OneHot(TableReference):
         self, launch: _Categories, inputs: Sequence[Any], outputs: Sequence[Array], context: Context
     ) -> None:
         (x,), (y,), count = inputs, outputs, launch.positions.absent
-        positions = launch.positions.of(np.trunc(x) if x.dtype.kind == "f" else x)
-        if not launch.allows_unknown and (positions == count).any():
-            unknown = x.ravel().tolist()[positions.argmax()]
+        x = np.trunc(x) if x.dtype.kind == "f" else x
+        y.fill(0)
+        position = launch.positions.of_one(x)
+        if position is not None:
+            y.flat[position] = 1
+            return
+        positions = launch.positions.of(x)
+        (known,) = (positions < count).nonzero()
+        if len(known) < x.size and not launch.allows_unknown:
+            unknown = x.item(positions.argmax())
             raise OutOfRangeError(f"{unknown!r} is none of the {count} categories, and `zeros` is 0")
-        np.equal(positions[:, None], np.arange(count), out=y.reshape(-1, count), casting="unsafe")
+        y.reshape(-1)[known * count + positions[known]] = 1
 
 
 label_encoder = Encode("LabelEncoder")

@@ -1,17 +1,16 @@
 """Operators on text."""
 
 import re
-from collections.abc import Callable, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable
+from itertools import chain
 from string import ascii_lowercase, ascii_uppercase
-from typing import Any
 
 import numpy as np
 
-from kernelbay import Array, Call, Context, PerfRecord
-from kernelbay.ops import NGrams, Pattern, Shape, compiled_pattern
+from kernelbay import Array
+from kernelbay.ops import Pattern, Shape, compiled_pattern
 from kernelbay_ref.common import reference
-from kernelbay_ref.tables import TableReference, elements_of, texts_of
+from kernelbay_ref.tables import texts_of
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 _ASCII_CASES = {
@@ -48,7 +47,7 @@ def string_split(x: Array, *, delimiter: str | None, maxsplit: int | None) -> tu
     return _padded(rows, x.shape, ""), counts
 
 
-def _in_case(texts: list[str], action: str, locale: str | None) -> list[str]:
+def in_case(texts: list[str], action: str, locale: str | None) -> list[str]:
     """Each character becomes one character, so an ß stays as it is. The system's locales play no part."""
     if locale in ("C", "POSIX"):
         change = str.lower if action == "LOWER" else str.upper
@@ -76,11 +75,11 @@ def string_normalizer(
 ) -> Array:
     texts = texts_of(x)
     if stopwords and texts:
-        dropped = set(stopwords if is_case_sensitive else _in_case(list(stopwords), "LOWER", locale))
-        compared = texts if is_case_sensitive else _in_case(texts, "LOWER", locale)
+        dropped = set(stopwords if is_case_sensitive else in_case(list(stopwords), "LOWER", locale))
+        compared = texts if is_case_sensitive else in_case(texts, "LOWER", locale)
         texts = [text for text, form in zip(texts, compared) if form not in dropped] or [""]
     if case_change_action != "NONE":
-        texts = _in_case(texts, case_change_action, locale)
+        texts = in_case(texts, case_change_action, locale)
     return np.array(texts if x.ndim == 1 else [texts], object)
 
 
@@ -114,9 +113,10 @@ def _between(separator: Pattern, text: str, shortest: int) -> list[str]:
     return [part for part in parts if len(part) >= shortest]
 
 
-def _tokens(
+def tokens_of(
     texts: list[str], separators: tuple[str, ...] | None, token: str | None, shortest: int
 ) -> list[list[str]]:
+    """The tokens of each text, by Tokenizer's rules."""
     if separators == ("",) or (not separators and token == "."):
         return [list(text) for text in texts]
     if separators:
@@ -140,66 +140,7 @@ def tokenizer(
     separators: tuple[str, ...] | None,
     tokenexp: str | None,
 ) -> Array:
-    rows = _tokens(texts_of(x), separators, tokenexp, mincharnum)
+    rows = tokens_of(texts_of(x), separators, tokenexp, mincharnum)
     if mark and any(rows):
         rows = [[_START_OF_TEXT, *row, _END_OF_TEXT] for row in rows]
     return _padded(rows, x.shape, pad_value)
-
-
-class _Vocabulary:
-    """Finds n-grams. A token is a key of the 1-grams, and a tuple of tokens is a key of the longer ones."""
-
-    def __init__(self, attributes: Any) -> None:
-        self.ngrams = NGrams.of(attributes)
-        self.counts_once = attributes["mode"] == "IDF"
-        self._most_skipped = attributes["max_skip_count"]
-        self._numbers: dict[int, dict[Any, int]] = {}
-        for length, pool in self.ngrams.pools.items():
-            keys = _windows(pool, length, apart=1, step=length)
-            self._numbers[length] = {key: n for n, key in enumerate(keys, self.ngrams.first_numbers[length])}
-
-    def occurrences(self, tokens: list[Any], width: int) -> tuple[Array, Array]:
-        """The row and the number of each n-gram that is found. `tokens` has one row after another."""
-        rows, numbers = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
-        for length, known in self._numbers.items():
-            widest = 1 if length == 1 else min(self._most_skipped + 1, (width - 1) // (length - 1))
-            for apart in range(1, widest + 1):
-                found = np.fromiter(map(known.get, _windows(tokens, length, apart), repeat(-1)), np.intp)
-                (starts,) = (found >= 0).nonzero()
-                if length > 1:  # some windows reach into the next row
-                    starts = starts[starts % width + (length - 1) * apart < width]
-                rows.append(starts // width)
-                numbers.append(found[starts])
-        return np.concatenate(rows), np.concatenate(numbers)
-
-
-def _windows(tokens: Sequence[Any], length: int, apart: int, step: int = 1) -> Any:
-    """The key of each run of `length` tokens that lie `apart`, starting at every `step`."""
-    if length == 1:
-        return tokens
-    return zip(*(tokens[member * apart :: step] for member in range(length)))
-
-
-class TfIdf(TableReference):
-    """Looks each run of tokens up in a dict."""
-
-    domain = ""
-
-    def prepare(self, call: Call, record: PerfRecord, context: Context) -> _Vocabulary:
-        return _Vocabulary(call.attributes)
-
-    def run(
-        self, launch: _Vocabulary, inputs: Sequence[Any], outputs: Sequence[Array], context: Context
-    ) -> None:
-        (x,), (y,), ngrams = inputs, outputs, launch.ngrams
-        rows, numbers = launch.occurrences(elements_of(x), x.shape[-1] if x.ndim else 1)
-        places, flat = rows * y.shape[-1] + ngrams.columns[numbers], y.reshape(-1)
-        flat.fill(0)
-        if launch.counts_once:
-            flat[places] = ngrams.weights[numbers]
-        else:
-            np.add.at(flat, places, np.float32(1))
-            flat[places] *= ngrams.weights[numbers]
-
-
-tf_idf_vectorizer = TfIdf("TfIdfVectorizer")

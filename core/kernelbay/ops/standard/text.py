@@ -14,6 +14,25 @@ from kernelbay.ops.shapes import broadcast
 from kernelbay.tensors import INDICES, STRING, Array, Spec
 
 _X = [Input("X", STRING)]
+_CASE = {
+    "case_change_action": Attribute("str", "NONE", ("NONE", "LOWER", "UPPER")),
+    "locale": Attribute("str", None),
+}
+_TOKENS = {
+    "mincharnum": Attribute("int"),
+    "separators": Attribute("strs", None),
+    "tokenexp": Attribute("str", None),
+}
+_NGRAMS = {
+    "mode": Attribute("str", choices=("TF", "IDF", "TFIDF")),
+    "min_gram_length": Attribute("int"),
+    "max_gram_length": Attribute("int"),
+    "max_skip_count": Attribute("int"),
+    "ngram_counts": Attribute("ints"),
+    "pool_strings": Attribute("strs", None),
+    "pool_int64s": Attribute("ints", None),
+    **tables("ngram_indexes", "weights"),
+}
 
 
 def _texts(*texts: Any) -> Array:
@@ -58,12 +77,7 @@ def _normalizer_cases() -> Iterator[Case]:
 @operator(
     "StringNormalizer",
     _X,
-    attributes={
-        "case_change_action": Attribute("str", "NONE", ("NONE", "LOWER", "UPPER")),
-        "is_case_sensitive": flag(0),
-        "locale": Attribute("str", None),
-        "stopwords": Attribute("strs", None),
-    },
+    attributes={**_CASE, "is_case_sensitive": flag(0), "stopwords": Attribute("strs", None)},
     cases=_normalizer_cases,
 )
 def string_normalizer(x: Spec, **attributes: Any) -> None:
@@ -107,13 +121,7 @@ def _tokenizer_cases() -> Iterator[Case]:
     "Tokenizer",
     _X,
     domain="com.microsoft",
-    attributes={
-        "mark": Attribute("int"),
-        "mincharnum": Attribute("int"),
-        "pad_value": Attribute("str"),
-        "separators": Attribute("strs", None),
-        "tokenexp": Attribute("str", None),
-    },
+    attributes={**_TOKENS, "mark": Attribute("int"), "pad_value": Attribute("str")},
     validate=_validate_tokenizer,
     cases=_tokenizer_cases,
 )
@@ -149,16 +157,7 @@ def _tf_idf_cases() -> Iterator[Case]:
 @operator(
     "TfIdfVectorizer",
     [Input("X", STRING + INDICES)],
-    attributes={
-        "mode": Attribute("str", choices=("TF", "IDF", "TFIDF")),
-        "min_gram_length": Attribute("int"),
-        "max_gram_length": Attribute("int"),
-        "max_skip_count": Attribute("int"),
-        "ngram_counts": Attribute("ints"),
-        "pool_strings": Attribute("strs", None),
-        "pool_int64s": Attribute("ints", None),
-        **tables("ngram_indexes", "weights"),
-    },
+    attributes=_NGRAMS,
     validate=NGrams.of,
     cases=_tf_idf_cases,
 )
@@ -166,7 +165,47 @@ def tf_idf_vectorizer(x: Spec, **attributes: Any) -> Spec:
     """For each row of tokens, how often each n-gram of a vocabulary occurs, or whether it does, weighted."""
     if x.ndim > 2:
         raise ShapeError("X needs the axes [rows, tokens] or [tokens]")
+    return Spec((*x.shape[:-1], _counted_columns(x, attributes)), FLOAT32)
+
+
+def _counted_columns(x: Spec, attributes: Attributes) -> int:
     name = "pool_strings" if x.dtype == TEXT else "pool_int64s"
     if not attributes[name]:
         raise DTypeError(f"an X of this type needs its vocabulary in {name}")
-    return Spec((*x.shape[:-1], int(integers(attributes, "ngram_indexes").max()) + 1), FLOAT32)
+    return int(integers(attributes, "ngram_indexes").max()) + 1
+
+
+def _count_cases() -> Iterator[Case]:
+    common: dict[str, Any] = {
+        "mincharnum": 1,
+        "mode": "TF",
+        "min_gram_length": 1,
+        "max_gram_length": 2,
+        "max_skip_count": 1,
+        "ngram_counts": [0, 2],
+        "ngram_indexes": [2, 0, 1],
+        "pool_strings": ["red", "3", "red", "fox"],
+    }
+    lines = _texts(["Red fox, red"], [""], ["red old fox"])
+    yield from (
+        Case(x, tokenexp="[a-z0-9]+", case_change_action="LOWER", **common) for x in (lines, (5,), (0,))
+    )
+    yield Case(lines, separators=[" "], **common)
+
+
+def _validate_counts(attributes: Attributes) -> None:
+    _validate_tokenizer(attributes)
+    NGrams.of(attributes)
+
+
+@operator(
+    "CountTokens",
+    _X,
+    domain="kernelbay",
+    attributes={**_CASE, **_TOKENS, **_NGRAMS},
+    validate=_validate_counts,
+    cases=_count_cases,
+)
+def count_tokens(x: Spec, **attributes: Any) -> Spec:
+    """A StringNormalizer, a Tokenizer and a TfIdfVectorizer in one, with a row for each element of X."""
+    return Spec((x.size, _counted_columns(x, attributes)), FLOAT32)
