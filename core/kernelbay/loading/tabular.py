@@ -7,13 +7,14 @@ the end of the graph, and a classifier with text labels gives numbers that are n
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kernelbay.errors import ArgumentError, KernelbayError, ModelError, ShapeError, at_node
+from kernelbay.errors import ArgumentError, KernelbayError, ModelError, at_node
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.loading.token_counts import with_token_counts
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
+from kernelbay.ops.ml.forest import features_read, too_few_features
 from kernelbay.ops.ml.tables import DOMAIN
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Spec
@@ -76,16 +77,10 @@ def _check_features(graph: Graph, catalog: Catalog) -> None:
         if node.op.domain != DOMAIN or node.op.name not in _TREES or not node.inputs:
             continue
         x, other = small.get(node.inputs[0]), large.get(node.inputs[0])
-        if x and other and x.shape[-1:] == other.shape[-1:]:
-            try:
-                catalog.resolve(node.op).bind([x])
-            except ShapeError as error:
-                cause = str(error).rpartition(": ")[0]
-                raise at_node(
-                    ModelError(f"{cause}, but it has {x.shape[-1] if x.shape else 0}"),
-                    node.op.name,
-                    node.name,
-                ) from None
+        if x and other and x.ndim and x.shape[-1:] == other.shape[-1:]:
+            needed = features_read(catalog.resolve(node.op).attributes)
+            if x.shape[-1] < needed:
+                raise at_node(ModelError(too_few_features(needed, x.shape[-1])), node.op.name, node.name)
 
 
 def _known_specs(graph: Graph, catalog: Catalog, dynamic_size: int) -> dict[str | None, Spec]:

@@ -77,6 +77,10 @@ def features_read(attributes: Attributes) -> int:
     return int(features.max(initial=-1)) + 1
 
 
+def too_few_features(needed: int, given: int) -> str:
+    return f"the trees read feature {needed - 1}, so X needs at least {needed} columns, but it has {given}"
+
+
 def forest_scoring(operator: str, attributes: Attributes) -> Scoring:
     """All that the outputs' shapes depend on. Averaging needs the count of trees, which `Forest` adds."""
     if operator == "TreeEnsembleClassifier":

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelbay.errors import ShapeError
 from kernelbay.ops.definition import Attribute, Case, Input, Random, operator
-from kernelbay.ops.ml.forest import AGGREGATES, Forest, features_read, forest_scoring
+from kernelbay.ops.ml.forest import AGGREGATES, Forest, features_read, forest_scoring, too_few_features
 from kernelbay.ops.ml.scoring import POST_TRANSFORM, TRANSFORMS
 from kernelbay.ops.ml.tables import DOMAIN, FEATURE_DTYPES, Attributes, rows_and_features, tables
 from kernelbay.tensors import Spec
@@ -35,7 +35,7 @@ def _checked_rows(x: Spec, attributes: Attributes) -> int:
     rows, features = rows_and_features(x)
     needed = features_read(attributes)
     if features < needed:
-        raise ShapeError(f"the trees read feature {needed - 1}, so X needs at least {needed} columns")
+        raise ShapeError(too_few_features(needed, features))
     return rows
 
 

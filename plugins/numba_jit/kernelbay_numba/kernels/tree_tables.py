@@ -52,33 +52,41 @@ class TreeTables(NamedTuple):
 def tree_tables(forest: Forest, dtype: DType) -> TreeTables:
     """The tables for features that are compared as `dtype`, which is float32 or float64."""
     splits = _Splits(forest, dtype)
-    word, blank = splits.limit.dtype, len(splits.limit)  # one more leaf, which has no weight
-    is_split = np.append(splits.is_split, False)
-    leaves, first_vote = _leaves(forest, blank + 1)
+    branches = np.flatnonzero(splits.is_split)
+    blank_leaf = len(splits.is_split)  # one more node, which has no weight
+    node_count, word = blank_leaf + 1, splits.limit.dtype
+    leaves, first_vote = _leaves(forest, node_count)
 
-    columns, column = np.unique(
-        2 * splits.feature[splits.is_split] + splits.nan_is_high[splits.is_split], return_inverse=True
-    )
-    fields = np.zeros((blank + 1, _RECORD // 2), word)
-    fields[:, LIMIT // 2] = np.iinfo(word).max
-    fields[is_split, LIMIT // 2] = splits.limit[splits.is_split]
-    fields[is_split, COLUMN // 2] = column * WALKS
-    fields[is_split, FIRST_CHILD // 2] = np.arange(len(column)) * _RECORD
-    fields[:, VOTES // 2] = first_vote
+    readings = 2 * splits.feature[branches] + splits.nan_is_high[branches]
+    distinct_readings, column_of_branch = np.unique(readings, return_inverse=True)
+    features, nan_is_high = np.divmod(distinct_readings, 2)
+    nan_keys = np.where(nan_is_high, -1, 0)  # -1 has all its bits set, in a word of either width
 
-    # Record n holds the children of split n, and the roots follow. A shared child is simply written twice.
-    roots = np.pad(forest.roots, (0, -len(forest.roots) % WALKS), constant_values=blank)
-    children = np.stack([splits.first[splits.is_split], splits.second[splits.is_split]], axis=1)
+    # Record n holds the children of branch n, and the roots follow. A shared child is simply written twice.
+    roots = np.pad(forest.roots, (0, -len(forest.roots) % WALKS), constant_values=blank_leaf)
+    children = np.stack([splits.first[branches], splits.second[branches]], axis=1)
     siblings = np.concatenate([children, roots.reshape(-1, 2)])
     positions = np.arange(len(siblings))[:, None] * _RECORD + [0, 1]
-    nodes = aligned_empty((len(siblings), _RECORD // 2, 2), word)
-    nodes[...] = fields[siblings].transpose(0, 2, 1)
-    np.copyto(nodes[:, FIRST_CHILD // 2], positions, casting="unsafe", where=~is_split[siblings])
+    branch_numbers = np.full(node_count, -1)
+    branch_numbers[branches] = np.arange(len(branches))
+    is_branch = branch_numbers[siblings] >= 0
+    numbers = branch_numbers[siblings][is_branch]
+
+    # Every node is first written as a leaf, and then the branches are filled in.
+    nodes = aligned_empty((len(siblings), _RECORD), word)
+    column, limit, first_child, votes = (nodes[:, at : at + 2] for at in (COLUMN, LIMIT, FIRST_CHILD, VOTES))
+    column[...] = 0
+    limit[...] = np.iinfo(word).max
+    first_child[...] = positions
+    votes[...] = first_vote[siblings]
+    column[is_branch] = column_of_branch[numbers] * WALKS
+    limit[is_branch] = splits.limit[branches[numbers]]
+    first_child[is_branch] = numbers * _RECORD
     return TreeTables(
         nodes=nodes,
         roots=positions[len(children) :].ravel().copy(),
         trees=len(forest.roots),
-        columns=np.stack([columns // 2, np.where(columns % 2, -1, 0)], axis=1).astype(np.int64),
+        columns=np.stack([features, nan_keys], axis=1).astype(np.int64),
         leaves=leaves,
     )
 
@@ -86,7 +94,7 @@ def tree_tables(forest: Forest, dtype: DType) -> TreeTables:
 def _keys(numbers: Array) -> Array:
     """Negative floats sort backwards by their bits, so those are flipped. Both zeros get one key."""
     bits = (numbers + 0).view(f"u{numbers.itemsize}")
-    sign = bits.dtype.type(1 << 8 * numbers.itemsize - 1)
+    sign = bits.dtype.type(1 << (8 * numbers.itemsize - 1))
     return np.where(bits & sign, ~bits, bits | sign)
 
 
@@ -114,6 +122,7 @@ class _Splits:
         self.first = np.where(true_is_high, forest.if_false, forest.if_true)
         self.second = np.where(true_is_high, forest.if_true, forest.if_false)
         self._added: list[tuple[int, int, int, int]] = []
+        """For each new split: the node that it is a part of, its limit and its children."""
         self._expand_sets(forest, dtype)
 
     def _expand_sets(self, forest: Forest, dtype: DType) -> None:
@@ -145,8 +154,9 @@ class _Splits:
     def _search(self, origin: int, limits: list[int], ends: list[int]) -> tuple[int, int, int]:
         """The limit and children of a split that leads to the end for the range in which a key lies."""
         middle, children = len(limits) // 2, []
-        for side in ((limits[:middle], ends[: middle + 1]), (limits[middle + 1 :], ends[middle + 1 :])):
-            side_limits, side_ends = side
+        low = limits[:middle], ends[: middle + 1]
+        high = limits[middle + 1 :], ends[middle + 1 :]
+        for side_limits, side_ends in (low, high):
             if side_limits:
                 self._added.append((origin, *self._search(origin, side_limits, side_ends)))
                 children.append(len(self.limit) + len(self._added) - 1)

@@ -80,9 +80,9 @@ def _write_keys(p: Any, row: Ref, keys: Ref) -> None:
         feature, nan_key = p.columns[2 * column], p.columns[2 * column + 1]
         number = row[feature].to(f"float{width}") + 0.0  # which turns -0 into 0
         bits = number.bits_as(f"int{width}")
-        keys[column * WALKS] = select(
-            number == number, bits ^ (bits >> width - 1 | -(2 ** (width - 1))), nan_key
-        )
+        # A negative float has all its bits flipped, and any other only its sign.
+        flipped = (bits >> (width - 1)) | -(2 ** (width - 1))
+        keys[column * WALKS] = select(number == number, bits ^ flipped, nan_key)
 
 
 def _descend(nodes: Ref, starts: Sequence[Value], keys: Sequence[Ref]) -> list[Value]:
@@ -113,7 +113,7 @@ def _add_votes(votes: Ref, sums: Ref, stride: Value, leaves: str, combine: str) 
             weight, note = vote.value[0], pointer_at(vote.value, "int64")[1]
             sums[note >> 1] = _combined(sums[note >> 1], weight, combine)
             vote.value += 2
-            goes_on.value = note & 1 != 0
+            goes_on.value = (note & 1) != 0
 
 
 def _combined(so_far: Value, weight: Value, combine: str) -> Value:
