@@ -10,6 +10,7 @@ are plain Markdown, so that they read as well in the repository as on the built 
 import argparse
 import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +37,21 @@ so use them without importing them.
 """
 
 # These members have no underscore because other parts of the core use them. They are not for users.
-INTERNAL: dict[str, set[str]] = {}
+INTERNAL = {
+    "Apply": {"operation", "bound"},
+    "Backend": {"offer"},
+    "Candidate": {"entry"},
+    "Check": {"entries"},
+    "Choice": {"basis"},
+    "Explanation": {"of"},
+    "FunctionKernel": {"summary", "takes_out", "declines", "reshape", "run"},
+    "Measurement": {"record", "outcome"},
+    "Model": {"graph"},
+    "PlannedStep": {"key", "on_host"},
+    "Profile": {"of"},
+    "Runtime": {"request", "registry", "dispatcher", "runner", "host_runner", "tuner"},
+    "Verification": {"of"},
+}
 SPECIAL_METHODS = ("__call__", "__enter__", "__getitem__", "__iter__")
 
 
@@ -67,6 +82,11 @@ def resolved(found: griffe.Object | griffe.Alias) -> griffe.Object:
 
 def is_field(member: griffe.Object) -> bool:
     return member.is_attribute and "property" not in member.labels
+
+
+def is_cached_property(member: griffe.Object) -> bool:
+    """The core has a `cached_property` of its own, which griffe takes for an ordinary method."""
+    return member.is_function and any(str(found.value) == "cached_property" for found in member.decorators)
 
 
 def public_members(cls: griffe.Class) -> Iterator[griffe.Object]:
@@ -166,11 +186,14 @@ def declaration(name: str, attribute: griffe.Attribute, *, with_value: bool) -> 
 
 
 def prose(docstring: griffe.Docstring) -> str:
-    """Return a docstring as Markdown. A paragraph of lines like `name: meaning` becomes a list."""
+    """Return a docstring as Markdown. A section such as `Args:`, of lines `name: meaning`, becomes a list."""
     paragraphs = []
     for paragraph in docstring.value.split("\n\n"):
-        if re.match(r"[a-z_]\w*: ", paragraph):
-            paragraph = re.sub(r"^([a-z_]\w*): ", r"- `\1`: ", paragraph, flags=re.MULTILINE)
+        heading, _, body = paragraph.partition("\n")
+        if heading in ("Args:", "Attributes:"):
+            paragraph = textwrap.dedent(body)
+        if re.match(r"\**[a-z_]\w*: ", paragraph):
+            paragraph = re.sub(r"^(\**[a-z_]\w*): ", r"- `\1`: ", paragraph, flags=re.MULTILINE)
         paragraphs.append(paragraph)
     return "\n\n".join(paragraphs)
 
@@ -225,7 +248,10 @@ class Reference:
 
     def field_item(self, field: griffe.Attribute, page: str) -> str:
         """Return a field's item in its class's list. Its name and type may say all, without a docstring."""
-        has_default = not is_set_by_a_method(field, field.parent)
+        # A dataclass's `field(...)` says more about the implementation than about the default.
+        has_default = not is_set_by_a_method(field, field.parent) and not str(field.value).startswith(
+            "field("
+        )
         item = f"- `{declaration(field.name, field, with_value=has_default)}`"
         if field.docstring:
             item += " — " + " ".join(field.docstring.value.split())
@@ -234,7 +260,9 @@ class Reference:
         return item
 
     def member_blocks(self, name: str, target: griffe.Object, page: str) -> Iterator[str]:
-        if target.is_function:
+        if is_cached_property(target):
+            yield code_block(f"{name}: {target.returns}")
+        elif target.is_function:
             yield code_block(signature(name, target))
         else:
             yield code_block(declaration(name, target, with_value=target.name != "__version__"))

@@ -24,6 +24,7 @@ class ProcessLock:
         self._by_process: dict[int, threading.RLock] = {}
 
     def held(self) -> AbstractContextManager[bool]:
+        """Return this process's lock, for a `with` statement."""
         return self._by_process.setdefault(os.getpid(), threading.RLock())
 
 

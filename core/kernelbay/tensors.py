@@ -8,8 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+"""A NumPy array of any shape and dtype."""
 DType: TypeAlias = np.dtype[Any]
+"""A NumPy dtype."""
 Shape: TypeAlias = tuple[int, ...]
+"""The size of each axis. Strides and lists of axes have this type too."""
 Tensor: TypeAlias = Any
 """An array on any device: it has `shape`, `dtype` and byte `strides`, and off the host may be `read_only`."""
 
@@ -20,19 +23,28 @@ LAYOUTS = (PLAIN, CHANNELS_LAST)
 
 # Types go by name, so that listing bfloat16 does not import ml_dtypes.
 FLOATS = ("float32", "float64", "float16", "bfloat16")
+"""The names of the floating-point dtypes of 16 bits or more."""
 SIGNED = ("int64", "int32", "int16", "int8")
+"""The names of the signed integer dtypes of 8 bits or more."""
 UNSIGNED = ("uint64", "uint32", "uint16", "uint8")
+"""The names of the unsigned integer dtypes of 8 bits or more."""
 INTEGERS = SIGNED + UNSIGNED
+"""The names of the integer dtypes of 8 bits or more."""
 NUMBERS = FLOATS + INTEGERS
+"""The names in `FLOATS` and `INTEGERS`."""
 INDICES = ("int64", "int32")
+"""The names of the dtypes that an index may have."""
 BOOL = ("bool",)
+"""The name of the boolean dtype, as a group of one."""
 STRING = ("object",)
 FLOAT8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+"""The names of the 8-bit floats that have a sign and a mantissa."""
 NARROW = (
     *(*FLOAT8, "float8_e8m0fnu"),
     *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
 )
 EVERY = NUMBERS + BOOL + STRING + NARROW + ("complex64", "complex128")
+"""The names of all the dtypes that a tensor may have. Text is `object`, and narrow types are included."""
 WIDE = tuple(name for name in EVERY if name not in NARROW)
 
 
@@ -44,6 +56,7 @@ def dtype_name(dtype: DType) -> str:
 
 @cache
 def dtype_named(name: str) -> DType:
+    """Return the dtype of this name, which may be one that only `ml_dtypes` has, such as bfloat16."""
     if name == "bfloat16" or name in NARROW:
         import ml_dtypes
 
@@ -95,20 +108,24 @@ class Spec(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor, *, known: bool = False) -> "Spec":
+        """Describe a tensor. If it is `known`, the tensor itself becomes the spec's `value`."""
         shape, dtype = tuple(tensor.shape), tensor.dtype
         strides = tuple(stride // dtype.itemsize for stride in tensor.strides)
         return cls(shape, dtype, unless_dense(shape, strides), tensor if known else None)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements take, without any gaps that the strides leave."""
         return prod(self.shape) * self.dtype.itemsize
 
     @property
@@ -150,6 +167,7 @@ class Spec(NamedTuple):
         return self.shape[1]
 
     def in_layout(self, layout: str) -> "Spec":
+        """Return the spec of the same tensor stored densely in a layout: plain, or `CHANNELS_LAST`."""
         strided = channels_last_strides(self.shape) if layout == CHANNELS_LAST else None
         return Spec(self.shape, self.dtype, strided, self.value)
 

@@ -1,1 +1,2 @@
 __version__ = "0.2.0"
+"""The version of the `kernelbay` package."""

@@ -48,6 +48,7 @@ class FunctionKernel(Kernel):
         self._declines = declines
 
     def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+        """Call the decorated function itself, with no checks."""
         return self.function(*inputs, **attributes)
 
     @property

@@ -69,4 +69,5 @@ class GemmRoutine:
         return None
 
     def add_steps(self, launch: NativeLaunch, problem: GemmProblem, packed: Any, record: PerfRecord) -> None:
+        """Add to `launch` the steps that compute the product. `packed` is what `pack` returned, or None."""
         raise NotImplementedError

@@ -92,6 +92,7 @@ _PLACEMENTS: dict[str, Callable[[Call, Spec], list[_Placement] | None]] = {
     "Split": _split,
 }
 VIEW_OPERATORS = tuple(_PLACEMENTS)
+"""The names of the operators that `views_of` understands, such as Reshape, Transpose and Slice."""
 
 
 def views_of(call: Call) -> list[View] | None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("kernelbay")
 hookimpl = pluggy.HookimplMarker("kernelbay")
+"""The decorator that marks a backend's function as one of its hooks, such as `kernelbay_kernels`."""
 
 
 @hookspec

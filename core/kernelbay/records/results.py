@@ -52,6 +52,7 @@ class Measurement(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError("`rules_out` needs a `fault`")
 
     def as_json(self) -> dict[str, Any]:
+        """Return the measurement as plain values."""
         return msgspec.structs.asdict(self)
 
     @property

@@ -59,6 +59,7 @@ class Report:
     """The first for each dtype."""
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report as plain values."""
         fields = ("kernel", "cause", "call", "reproduction")
         failures = [{name: getattr(failure, name) for name in fields} for failure in self.failures]
         return vars(self) | {"failures": failures}

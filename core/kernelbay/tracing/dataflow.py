@@ -31,14 +31,17 @@ class Value:
 
     @property
     def shape(self) -> Shape:
+        """The tensor's shape. A dynamic size is a symbol, which can be compared and computed with."""
         return self.spec.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.spec.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self.spec.dtype
 
     @property
@@ -76,6 +79,7 @@ class Apply:
 
     @property
     def attributes(self) -> dict[str, Any]:
+        """Every attribute of the operator, with its defaults, in the form of the newest opset."""
         return self.operation.attributes
 
     def changed(self, **attributes: Any) -> Op:

@@ -37,6 +37,7 @@ class LinearModel(NamedTuple):
 
     @property
     def features(self) -> int:
+        """The number of features in a row of the input."""
         return int(self.weights.shape[1])
 
 
@@ -87,6 +88,7 @@ class SupportVectorMachine:
 
     @property
     def features(self) -> int:
+        """The number of features in a row of the input."""
         return int(self.vectors.shape[1])
 
 

@@ -19,15 +19,20 @@ without backtracking, and lists the matches many times faster than RE2's binding
 
 
 class Match(Protocol):
-    def span(self) -> tuple[int, int]: ...
+    """What the matches of `re` and of `re2` have in common."""
+
+    def span(self) -> tuple[int, int]:
+        """Return the positions in the text at which the match starts and ends."""
 
 
 class Pattern(Protocol):
     """What the patterns of `re` and of `re2` have in common."""
 
-    def fullmatch(self, text: str, /) -> Match | None: ...
+    def fullmatch(self, text: str, /) -> Match | None:
+        """Return the match of the whole text, or None."""
 
-    def search(self, text: str, start: int, /) -> Match | None: ...
+    def search(self, text: str, start: int, /) -> Match | None:
+        """Return the first match that begins at or after `start`, or None."""
 
 
 @lru_cache(256)

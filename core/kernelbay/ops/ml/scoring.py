@@ -40,6 +40,7 @@ class Scoring(NamedTuple):
         return len(self.base) if self.pair_total is None else 2
 
     def outputs(self, rows: int, dtype: DType = FLOAT32) -> list[Spec]:
+        """Return the specs of the outputs: a classifier's labels and scores, or else the scores alone."""
         scores = Spec((rows, self.columns), dtype)
         return [scores] if self.labels is None else [Spec((rows,), self.labels.dtype), scores]
 
