@@ -100,6 +100,7 @@ TEXTUAL = [
     (ML, "LinearClassifier", ROWS, THREE_SUMS | {"classlabels_strings": ["x", "y", "z"]}),
     (ML, "ZipMap", ROWS, {"classlabels_strings": ["x", "y", "z"]}),
     (ML, "ZipMap", ROWS[:, :2].copy(), {"classlabels_int64s": [4, 1]}),
+    (ML, "ZipMap", ROWS[:0], {"classlabels_int64s": [4, 1, 0]}),
     (ML, "ZipMap", ROWS[0], {"classlabels_int64s": [4, 1, 0]}),
     ("", "StringNormalizer", LINES, {"case_change_action": "LOWER", "locale": "C"}),
     (

@@ -20,13 +20,19 @@ def zip_map(
     labels: Sequence[Any] = classlabels_int64s or classlabels_strings
     if x.ndim not in (1, 2) or x.shape[-1] != len(labels) or not labels:
         raise ShapeError(f"X is {Spec.of(x)}, but needs a column for each of the {len(labels)} labels")
-    scores = iter(x.ravel().tolist())
-    # Making the dicts takes longer than most models do. A literal takes a quarter of the time of `dict`.
+    # Making the dicts takes longer than most models do, so each case gets its quickest way.
+    if x.size == len(labels):
+        return [dict(zip(labels, x.ravel().tolist()))]
+    columns = x.T.tolist()
     if len(labels) == 2:
         first, second = labels
-        return [{first: a, second: b} for a, b in zip(scores, scores)]
-    # `zip` stops at the end of the labels, so each dict takes the next row from the scores.
-    return [dict(zip(labels, scores)) for _ in range(x.size // len(labels))]
+        return [{first: a, second: b} for a, b in zip(*columns)]
+    blank = dict.fromkeys(labels, 0.0)
+    rows = [blank.copy() for _ in range(len(x))]
+    for label, column in zip(labels, columns):
+        for row, score in zip(rows, column):
+            row[label] = score
+    return rows
 
 
 def dict_vectorizer(

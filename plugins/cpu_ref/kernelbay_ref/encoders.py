@@ -22,7 +22,18 @@ class Positions:
 
     def of(self, x: Array) -> Array:
         """In the order of `x.ravel()`."""
-        return np.fromiter(map(self._by_key.get, _comparable(x), repeat(self.absent)), np.intp, x.size)
+        if not x.dtype.hasobject:
+            return self._of_elements(_comparable(x), x.size)
+        # Nearly every element of a text is a key as it stands, so only the others are converted.
+        elements = x.ravel()
+        positions = self._of_elements(elements, x.size)
+        (unknown,) = (positions == self.absent).nonzero()
+        if len(unknown):
+            positions[unknown] = self._of_elements(texts_of(elements[unknown]), len(unknown))
+        return positions
+
+    def _of_elements(self, elements: Iterable[Any], count: int) -> Array:
+        return np.fromiter(map(self._by_key.get, elements, repeat(self.absent)), np.intp, count)
 
     def of_one(self, x: Array) -> int | None:
         """The position of an array's only element if it is plainly a key, and otherwise None.
