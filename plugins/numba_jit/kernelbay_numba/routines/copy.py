@@ -7,7 +7,7 @@ from kernelbay_numba.routines.walk import Plane, walk
 from kernelbay_numba.simd.bridge import Routine
 from kernelbay_numba.simd.flow import loop, spans
 from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Numeric, Value, at_most, round_down, transposed
+from kernelbay_numba.simd.values import Numeric, Value, at_most, round_down, shuffle, transposed
 
 _LARGEST_SQUARE = 16
 # So many columns are done at a time, so that the lines and pages of both tensors are used up while at hand.
@@ -37,6 +37,22 @@ def fill(isa: InstructionSet, itemsize: int) -> Routine:
             vector = source.row(row)[0].splat(isa.vector_bytes // itemsize)
             for span in spans(width, vector.lanes):
                 span.store(destination.row(row), vector)
+
+    return _as_step(itemsize, copy_plane)
+
+
+def spaced(isa: InstructionSet, itemsize: int, spacing: int) -> Routine:
+    """For a source whose elements lie `spacing` apart along a row, where the destination is contiguous."""
+    lanes = isa.vector_bytes // itemsize
+
+    def copy_plane(source: Plane, destination: Plane, height: Value, width: Value) -> None:
+        # A load takes in the gap after each element, so the last element must be left out of them.
+        end_of_vectors = round_down(width - 1, lanes)
+        for row in loop(0, height):
+            for column in loop(0, end_of_vectors, lanes):
+                with_gaps = source.at(row, column).load(spacing * lanes)
+                destination.at(row, column).store(shuffle(with_gaps, range(0, spacing * lanes, spacing)))
+        _copy_each(source, destination, height, width, first_column=end_of_vectors)
 
     return _as_step(itemsize, copy_plane)
 

@@ -8,7 +8,10 @@ from kernelbay_numba.target import Target
 
 # An inner loop of fewer elements than this would be all overhead.
 _SHORT = 8
-_COSTS = {"rows": 1, "fill": 1, "tiles": 2, "elements": 4}
+# Long rows with these strides, such as one colour of a picture, are read in whole vectors.
+_SPACINGS = (2, 3, 4)
+_LONG = 128
+_COSTS = {"rows": 1, "fill": 1, "spaced": 1, "tiles": 2, "elements": 4}
 
 
 def add_copy(launch: NativeLaunch, target: Target, source: View, destination: View) -> None:
@@ -17,7 +20,11 @@ def add_copy(launch: NativeLaunch, target: Target, source: View, destination: Vi
         return
     views = in_order_of_last((source, destination))
     routine, axes = _choose_routine(axes_of(views))
-    function = target.routine(f"copy.{routine}", source.spec.dtype.itemsize)
+    itemsize = source.spec.dtype.itemsize
+    if routine == "spaced":
+        function = target.routine("copy.spaced", itemsize, axes[0].strides[0])
+    else:
+        function = target.routine(f"copy.{routine}", itemsize)
     launch.add(walk_step(target, function, views, axes, _COSTS[routine]))
 
 
@@ -31,6 +38,8 @@ def _choose_routine(axes: list[Axis]) -> tuple[str, list[Axis]]:
             return "rows", axes
         if source_stride == 0 and not has_longer_rows:
             return "fill", axes
+        if source_stride in _SPACINGS and columns.size >= _LONG:
+            return "spaced", axes
         along_source = next((axis for axis in axes if axis.strides[0] == 1 and axis.size > 1), None)
         if along_source and min(along_source.size, columns.size) >= _SHORT:
             others = axes[1:]
