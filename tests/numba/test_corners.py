@@ -165,3 +165,14 @@ def test_every_one_of_over_2_to_the_31_elements(vast, runtime):
     above = runtime.run("Greater", [vast, 1.5], backend="numba")
     assert np.flatnonzero(above).tolist() == [2**31 + 1, vast.size - 1]
     vast[[0, 2**31 + 1, -1]] = 0
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, pytest.param(np.float32, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("colours", [3, *(pytest.param(count, marks=pytest.mark.slow) for count in (2, 4))])
+@pytest.mark.parametrize("isa", [None, pytest.param(AVX2, marks=pytest.mark.slow)], ids=["host", "avx2"])
+def test_taking_a_pictures_colours_apart(isa, colours, dtype):
+    runtime = Runtime(threads=2, plugins={"numba": Plugin(isa)}, fallback="raise")
+    for width in (128, 129, 191, 20_001):
+        picture = np.random.default_rng(0).integers(256, size=(2, width, colours)).astype(dtype)
+        planes = runtime.run(Op("Transpose", perm=[0, 2, 1]), [picture])
+        np.testing.assert_array_equal(planes, picture.transpose(0, 2, 1))

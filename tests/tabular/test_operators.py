@@ -175,6 +175,13 @@ def test_maps_become_rows(ref, op, keys, values, x, attributes, expected):
     assert_same(ref.load(model_of(op, map_type(keys, values), attributes)).run({"x": x}).values(), [expected])
 
 
+@pytest.mark.parametrize(("values", "x"), [(FLOAT, {1: 1.0, 4: 1e300}), (INT64, {1: 2.0, 4: 0.5})])
+def test_one_value_that_a_map_cannot_hold_is_refused(ref, values, x):
+    model = ref.load(model_of("DictVectorizer", map_type(INT64, values), {"int64_vocabulary": [4, 1]}))
+    with pytest.raises(TypeError, match="cannot hold"):
+        model.run({"x": x})
+
+
 def test_a_zip_map_gives_python_floats_that_are_the_callers_own(ref):
     model = ref.load(
         parse("""g (float[N,2] x) => (seq(map(int64, float)) y, seq(map(int64, float)) z) {

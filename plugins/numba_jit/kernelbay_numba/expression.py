@@ -60,7 +60,7 @@ FUNCTIONS = {
     "Not": Function(("bool",)),
     "Equal": Function(EVERY),
     "Where": Function(EVERY),
-    "Cast": Function(EVERY),
+    "Cast": Function((*EVERY, "int16")),  # Sound comes as int16.
     "LeakyRelu": Function(FLOATS, attributes=(("alpha", 0.01),)),
     "HardSigmoid": Function(FLOATS, attributes=(("alpha", 0.2), ("beta", 0.5))),
     "Elu": Function(_APPROXIMATED, attributes=(("alpha", 1.0),), cost=4),

@@ -28,7 +28,8 @@ class _OnePass(NumbaKernel):
     takes_slices = True
 
     def declines(self, call: Call) -> str | None:
-        for spec in call.inputs + call.outputs:
+        # A Cast's `dtypes` say what it reads, which is more than the others do.
+        for spec in call.outputs if self.op == "Cast" else call.inputs + call.outputs:
             if spec and dtype_name(spec.dtype) not in EVERY:
                 return f"has no {dtype_name(spec.dtype)}"
         if len(call.inputs) > _MOST_OPERANDS:

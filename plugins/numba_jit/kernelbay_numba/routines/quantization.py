@@ -1,14 +1,18 @@
 """The scale and the zero point of dynamic quantisation."""
 
+import operator
+
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.quantization import DynamicRangeArguments
 from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, fold, loop
+from kernelbay_numba.simd.flow import Variable, loop, spans
 from kernelbay_numba.simd.integers import quantized
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.types import scalar
 from kernelbay_numba.simd.values import (
     Value,
+    across,
+    at_least,
     at_most,
     ceil_div,
     constant,
@@ -19,17 +23,29 @@ from kernelbay_numba.simd.values import (
     select,
 )
 
+_VECTORS_AT_ONCE = 2
+
 
 def extremes(isa: InstructionSet) -> Routine:
     """Each task finds the range of its elements, widened to include 0 as ONNX asks."""
-    zero = filled(0, "float32", isa.lanes("float32"))
+    lanes = _VECTORS_AT_ONCE * isa.lanes("float32")
+    zeros = filled(0, "float32", lanes)
 
     def find(arguments: DynamicRangeArguments, task: Value, _scratch: Ref) -> None:
         first = task * arguments.elements_per_task
         x = arguments.x + first
         count = at_most(arguments.size - first, arguments.elements_per_task)
-        arguments.extremes[2 * task] = fold(count, zero, lambda span: span.load(x), minimum)
-        arguments.extremes[2 * task + 1] = fold(count, zero, lambda span: span.load(x), maximum)
+        low = Variable(zeros)
+        high = Variable(zeros)
+        nans = Variable(zeros)  # Noting these apart keeps the other two to one instruction each.
+        for span in spans(count, lanes):
+            vector = span.load(x)
+            low.value = at_most(low.value, vector)
+            high.value = at_least(high.value, vector)
+            nans.value = select(is_nan(vector), vector, nans.value)
+        zero_or_nan = across(nans.value, operator.add)
+        arguments.extremes[2 * task] = across(low.value, at_most) + zero_or_nan
+        arguments.extremes[2 * task + 1] = across(high.value, at_least) + zero_or_nan
 
     return emitted_step(DynamicRangeArguments, "float32", find)
 
