@@ -5,6 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 from kernelbay import Op
+from kernelbay.native import Address, Epilogue, GemmProblem, Matrices
 from onnx_helpers import assert_agrees, one_node, parse
 
 
@@ -55,3 +56,12 @@ def test_packed_weights_whose_last_block_is_partly_filled(runtime, rows, depth, 
         "MatMulNBits", [a, levels, scales], constants=(1, 2), K=depth, N=columns, block_size=block_size
     )
     assert not assert_agrees(runtime, source, feeds).fallbacks
+
+
+@pytest.mark.parametrize(("activation", "is_taken"), [("Sigmoid", False), ("Gelu", False), ("Relu", True)])
+def test_the_float64_gemm_declines_an_activation_that_it_has_only_in_float32(runtime, activation, is_taken):
+    context = runtime.dispatcher.context("cpu", "numba")
+    delegate = context.delegates.matching("gemm", "float64")[0]
+    a, b = (Matrices(Address.input(position), 2, 1) for position in range(2))
+    problem = GemmProblem((), 2, 2, 2, a, b, Address.output(), False, Epilogue(activation=activation))
+    assert (delegate.factory(context, "float64").declines(problem) is None) == is_taken

@@ -20,6 +20,7 @@ KERNELS = [
         marks=() if (isa, dtype) == (host_isa(), "float32") else pytest.mark.slow,
     )
     for isa in INSTRUCTION_SETS
+    if not isa.has_vnni or isa == host_isa()  # in floats, a row with VNNI is the same as the one without
     for tile, dtype in product(isa.tiles, ["float32", "float64"])
 ]
 

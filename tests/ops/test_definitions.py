@@ -1,5 +1,7 @@
 """What every definition owes: cases, on which its reference gives the outputs that it infers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -62,4 +64,8 @@ def test_inputs_of_the_wrong_shape_are_named_or_computed(definition):
 @pytest.mark.slow
 @pytest.mark.parametrize("check", checks("ref", runtime=RUNTIME, largest=2**10), ids=lambda check: check.id)
 def test_the_reference_conforms(check):
-    check.run()
+    """One function serves all of an operator's dtypes, so some get every scenario and the rest a sample."""
+    typical = [entry for entry in check.entries if entry.place.dtype in ONE_OF_EACH_KIND] or check.entries
+    replace(check, entries=typical).run()
+    if others := [entry for entry in check.entries if entry not in typical]:
+        replace(check, entries=others, every=7).run()

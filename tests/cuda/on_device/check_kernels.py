@@ -1,6 +1,7 @@
 """Every kernel against the reference."""
 
 import ctypes
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -27,7 +28,14 @@ def test_a_sample_of_the_kit(conformance):
 @pytest.mark.slow
 @pytest.mark.kernelbay_backend("cuda", runtime=gpu, largest=250 if simulating() else LARGEST)
 def test_the_whole_kit(conformance):
-    conformance.run()
+    if not simulating():
+        conformance.run()
+        return
+    # The simulator takes most of a minute over one product, and a kernel's code is the same for each dtype.
+    first, *others = conformance.entries
+    replace(conformance, entries=[first]).run()
+    if others:
+        replace(conformance, entries=others, every=7).run()
 
 
 def fused(name, **attributes):

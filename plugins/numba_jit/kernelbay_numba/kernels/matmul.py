@@ -10,7 +10,7 @@ from kernelbay.ops import broadcast
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.copy import add_fill
 from kernelbay_numba.steps.elementwise import Formula
-from kernelbay_numba.steps.epilogue import add_epilogue
+from kernelbay_numba.steps.epilogue import activation_refusal, add_epilogue
 from kernelbay_numba.steps.gemm import matrices, result_of
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.products import (
@@ -23,9 +23,6 @@ from kernelbay_numba.steps.products import (
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.walk import Axis, merged_axes
 from kernelbay_numba.target import NumbaKernel, Target
-
-# The other activations are polynomials, which are accurate only to float32.
-_EXACT_ACTIVATIONS = (None, "Relu", "HardSwish")
 
 
 class _Product(NamedTuple):
@@ -43,9 +40,7 @@ class MatMul(NumbaKernel):
     dtypes = REALS
 
     def declines(self, call: Call) -> str | None:
-        if call.dtype == "float32" or call.attributes.get("activation") in _EXACT_ACTIVATIONS:
-            return None
-        return "has that activation only in float32"
+        return activation_refusal(call.attributes.get("activation"), call.dtype)
 
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
         problem = _product(call).problem

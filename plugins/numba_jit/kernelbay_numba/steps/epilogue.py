@@ -11,6 +11,8 @@ from kernelbay_numba.steps.views import View
 from kernelbay_numba.target import Target
 
 _CLAMPS = ("Relu", "Clip")
+# The other activations are polynomials, which are accurate only to float32.
+_EXACT_ACTIVATIONS = (None, *_CLAMPS, "LeakyRelu", "HardSwish")
 
 
 class EpilogueArguments(NamedTuple):
@@ -34,6 +36,13 @@ def epilogue_arguments(epilogue: Epilogue) -> EpilogueArguments:
     return EpilogueArguments(
         bias=epilogue.bias, residual=epilogue.residual, low=float(low), high=float(high), slope=float(slope)
     )
+
+
+def activation_refusal(activation: str | None, dtype: str) -> str | None:
+    """Why an epilogue of this dtype cannot end with the activation, or None if it can."""
+    if dtype == "float32" or activation in _EXACT_ACTIVATIONS:
+        return None
+    return "has that activation only in float32"
 
 
 def activation_of(epilogue: Epilogue) -> str | None:

@@ -15,6 +15,7 @@ from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
 from kernelbay_numba.steps.epilogue import (
     EpilogueArguments,
+    activation_refusal,
     activation_routine,
     add_epilogue,
     epilogue_arguments,
@@ -97,6 +98,9 @@ class Gemm(GemmRoutine):
         self._dtype = dtype
         self._element = np.dtype(dtype)
         self._lanes = target.isa.lanes(dtype)
+
+    def declines(self, problem: GemmProblem) -> str | None:
+        return activation_refusal(problem.epilogue.activation, self._dtype)
 
     def configs(self, problem: GemmProblem) -> Iterator[GemmRecord]:
         isa = self._target.isa
