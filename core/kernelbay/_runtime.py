@@ -15,7 +15,7 @@ from kernelbay.dispatch.fallback import POLICIES
 from kernelbay.dispatch.prepared import Prepared
 from kernelbay.dispatch.request import Request
 from kernelbay.dispatch.runner import Runner
-from kernelbay.dispatch.table import CallTable
+from kernelbay.dispatch.table import CallTable, shortcut_key
 from kernelbay.errors import ArgumentError, out_of_memory
 from kernelbay.forks import ProcessLock, cached_property, delaying_forks
 from kernelbay.kernels.kernel import Kernel
@@ -123,9 +123,13 @@ class Runtime:
             backend: The name of the only backend that may serve the call.
             kernel: The id of the only kernel that may serve the call.
         """
+        # The runner looks for a shortcut too, but a call on small tensors would notice each detour.
         try:
-            # The runner looks for a shortcut too, but a call on small tensors would notice the detour.
-            if out is None and (shortcut := self._table.shortcut((op, backend, kernel), tensors)):
+            shortcut = self._table.shortcuts.get(shortcut_key((op, backend, kernel), tensors))
+        except TypeError:  # An option cannot be hashed, and the runner will name it.
+            shortcut = None
+        try:
+            if shortcut is not None and out is None:
                 return shortcut(tensors)
             return self.runner.run(op, tensors, out=out, backend=backend, kernel=kernel)
         except MemoryError as error:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelbay.devices.workspace import SMALLEST
 from kernelbay.dispatch.blame import blame, blamed_on
 from kernelbay.errors import KernelError
 from kernelbay.kernels.function import FunctionKernel
@@ -62,13 +63,16 @@ class Executable:
         entry = self.entry
         tape = self._tape
         replay = self._replay
-        peek = self._context.workspace.peek
+        workspace = self._context.workspace
         memory_size = self._memory_size
+        fits_any_block = memory_size <= SMALLEST
         assert tape
 
         def compute(inputs: Sequence[Tensor | None]) -> Any:
             output = allocate(shape, dtype)
-            memory = peek(memory_size)
+            memory = workspace.all_free if fits_any_block else None
+            if memory is None:
+                memory = workspace.peek(memory_size)
             if failed := replay(memory, *inputs, output):
                 raise blame(entry, tape.error(failed, memory))
             return output

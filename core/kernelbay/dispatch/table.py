@@ -13,19 +13,23 @@ from kernelbay.dispatch.request import Request
 from kernelbay.tensors import Tensor
 
 _LIMIT = 1024
+_C_CONTIGUOUS = 0x1
+"""Its bit in an array's `flags.num`."""
 
 Shortcut: TypeAlias = Callable[[Sequence[Tensor | None]], Any]
 """Computes a call from its tensors just as the caller gives them, with no checks."""
 
 
-def _shortcut_key(options: tuple[Any, ...], tensors: Any) -> Hashable | None:
-    """The options and the tensors' exact layouts, or None unless they are a list of aligned NumPy arrays."""
+def shortcut_key(options: tuple[Any, ...], tensors: Any) -> Hashable | None:
+    """The options and the tensors' exact layouts, or None unless they are a list of NumPy arrays."""
     if type(tensors) is not list and type(tensors) is not tuple:
         return None
     key = options
     for tensor in tensors:
-        if type(tensor) is ndarray and tensor.flags.aligned:
-            key += (tensor.shape, tensor.dtype, tensor.strides)
+        if type(tensor) is ndarray:
+            # The flags say whether it is aligned, and whether its strides follow from its shape.
+            flags = tensor.flags.num
+            key += (tensor.shape, tensor.dtype, flags if flags & _C_CONTIGUOUS else (flags, tensor.strides))
         elif tensor is None:
             key += (None,)
         else:
@@ -38,12 +42,13 @@ class CallTable:
 
     def __init__(self) -> None:
         self._executables: dict[Hashable, Executable] = {}
-        self._shortcuts: dict[Hashable, Shortcut] = {}
+        self.shortcuts: dict[Hashable, Shortcut] = {}
+        """By `shortcut_key`."""
 
     def clear(self) -> None:
         # With new dicts, what another thread chose before this moment lands in the old ones.
         self._executables = {}
-        self._shortcuts = {}
+        self.shortcuts = {}
 
     def executable(self, signature: Hashable, make: Callable[[], Executable]) -> Executable:
         executables = self._executables
@@ -52,7 +57,7 @@ class CallTable:
     def shortcut(self, options: tuple[Any, ...], tensors: Any) -> Shortcut | None:
         """The shortcut of an earlier call with these options and with tensors of the same layouts."""
         try:
-            return self._shortcuts.get(_shortcut_key(options, tensors))
+            return self.shortcuts.get(shortcut_key(options, tensors))
         except TypeError:  # An option cannot be hashed. The checks of a request will name it.
             return None
 
@@ -70,10 +75,10 @@ class CallTable:
 
         `given` are the caller's tensors, and `positions` says which of the request's inputs they became.
         """
-        shortcuts = self._shortcuts
+        shortcuts = self.shortcuts
         if self._executables.get(signature) is not executable:  # The table has been cleared since.
             return
-        key = _shortcut_key(options, given)
+        key = shortcut_key(options, given)
         if key is not None and _was_taken_as_given(request, given, positions):
             remember(shortcuts, key, _shortcut(executable.compute, request.tensors, positions), _LIMIT)
 
