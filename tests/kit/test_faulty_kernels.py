@@ -282,6 +282,16 @@ def test_a_plugins_own_operator_is_tried_across_an_attribute_and_with_each_axis_
     assert {(1, 3), (2, 1)} <= {shape for shape, _ in seen}
 
 
+def test_a_shape_function_may_refuse_a_generated_call_with_an_assertion():
+    @operator("Pairs", [Input("X", ("float32",))], cases=lambda: [Case((3, 2))], reference=relu)
+    def pairs(x):
+        assert x.shape[-1] != 1
+        return x
+
+    report = report_on(kernel("Pairs", relu), ops=[pairs])
+    assert report.passed and not report.failures
+
+
 def test_a_gemm_delegate_that_writes_nothing_is_found():
     class Idle(GemmRoutine):
         def add_steps(self, launch, problem, packed, record):

@@ -18,7 +18,7 @@ from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry, Place
 from kernelbay.testing.attempt import Attempt, NotTried
 from kernelbay.testing.gemm import GemmKernel, gemm
-from kernelbay.testing.generated import Generator
+from kernelbay.testing.generated import ScenarioGenerator
 from kernelbay.testing.listed import LARGEST, is_filled, listed_scenarios
 from kernelbay.testing.samples import Samples
 from kernelbay.testing.scenario import Goal, Scenario
@@ -149,7 +149,8 @@ class _Sweep:
         for scenario in listed_scenarios(self._samples, self._check.largest):
             yield [scenario]
         # By now the listed scenarios have run, so the bases are known.
-        yield from Generator(self._samples, list(self._bases.values()), self._check.largest).goals()
+        bases = list(self._bases.values())
+        yield from ScenarioGenerator(self._samples, bases, self._check.largest).goals()
 
     def _failure_in(self, scenario: Scenario) -> Failure | None:
         """Raises `NotTried`."""

@@ -24,7 +24,7 @@ _MOST_SHRUNK_SIZES = 32
 _Change = Callable[[Scenario], Scenario | None]
 
 
-class Generator:
+class ScenarioGenerator:
     """Makes the goals for one kernel in one dtype. `bases` are the listed scenarios to start from."""
 
     def __init__(self, samples: Samples, bases: Sequence[Scenario], largest: int) -> None:
@@ -33,11 +33,14 @@ class Generator:
         self._bases = list(bases)
         self._largest = largest
         self._limit = max(largest // 8, min(largest, 2**10))
+        """The most elements in a generated tensor: there are many, so they are smaller than listed ones."""
         self._random = Random(f"{self._definition.qualified_name} {samples.dtype}")
         self._resizers: dict[int, Resizer] = {}
         self._changed: dict[tuple[_Change, int], Scenario | None] = {}
+        """What each change made of each base, by its case. Several goals share one search."""
 
     def goals(self) -> Iterator[Goal]:
+        """All the goals, the plainest first."""
         if not self._bases:
             return
         yield from self._each_axis_at_one()
@@ -191,7 +194,7 @@ class Generator:
         grown_count = 0
         for size in sorted(resizer.axes_by_size(), reverse=True):
             slots = resizer.axes_by_size().get(size)
-            if not slots or not 3 < size < RAGGED[0]:
+            if not slots or not 3 < size < RAGGED[0]:  # the smallest are windows and batches
                 continue
             grown = resizer.resized(slots, RAGGED[0] + 2 * grown_count, thorough=False)
             if grown and kept.items() <= grown.attributes.items():

@@ -67,6 +67,11 @@ class Samples:
             call = self.call_in(scenario)
         except KernelbayError:
             return False
+        except (AssertionError, LookupError, TypeError):
+            # A plugin's shape function may refuse in this way what its author never meant it to be given.
+            if scenario.inputs or scenario.attributes or scenario.dtypes:
+                return False
+            raise
         sizes_fit = all(spec.size <= limit for spec in call.inputs + call.outputs if spec)
         return call.dtype == self.dtype and sizes_fit and call.work <= limit * _WORK_PER_ELEMENT
 
