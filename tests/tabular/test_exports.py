@@ -165,9 +165,7 @@ def test_other_estimators(name, options, classes):
 
 def test_text_labels_and_several_targets():
     x, other = table("float32", 0), table("float32", 1)
-    assert_predicts(
-        made("ensemble.RandomForestClassifier", **FEW).fit(x, WORDS[targets(x, 3)]), other, is_native=False
-    )
+    assert_predicts(made("ensemble.RandomForestClassifier", **FEW).fit(x, WORDS[targets(x, 3)]), other)
     several = np.stack([targets(x, 0), x[:, 1], x[:, 2]], axis=1)
     assert_predicts(made("ensemble.RandomForestRegressor", **FEW).fit(x, several), other)
 

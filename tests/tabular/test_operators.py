@@ -206,7 +206,7 @@ def test_text_at_both_ends_leaves_one_run_of_numeric_nodes(ref):
     loaded, feeds = ref.load(model), {"a": F([[2], [2]]), "s": text(["p", "q"])}
     assert_same(loaded.run(feeds).values(), peer(model).run(None, feeds))
     order = [node.op.name for node in loaded.graph.nodes]
-    assert order == ["OneHotEncoder", "Scaler", "Concat", "LinearClassifier", "Neg", "LabelEncoder"]
+    assert order == ["OneHotEncoder", "Scaler", "Concat", "LinearClassifier", "Neg", "ClassNames"]
 
 
 @pytest.mark.parametrize(

@@ -5,19 +5,18 @@ stage and runs alone, and the next stage begins after it.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
-from kernelbay.execution.lone_calls import LoneCall
+from kernelbay.execution.lone_calls import LoneCall, container_function
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stage import Stage
 from kernelbay.execution.stopping import current_should_stop, stop_if_asked
 from kernelbay.execution.watching import current_watcher
 from kernelbay.graph.interpreter import Evaluator, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
-from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
+from kernelbay.graph.sequences import CONTAINER_OPS
 from kernelbay.ops.definition import qualified
 from kernelbay.planning.prepared_graph import PreparedGraph, prepare_graph
 from kernelbay.planning.steps import PlannedStep
@@ -146,7 +145,7 @@ class GraphRunner(Evaluator):
         node = graph.nodes[position]
         operator = qualified(node.op.domain, node.op.name)
         if operator in CONTAINER_OPS:
-            function: Callable[..., Any] = partial(_run_on_containers, operator, node.op.attributes)
+            function = container_function(operator, node.op.attributes)
             names = list(node.inputs)
         elif node in self._prepared:
             function, varying = self._prepared[node]
@@ -185,7 +184,3 @@ class GraphRunner(Evaluator):
 
     def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> Evaluator:
         return GraphRunner(self._resources, graph, outer)
-
-
-def _run_on_containers(operator: str, attributes: Mapping[str, Any], *inputs: Any) -> Any:
-    return run_container_op(operator, list(inputs), attributes)

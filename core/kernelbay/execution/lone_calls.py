@@ -1,11 +1,24 @@
 """Repeating a node that runs outside plans, such as one on text or a ZipMap, with the least in between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kernelbay.errors import KernelbayError, at_node
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Node
+from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
+from kernelbay.ops.definition import qualified
+
+_ENDINGS = ("ai.onnx.ml.ZipMap", "kernelbay.ClassNames")
+"""How a classifier ends. These make new values of an array, and raise only errors of our own."""
+
+
+def container_function(operator: str, attributes: Mapping[str, Any]) -> Callable[..., Any]:
+    """An operator in `CONTAINER_OPS` as a function of its inputs."""
+    if operator in _ENDINGS:
+        return partial(CONTAINER_OPS[operator], **attributes)
+    return lambda *inputs: run_container_op(operator, list(inputs), attributes)
 
 
 class LoneCall:
@@ -25,7 +38,7 @@ class LoneCall:
     @property
     def gives_new_values(self) -> bool:
         """Whether nothing else refers to its results. An operator on a sequence may pass on what it got."""
-        return is_tensor_node(self.node) or self.node.op.name == "ZipMap"
+        return is_tensor_node(self.node) or qualified(self.node.op.domain, self.node.op.name) in _ENDINGS
 
     def run(self, live: dict[str, Any]) -> None:
         node = self.node

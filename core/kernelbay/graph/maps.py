@@ -1,4 +1,4 @@
-"""The operators of `ai.onnx.ml` that take or give maps, which are dicts."""
+"""The two ends of a tabular model that are plain Python: maps, which are dicts, and the names of classes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -33,6 +33,14 @@ def zip_map(
         for row, score in zip(rows, column):
             row[label] = score
     return rows
+
+
+def class_names(numbers: Array, *, labels: Array) -> Array:
+    """The text label of each class number. Loading puts this after a classifier whose labels are text."""
+    try:
+        return labels.take(numbers)
+    except IndexError as error:
+        raise OutOfRangeError(str(error)) from None
 
 
 def dict_vectorizer(

@@ -9,7 +9,7 @@ import numpy as np
 from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, OutOfRangeError, ShapeError
 from kernelbay.graph.control_flow import single
 from kernelbay.graph.ir import Graph
-from kernelbay.graph.maps import cast_map, dict_vectorizer, zip_map
+from kernelbay.graph.maps import cast_map, class_names, dict_vectorizer, zip_map
 from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import normal_axis
@@ -82,6 +82,7 @@ _GIVE_TENSORS: dict[str, Callable[..., Any]] = {
     "SequenceLength": lambda sequence: np.array(len(sequence), np.int64),
     "ai.onnx.ml.CastMap": cast_map,
     "ai.onnx.ml.DictVectorizer": dict_vectorizer,
+    "kernelbay.ClassNames": class_names,
 }
 _GIVE_CONTAINERS: dict[str, Callable[..., Any]] = {
     "Optional": lambda value=None, type=None: value,

@@ -7,6 +7,8 @@ the end of the graph, and a classifier with text labels gives numbers that are n
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernelbay.errors import ArgumentError, KernelbayError, ModelError, at_node
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
@@ -127,7 +129,7 @@ def _replacement(node: Node, graph: Graph) -> Iterator[Node]:
         numbered = _changed(op, classlabels_strings=None, **{_INTEGER_LABELS[op.name]: range(len(labels))})
         named, number = node.outputs[0], f"{node.name}::class number"
         yield replace(node, op=numbered, outputs=(number, *node.outputs[1:]))
-        naming = Op("LabelEncoder", domain=DOMAIN, outputs=1, classes_strings=labels)
+        naming = Op("ClassNames", domain="kernelbay", outputs=1, labels=np.array(labels, object))
         yield Node(f"{node.name}::label", naming, (number,), (named,))
     elif op.name == "DictVectorizer":
         declared = {info.name: info.element.dtype for info in graph.inputs if info.element}
@@ -177,5 +179,4 @@ def _text_outermost(nodes: Sequence[Node], graph: Graph) -> list[Node]:
 
 
 def _names_a_class(node: Node) -> bool:
-    op = node.op
-    return op.domain == DOMAIN and op.name == "LabelEncoder" and "classes_strings" in op.attributes
+    return node.op.domain == "kernelbay" and node.op.name == "ClassNames"
