@@ -60,7 +60,13 @@ class _Borrowed(FunctionKernel):
     """A kernel that turns its call into an ONNX node, and has something of ONNX's run that."""
 
     def __init__(self, definition: OpDefinition, schema: OpSchema) -> None:
-        super().__init__(lambda *inputs, **attributes: None, op=definition.name, domain=definition.domain)
+        super().__init__(
+            lambda *inputs, **attributes: None,
+            op=definition.name,
+            domain=definition.domain,
+            name=self.name,
+            priority=self.priority,
+        )
         self._schema = schema
 
     @property
