@@ -5,27 +5,28 @@ tasks are shared out on paper as the pool would share them.
 """
 
 import argparse
-import ctypes
 import heapq
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from time import perf_counter
+from functools import cache, partial
+from time import perf_counter, sleep
 from typing import Any, NamedTuple
 
 import numpy as np
 from architectures import ARCHITECTURES
 from harness import THREADS, median_seconds, print_heading, print_row, selected
-from numba import cfunc
+from numba import njit
 from workloads import WORKLOADS, Workload, pictures
 from zoo import fetch
 
 import kernelbay
 from kernelbay import Context, Delegate, Runtime
 from kernelbay.execution.watching import watched_by
-from kernelbay.native import Replay, StepFunction, Tape
+from kernelbay.native import Replay, Tape
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.reports.explanation import shapes
+from kernelbay_numba.simd.bridge import call
+from kernelbay_numba.simd.control import ticks
 
 BARRIER_SECONDS = 1e-6
 SECONDS_FOR_EACH_THREAD = 0.1e-6
@@ -56,7 +57,6 @@ class TaskTimer:
 
     def __init__(self) -> None:
         self.steps: list[np.ndarray] = []
-        self._overhead = _overhead_of_timing()
 
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:
@@ -67,14 +67,16 @@ class TaskTimer:
             addresses = [0 if buffer is None else buffer.ctypes.data for buffer in buffers]
             scratch = addresses[0] + tape.header.scratch_at
             for function, tasks, arguments in _steps_of(tape, addresses):
-                seconds = _time_tasks(StepFunction(function), arguments, tasks, scratch)
-                self.steps.append(np.maximum(seconds - self._overhead, 0))
+                clock = np.zeros(tasks + 1, np.int64)
+                if status := _run_tasks(function, arguments.ctypes.data, scratch, clock):
+                    raise RuntimeError(f"a native step returned the status {status}")
+                self.steps.append(np.diff(clock) * _seconds_per_tick())
             return 0
 
         return replay
 
 
-def _steps_of(tape: Tape, addresses: Sequence[int]) -> Iterator[tuple[int, int, Any]]:
+def _steps_of(tape: Tape, addresses: Sequence[int]) -> Iterator[tuple[int, int, np.ndarray]]:
     """The function, the number of tasks and the patched arguments of each step in a tape's words."""
     words = iter(tape.words().tolist()[len(tape.header) :])
     for function in words:
@@ -83,22 +85,32 @@ def _steps_of(tape: Tape, addresses: Sequence[int]) -> Iterator[tuple[int, int, 
         for _ in range(patch_count):
             position, buffer = next(words), next(words)
             arguments[position] += addresses[buffer]
-        yield function, tasks, (ctypes.c_int64 * argument_count)(*arguments)
+        yield function, tasks, np.array(arguments, np.int64)
 
 
-def _time_tasks(function: Callable[..., int], arguments: Any, tasks: int, scratch: int) -> np.ndarray:
-    clock = [perf_counter()]
-    for task in range(tasks):
-        if status := function(arguments, task, scratch):
-            raise RuntimeError(f"a native step returned the status {status}")
-        clock.append(perf_counter())
-    return np.diff(clock)
+@njit
+def _run_tasks(function: int, arguments: int, scratch: int, clock: np.ndarray) -> int:
+    """Note the clock before each task and after the last. Python would take as long as a small task does."""
+    clock[0] = ticks()
+    for task in range(len(clock) - 1):
+        status = call(function, arguments, task, scratch)
+        if status:
+            return status
+        clock[task + 1] = ticks()
+    return 0
 
 
-def _overhead_of_timing() -> float:
-    """The seconds that `_time_tasks` finds for a C function that does nothing but return 0."""
-    does_nothing = cfunc("int64(voidptr, int64, voidptr)")(lambda arguments, task, scratch: 0)
-    return float(np.median(_time_tasks(StepFunction(does_nothing.address), (ctypes.c_int64 * 1)(), 1000, 0)))
+@njit
+def _now() -> int:
+    return ticks()
+
+
+@cache
+def _seconds_per_tick() -> float:
+    _now()  # The first call compiles.
+    start, first_tick = perf_counter(), _now()
+    sleep(0.2)
+    return (perf_counter() - start) / (_now() - first_tick)
 
 
 class TimedPlan:
