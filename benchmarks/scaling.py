@@ -223,7 +223,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="parts of the names of models, also of architectures.py's")
     parser.add_argument("--threads", type=int, nargs="+", default=[THREADS, 8, 16, 64])
-    parser.add_argument("--repeats", type=int, default=5, help="how often each task is timed")
+    parser.add_argument("--repeats", type=int, default=11, help="how often each task is timed")
     parser.add_argument("--caps", type=int, default=5, help="how many kinds of step to name for each plan")
     given = parser.parse_args()
     workloads = MODELS | ARCHITECTURES if given.only else MODELS

@@ -176,6 +176,9 @@ class Gemm(GemmRoutine):
         nr = self._nr(record)
         panels_at_once = 1 if packed.block else _ROW_SUMS // record.vectors
         wanted_tasks = target.task_count(problem.n * problem.k // 4)
+        tasks_at_most = ceil_div(problem.n, panels_at_once * nr)
+        if 1 < tasks_at_most < min(wanted_tasks, target.threads):
+            panels_at_once = 1  # Idle threads would cost more than idle FMA units do.
         nc = round_up(ceil_div(problem.n, wanted_tasks), panels_at_once * nr)
         function = target.routine("gemm.single_row", self._dtype, nr, packed.storage, panels_at_once)
         arguments = self._arguments(problem, packed, nr, _Blocks(mc=0, nc=nc, kc=0))
