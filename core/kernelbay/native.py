@@ -4,6 +4,7 @@ from kernelbay.devices.device import CACHE_LINE, aligned_empty
 from kernelbay.devices.host import allowed_cores
 from kernelbay.devices.pages import weight_memory
 from kernelbay.forks import ProcessLock, delaying_forks
+from kernelbay.kernels.function import FunctionLaunch
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
 from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
 from kernelbay.kernels.tape import Header, Replay, Tape
@@ -14,6 +15,7 @@ __all__ = [
     "CACHE_LINE",
     "Address",
     "Epilogue",
+    "FunctionLaunch",
     "GemmProblem",
     "GemmRoutine",
     "Header",

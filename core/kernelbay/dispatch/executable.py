@@ -8,7 +8,7 @@ import numpy as np
 from kernelbay.devices.workspace import SMALLEST
 from kernelbay.dispatch.blame import blame, blamed_on
 from kernelbay.errors import KernelError
-from kernelbay.kernels.function import FunctionKernel
+from kernelbay.kernels.function import FunctionKernel, FunctionLaunch
 from kernelbay.kernels.kernel import Context
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.kernels.tape import Replay, Tape, replay_in_python
@@ -44,7 +44,8 @@ class Executable:
         """The positions of the inputs that the kernel gets row-major copies of."""
         if kernel.contiguous and kernel.layout == PLAIN:
             self._copied = [position for position, spec in enumerate(call.inputs) if spec and spec.strided]
-        self._returns_arrays = isinstance(kernel, FunctionKernel) and not kernel.takes_out
+        takes_out = isinstance(kernel, FunctionKernel) and kernel.takes_out
+        self._returns_arrays = isinstance(launch, FunctionLaunch) and not takes_out
         self._tape: Tape | None = None
         if isinstance(launch, NativeLaunch):
             # Buffer 0 of a replay is its workspace. Each input and output is a buffer of its own after that.

@@ -13,19 +13,23 @@ from kernelbay_numba.kernels.affine_grid import AffineGrid
 from kernelbay_numba.kernels.attention import Attention, FusedAttention
 from kernelbay_numba.kernels.cache_append import CacheAppend
 from kernelbay_numba.kernels.convolution import Depthwise, Direct, FewChannels, Pointwise
+from kernelbay_numba.kernels.cumulative import Cumulative
 from kernelbay_numba.kernels.deformable import Deformable
 from kernelbay_numba.kernels.distances import Distances
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
 from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
 from kernelbay_numba.kernels.filling import ConstantOfShape, EyeLike, Pad
 from kernelbay_numba.kernels.gather import Gather
+from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.linear_models import Linear
 from kernelbay_numba.kernels.local_response import LocalResponse
+from kernelbay_numba.kernels.masks import Compress, NonZero
 from kernelbay_numba.kernels.matmul import MatMul
 from kernelbay_numba.kernels.matmul_nbits import MatMulNBits
 from kernelbay_numba.kernels.movement import Concat, DepthAndSpace, Rearrange, Tile
 from kernelbay_numba.kernels.normalization import Normalize
+from kernelbay_numba.kernels.one_hot import OneHot
 from kernelbay_numba.kernels.pooling import Pool
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
 from kernelbay_numba.kernels.ranges import Range
@@ -35,9 +39,11 @@ from kernelbay_numba.kernels.regions import MaxRoiPool
 from kernelbay_numba.kernels.resize import Resize
 from kernelbay_numba.kernels.reversal import ReverseSequence
 from kernelbay_numba.kernels.rotary import RotaryEmbedding
+from kernelbay_numba.kernels.scatter import ScatterElements, ScatterND, TensorScatter
 from kernelbay_numba.kernels.softmax import Softmax
 from kernelbay_numba.kernels.transposed import Transposed
 from kernelbay_numba.kernels.trees import Trees
+from kernelbay_numba.kernels.triangles import Trilu
 from kernelbay_numba.kernels.unfolding import Col2Im, MaxUnpool
 from kernelbay_numba.kernels.widened import Widened, can_be_widened
 from kernelbay_numba.kernels.winograd import ALGORITHMS, Winograd
@@ -60,6 +66,16 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Rearrange: VIEW_OPERATORS,
     Concat: ("Concat",),
     Gather: ("Gather",),
+    GatherElements: ("GatherElements",),
+    GatherND: ("GatherND",),
+    ScatterElements: ("ScatterElements",),
+    ScatterND: ("ScatterND",),
+    TensorScatter: ("TensorScatter",),
+    OneHot: ("OneHot",),
+    Trilu: ("Trilu",),
+    Cumulative: ("CumSum", "CumProd"),
+    NonZero: ("NonZero",),
+    Compress: ("Compress",),
     Tile: ("Tile",),
     DepthAndSpace: ("DepthToSpace", "SpaceToDepth"),
     Pad: ("Pad",),

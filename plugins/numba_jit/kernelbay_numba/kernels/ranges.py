@@ -1,33 +1,41 @@
-"""Range, as models use it to number the positions of their tokens."""
+"""Range."""
 
-import numpy as np
+from typing import NamedTuple
 
-from kernelbay import Call, Context, PerfRecord, Spec
-from kernelbay.native import NativeLaunch
-from kernelbay_numba.steps.copy import add_copy
-from kernelbay_numba.steps.operands import output_view
-from kernelbay_numba.steps.views import View
-from kernelbay_numba.target import NumbaKernel
+from kernelbay import Call, Context, PerfRecord
+from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay_numba.arguments import Elements, Word
+from kernelbay_numba.dtypes import REALS
+from kernelbay_numba.target import NumbaKernel, ceil_div, round_up
 
-_MOST_ELEMENTS = 2**16  # A launch holds its table for as long as its plan lives.
+_ELEMENT_MULTIPLE = 64
+
+
+class RangeArguments(NamedTuple):
+    y: Elements
+    start: Word
+    """An integer, or the bits of a float64, as `delta` is."""
+    delta: Word
+    size: Word
+    size_per_task: Word
 
 
 class Range(NumbaKernel):
-    """The bounds are known when the launch is made, so a run only copies a table."""
+    """Computes start + position · delta in 64 bits, so that no error builds up."""
 
-    name = "table"
-    dtypes = ("int64", "int32")
-
-    def declines(self, call: Call) -> str | None:
-        if call.outputs[0].size > _MOST_ELEMENTS:
-            return f"makes at most {_MOST_ELEMENTS} elements"
-        return None
+    name = "simd"
+    dtypes = (*REALS, "int64", "int32", "int16")
 
     def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
-        launch = NativeLaunch()
-        y = output_view(call)
+        size = call.outputs[0].size
+        if not size:
+            return NativeLaunch()
+        target = self.target(context)
         (start,) = call.input(0).tolist()
         (delta,) = call.input(2).tolist()
-        table = (start + delta * np.arange(y.spec.size)).astype(y.spec.dtype)
-        add_copy(launch, self.target(context), View(table, Spec.of(table)), y)
-        return launch
+        size_per_task = round_up(ceil_div(size, target.task_count(size)), _ELEMENT_MULTIPLE)
+        arguments = RangeArguments(
+            y=Address.output(), start=start, delta=delta, size=size, size_per_task=size_per_task
+        )
+        function = target.routine("ranges.count", call.dtype)
+        return NativeLaunch(Step(function, arguments, tasks=ceil_div(size, size_per_task)))

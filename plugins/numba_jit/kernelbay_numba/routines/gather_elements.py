@@ -1,0 +1,38 @@
+"""Reading at indices. Only the size of an element matters."""
+
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.routines.boxes import Box, box_routine
+from kernelbay_numba.routines.copy import copy_row
+from kernelbay_numba.routines.indices import checked, moved
+from kernelbay_numba.simd.bridge import Routine
+from kernelbay_numba.simd.flow import loop
+from kernelbay_numba.steps.indices import IndexedAxis
+
+
+def elements(_isa: InstructionSet, itemsize: int) -> Routine:
+    """For any strides."""
+    dtype = f"uint{8 * itemsize}"
+
+    def visit(axis: IndexedAxis, box: Box) -> None:
+        data, indices, y = box.planes
+        for row in loop(box.first_row, box.end_row):
+            for column in loop(box.first_column, box.end_column):
+                with checked(indices.at(row, column)[0], axis.size, box) as position:
+                    y.at(row, column)[0] = moved(data.at(row, column), position, axis, dtype)[0]
+
+    return box_routine(IndexedAxis, [dtype, "int64", dtype], visit)
+
+
+def rows(isa: InstructionSet, itemsize: int) -> Routine:
+    """For contiguous rows that have one index each."""
+    dtype = f"uint{8 * itemsize}"
+
+    def visit(axis: IndexedAxis, box: Box) -> None:
+        data, indices, y = box.planes
+        width = box.end_column - box.first_column
+        for row in loop(box.first_row, box.end_row):
+            with checked(indices.row(row)[0], axis.size, box) as position:
+                source = moved(data.at(row, box.first_column), position, axis, dtype)
+                copy_row(source, y.at(row, box.first_column), width, isa.vector_bytes // itemsize)
+
+    return box_routine(IndexedAxis, [dtype, "int64", dtype], visit)
