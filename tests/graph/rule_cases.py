@@ -19,7 +19,7 @@ X8, Z8 = (f"DequantizeLinear(QuantizeLinear({name}, .02, zp), .02, zp)" for name
 SCALED = "Mul(Cast<to = 1>(MatMulInteger(QuantizeLinear(x, .02, zp), w8, zp)), .01)"
 
 BATCHED = "QuantizeLinear(x, .02, zp), QuantizeLinear(z, .02, zp)"
-GATHER_BLOCKS = "com.microsoft.GatherBlockQuantized<block_size = 16>"
+GATHER_BLOCKS = "com.microsoft.GatherBlockQuantized<block_size = 16, gather_axis = 1>"
 
 # For each rule: a graph that it rewrites, and then the edits that each make a near miss of it.
 CASES = {
@@ -117,7 +117,10 @@ CASES = {
     ),
     "half_quantize": ("QuantizeLinear(x, .02, zp)", (".02, zp", "four")),
     "half_dequantize": (X8, ("DequantizeLinear", "DequantizeLinear<output_dtype = 1>")),
-    "gathered_blocks": (f"{GATHER_BLOCKS}(table, Cast<to = 7>(Mul(m, 4.)), column, points)",),
+    "gathered_blocks": (
+        f"{GATHER_BLOCKS}(table, Cast<to = 7>(Mul(m, 4.)), column, points)",
+        ("gather_axis = 1", "gather_axis = 0"),
+    ),
 }
 ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "HardSwish", "Gelu", "Swish")
 RESHAPINGS = ("Flatten<axis = 3>(%s)", "Reshape(%s, {48, 6})", "Squeeze(Unsqueeze(%s, {0}))")
@@ -163,10 +166,7 @@ VARIANTS = {
     "batched_integer_matmul": [
         "QLinearMatMul(QuantizeLinear(x, .02, zp), .02, zp, QuantizeLinear(z, .02, zp), .02, zp, .11, zp)"
     ],
-    "gathered_blocks": [
-        f"{GATHER_BLOCKS}(table, Cast<to = 7>(m), column)",
-        GATHER_BLOCKS.replace(">", ", gather_axis = 1>") + "(table, Cast<to = 6>(m), column, points)",
-    ],
+    "gathered_blocks": [f"{GATHER_BLOCKS}(table, Cast<to = 6>(m), column)"],
     "elementwise_chain": [f"{op}({OPERANDS[count]})" for op, count in CHAINABLE.items()],
 }
 
@@ -183,6 +183,7 @@ USUAL_TYPES = Types()
 # The rules that do not apply in the usual dtypes.
 OWN_TYPES = {
     "narrow_levels": Types(levels="int4"),
+    "gathered_blocks": Types(levels="int4"),
     "half_quantize": Types(real="float16"),
     "half_dequantize": Types(real="float16"),
 }

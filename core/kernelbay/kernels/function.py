@@ -136,7 +136,10 @@ class Decomposition(FunctionKernel):
 
 
 class FunctionLaunch:
-    """Calls the function and holds what it returns to the operator's definition."""
+    """A launch that calls a function of the first `arity` inputs, which returns the outputs.
+
+    What it returns is held to the operator's definition.
+    """
 
     def __init__(self, function: Callable[..., Any], arity: int, call: Call, context: Context) -> None:
         self.function = function

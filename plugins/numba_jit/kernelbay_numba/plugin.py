@@ -20,6 +20,7 @@ from kernelbay_numba.kernels.elementwise import Chain, Elementwise
 from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
 from kernelbay_numba.kernels.filling import ConstantOfShape, EyeLike, Pad
 from kernelbay_numba.kernels.gather import Gather
+from kernelbay_numba.kernels.gather_blocks import GatherBlocks
 from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.linear_models import Linear
@@ -68,6 +69,7 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Gather: ("Gather",),
     GatherElements: ("GatherElements",),
     GatherND: ("GatherND",),
+    GatherBlocks: ("com.microsoft.GatherBlockQuantized",),
     ScatterElements: ("ScatterElements",),
     ScatterND: ("ScatterND",),
     TensorScatter: ("TensorScatter",),

@@ -8,7 +8,7 @@ from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.boxes import box_step, walk_along
 from kernelbay_numba.steps.copy import add_fill, contiguous
 from kernelbay_numba.steps.operands import input_view, output_view
-from kernelbay_numba.steps.views import Range, View, part, sliced, whole
+from kernelbay_numba.steps.views import AxisRange, View, part, sliced, whole
 from kernelbay_numba.target import NumbaKernel
 
 # Along the last axis, each element waits for the one before it.
@@ -59,5 +59,5 @@ class Cumulative(NumbaKernel):
 def _backwards(view: View, axis: int) -> View:
     size = view.spec.shape[axis]
     ranges = whole(view.spec.shape)
-    ranges[axis] = Range(size - 1, size, step=-1)
+    ranges[axis] = AxisRange(size - 1, size, step=-1)
     return part(view, ranges)

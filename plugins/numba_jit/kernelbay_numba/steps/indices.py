@@ -11,7 +11,7 @@ from kernelbay.ops import DType, Shape, unless_dense
 from kernelbay_numba.arguments import Word
 from kernelbay_numba.steps.boxes import Walk, box_step
 from kernelbay_numba.steps.elementwise import add_function
-from kernelbay_numba.steps.views import Range, View, part, scalar_view, sliced, temporary
+from kernelbay_numba.steps.views import AxisRange, View, part, scalar_view, sliced, temporary
 from kernelbay_numba.steps.walk import Axis, axes_of
 from kernelbay_numba.target import Target
 
@@ -66,7 +66,7 @@ def converted(launch: NativeLaunch, target: Target, view: View, dtype: DType) ->
     if view.spec.dtype == dtype:
         return view
     shape, strides = view.spec.shape, view.spec.strides
-    distinct = part(view, [Range(0, size if stride else 1) for size, stride in zip(shape, strides)])
+    distinct = part(view, [AxisRange(0, size if stride else 1) for size, stride in zip(shape, strides)])
     copy = temporary(launch, Spec(distinct.spec.shape, dtype))
     add_function(launch, target, "Cast", distinct, copy)
     return restrided(copy, shape, tuple(new if old else 0 for old, new in zip(strides, copy.spec.strides)))
