@@ -13,7 +13,9 @@ from kernelbay.execution.lone_calls import LoneCall, container_function
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stage import Stage
 from kernelbay.execution.stopping import current_should_stop, stop_if_asked
+from kernelbay.execution.turns import turn_on_plan
 from kernelbay.execution.watching import current_watcher
+from kernelbay.graph.control_flow import RunTurn
 from kernelbay.graph.interpreter import Evaluator, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.sequences import CONTAINER_OPS
@@ -67,6 +69,17 @@ class GraphRunner(Evaluator):
         """The graph's outputs, or those named. One may be a constant, or one of `values`."""
         stop_if_asked()
         return self.run_from(self.route(values, outputs), dict(values), position=0)
+
+    def repeater(self, values: Mapping[str, Any]) -> RunTurn | None:
+        if current_watcher.get() is not None or current_should_stop.get() is not None:
+            return None
+        route = self.route(values, None)
+        if not route.graph.nodes:
+            return None
+        ready = route.stage_at(0).plan_for(values)
+        if ready is None or ready.template.end < len(route.graph.nodes):
+            return None
+        return turn_on_plan(self.graph, ready, values, route.graph.constants)
 
     def route(self, values: Mapping[str, Any], outputs: Sequence[str] | None) -> Route:
         wanted = self._outputs if outputs is None else tuple(outputs)

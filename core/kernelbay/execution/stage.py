@@ -38,8 +38,12 @@ class ReadyPlan:
         self.executor = executor
         self._is_nested = is_nested
 
+    def dense_inputs(self, values: Mapping[str, Any]) -> list[Array]:
+        """The values that the plan reads, as its executor takes them."""
+        return [_dense(values[name], key) for name, key in self.template.inputs.keys.items()]
+
     def run(self, values: Mapping[str, Any]) -> dict[str, Array]:
-        inputs = [_dense(values[name], key) for name, key in self.template.inputs.keys.items()]
+        inputs = self.dense_inputs(values)
         watcher = current_watcher.get()
         if watcher is not None:
             return self.executor.run_watched(inputs, self.steps, watcher)

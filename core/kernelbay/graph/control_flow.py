@@ -5,6 +5,7 @@ outputs, which are stacked along a new axis with one entry for each step.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,18 +15,50 @@ from kernelbay.errors import DTypeError, KernelbayError, ModelError, ShapeError
 from kernelbay.graph.dry_run import placeholder
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.ops.shapes import normal_axis
-from kernelbay.tensors import Array, Spec
+from kernelbay.tensors import Array, DType, Shape, Spec
 
 RunBody: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 """Runs the subgraph in the named attribute on inputs, by position."""
+RunTurn: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+"""Runs the body of a Loop or a Scan on one step's inputs."""
 
 
 class Bodies(NamedTuple):
-    """The two ways to run a node's subgraphs."""
+    """The ways to run a node's subgraphs."""
 
     run: RunBody
     dry_run: RunBody
     """Its results have the right types and shapes, and any values."""
+    repeater: Callable[[Sequence[Any]], RunTurn | None]
+    """For a body that has run on row-major inputs like these, a quicker way to run it on more of them.
+
+    There is one only if the inputs' shapes and dtypes decide those of the results.
+    """
+
+
+class _Turns:
+    """Runs the steps of one Loop or Scan.
+
+    Once two steps in a row have inputs of the same shapes and dtypes, so will all the rest, provided that
+    those decide the results' shapes. From then on, nothing needs to be looked up.
+    """
+
+    def __init__(self, bodies: Bodies) -> None:
+        self._bodies = bodies
+        self._latest_forms: list[tuple[Shape, DType]] | None = None
+        self._settled: RunTurn | None = None
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        if self._settled is not None:
+            return self._settled(inputs)
+        forms = None
+        if all(type(value) is np.ndarray and value.flags.c_contiguous for value in inputs):
+            forms = [(value.shape, value.dtype) for value in inputs]
+        if forms is not None and forms == self._latest_forms:
+            self._settled = self._bodies.repeater(inputs) or partial(self._bodies.run, "body")
+            return self._settled(inputs)
+        self._latest_forms = forms
+        return self._bodies.run("body", inputs)
 
 
 def _if(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
@@ -45,10 +78,13 @@ def _loop(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
     # Some exporters declare the step's number as a list of one, and their bodies count on that.
     counter_shape = (1,) * len(body.inputs[0].shape or ())
     rows = []
+    turns = _Turns(bodies)
     for step in count() if limit is None else range(single(limit, "M")):
         if not single(condition, "cond"):
             break
-        condition, *results = bodies.run("body", [np.full(counter_shape, step, np.int64), condition, *state])
+        counter = np.empty(counter_shape, np.int64)
+        counter.fill(step)
+        condition, *results = turns.run([counter, condition, *state])
         state = results[:carried]
         rows.append(results[carried:])
     declared = body.outputs[1 + carried :]
@@ -71,8 +107,9 @@ def _scan_once(node: Node, inputs: list[Any], bodies: Bodies, directions: Sequen
     state = inputs[:carried]
     sources = _steps_first(inputs[carried:], attributes.get("scan_input_axes"), directions)
     rows = []
+    turns = _Turns(bodies)
     for step in range(len(sources[0])):
-        results = bodies.run("body", [*state, *(source[step, ...] for source in sources)])
+        results = turns.run(state + [source[step, ...] for source in sources])
         state = results[:carried]
         rows.append(results[carried:])
     declared = body.outputs[carried:]
@@ -86,22 +123,27 @@ def _scan_once(node: Node, inputs: list[Any], bodies: Bodies, directions: Sequen
     outputs = []
     for stack, axis, backwards in zip(stacks, axes, output_directions):
         ordered = stack[::-1] if backwards else stack
-        outputs.append(np.moveaxis(ordered, 0, normal_axis(axis, stack.ndim, "scan output axis")))
+        outputs.append(_moved(ordered, 0, normal_axis(axis, stack.ndim, "scan output axis")))
     return state + outputs
 
 
 def _steps_first(
     tensors: list[Array], axes: Sequence[int] | None, directions: Sequence[int] | None
 ) -> list[Array]:
-    """Scan's inputs, each viewed so that its first axis goes through the steps in order."""
+    """Scan's inputs, each with a first axis that goes through row-major steps in order."""
     sources = []
     for tensor, axis, backwards in zip(tensors, _one_each(axes, tensors), _one_each(directions, tensors)):
-        source = np.moveaxis(tensor, normal_axis(axis, tensor.ndim, "scan axis"), 0)
+        source = np.ascontiguousarray(_moved(tensor, normal_axis(axis, tensor.ndim, "scan axis"), 0))
         sources.append(source[::-1] if backwards else source)
     lengths = [len(source) for source in sources]
     if len(set(lengths)) > 1:
         raise ShapeError(f"the scanned inputs differ in length: {lengths}")
     return sources
+
+
+def _moved(tensor: Array, source: int, destination: int) -> Array:
+    """As `np.moveaxis`, which takes as long as several steps even if the axis stays where it is."""
+    return tensor if source == destination else np.moveaxis(tensor, source, destination)
 
 
 def _scan_batches(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
@@ -185,7 +227,9 @@ def _stacked(rows: list[list[Array]], declared: Sequence[ValueInfo]) -> list[Arr
     for info, steps in zip(declared, zip(*rows)):
         if len({step.shape for step in steps}) > 1:
             raise ShapeError(f"the output {info.name!r} changes its shape between iterations")
-        stacks.append(np.stack(steps))
+        # `np.array` is the quicker, but it would take a text without axes for an element.
+        dtype = steps[0].dtype
+        stacks.append(np.stack(steps) if dtype.hasobject else np.array(steps, dtype))
     return stacks
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
-from kernelbay.graph.control_flow import CONTROL_FLOW, Bodies
+from kernelbay.graph.control_flow import CONTROL_FLOW, Bodies, RunTurn
 from kernelbay.graph.dry_run import DryRun
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import needed_nodes
@@ -89,6 +89,10 @@ class Evaluator:
                 live.pop(name, None)
         return {name: self._read(name, live) for name in wanted}
 
+    def repeater(self, values: Mapping[str, Any]) -> RunTurn | None:
+        """A quicker way to run this subgraph on inputs of the same shapes and dtypes, if there is one."""
+        return None
+
     def run_node(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
         """One result for each of `node.outputs`. `values` holds what it reads, apart from constants."""
         inputs = [self._read(name, values) if name else None for name in node.inputs]
@@ -98,6 +102,7 @@ class Evaluator:
                 bodies = Bodies(
                     run=partial(self._run_body, node, values),
                     dry_run=partial(self._dry_run_body, node, values),
+                    repeater=partial(self._body_repeater, node, values),
                 )
                 return CONTROL_FLOW[name](node, inputs, bodies)
             if name in CONTAINER_OPS:
@@ -143,10 +148,19 @@ class Evaluator:
     def _call_body(
         self, body: "Evaluator", node: Node, values: Mapping[str, Any], inputs: Sequence[Any]
     ) -> list[Any]:
-        captured = _visible({name: self._read(name, values) for name in node.captures}, body.graph)
-        given = {info.name: value for info, value in zip(body.graph.inputs, inputs)}
-        results = body.run(captured | given)
+        results = body.run(self._body_values(body, node, values, inputs))
         return [results[info.name] for info in body.graph.outputs]
+
+    def _body_repeater(self, node: Node, values: Mapping[str, Any], inputs: Sequence[Any]) -> RunTurn | None:
+        body = self._bodies[node]["body"]
+        return body.repeater(self._body_values(body, node, values, inputs))
+
+    def _body_values(
+        self, body: "Evaluator", node: Node, values: Mapping[str, Any], inputs: Sequence[Any]
+    ) -> dict[str, Any]:
+        """What a subgraph reads from outside, and its inputs, by name."""
+        captured = _visible({name: self._read(name, values) for name in node.captures}, body.graph)
+        return captured | {info.name: value for info, value in zip(body.graph.inputs, inputs)}
 
     def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> "Evaluator":
         return Evaluator(self._prepare, graph, outer)
