@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from engines import ORT, Run, load
+from engines import ORT, load
 from harness import (
     OURS,
     THREADS,
@@ -47,15 +47,6 @@ def spoken_word() -> Feeds:
     }
 
 
-def loudness(run: Run) -> Callable[[], Any]:
-    """Kokoro's samples cannot be compared, since they follow phases that rounding decides.
-
-    ONNX Runtime's own differ by a quarter with and without its optimiser.
-    """
-    feeds = spoken_word()
-    return lambda: run(feeds)[0].std()
-
-
 def sound_chunk() -> Feeds:
     """512 new samples after 64 old ones."""
     return {**floats("input", 1, 576), "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16_000)}
@@ -72,7 +63,7 @@ ARCHITECTURES = {
     "YOLOv8n-like 640×640": Workload("yolo", partial(pictures, side=640), tolerance=1e-3),
     "wav2vec2, 2 s": Workload("wav2vec2", partial(floats, "sound", 1, 32_000)),
     "Llama prompt 1×256": Workload("llama", partial(text, 1, 256)),
-    "Kokoro, one word": Workload("kokoro", spoken_word, peers=(ORT,), driver=loudness, tolerance=0.1),
+    "Kokoro, one word": Workload("kokoro", spoken_word, peers=(ORT,)),
     "ResNet-50": WORKLOADS["ResNet-50"],
     "MobileNetV2": WORKLOADS["MobileNetV2"],
     "perceptron, one row": Workload("perceptron", partial(floats, "row", 1, 32)),
@@ -86,8 +77,6 @@ def build(engine: str, work: str) -> Callable[[], Any]:
     workload = ARCHITECTURES[work]
     feeds = workload.feeds()
     run = load(engine, fetch(workload.model), feeds)
-    if workload.driver:
-        return workload.driver(run)
     return lambda: run(feeds)[0]
 
 

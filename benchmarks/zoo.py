@@ -22,7 +22,7 @@ DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "minilm-tokenizer": ("Xenova/all-MiniLM-L6-v2", "tokenizer.json"),
-    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "kokoro-published": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
 
@@ -96,6 +96,20 @@ def _network(name: str) -> Export:
         networks.export(getattr(networks, name), path)
 
     return export
+
+
+def _kokoro(path: Path) -> None:
+    """Kokoro, with the input of its vocoder as a first output, by which the engines are compared.
+
+    Its sound cannot be compared. The vocoder takes phases near ±π, whose signs rounding decides, so ONNX
+    Runtime's own samples differ by a quarter with and without its optimiser.
+    """
+    import onnx
+
+    model = onnx.load(fetch("kokoro-published"))
+    features = "/decoder/decoder/generator/LeakyRelu_output_0"
+    model.graph.output.insert(0, onnx.helper.make_tensor_value_info(features, onnx.TensorProto.FLOAT, None))
+    onnx.save(model, path)
 
 
 def _silero_vad(path: Path) -> None:
@@ -233,6 +247,7 @@ EXPORTS = {
     "vit": _classifier("google/vit-base-patch16-224", dynamo=True),
     "resnet50": _classifier("microsoft/resnet-50", dynamo=False),
     "resnet18": _torchvision("resnet18"),
+    "kokoro": _kokoro,
     "silero_vad": _silero_vad,
     "distilbert": _encoder("distilbert/distilbert-base-uncased", dynamo=True),
     "e5-small": _encoder("intfloat/e5-small-v2", dynamo=False),
