@@ -68,4 +68,6 @@ def test_the_reference_conforms(check):
     typical = [entry for entry in check.entries if entry.place.dtype in ONE_OF_EACH_KIND] or check.entries
     replace(check, entries=typical).run()
     if others := [entry for entry in check.entries if entry not in typical]:
-        replace(check, entries=others, every=7).run()
+        # It is no fault that an operator has no case in any of these.
+        failures = replace(check, entries=others, every=7).report().failures
+        assert not [str(failure) for failure in failures if failure.scenario]
