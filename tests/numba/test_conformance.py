@@ -18,6 +18,7 @@ OTHERS = [
     *("Transpose", "Slice", "Concat", "Gather", "Pad", "Tile", "DepthToSpace", "AveragePool", "Resize"),
     *("LRN", "Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
+SELECTING = ["GridSample", "RoiAlign", "TopK", "ArgMax", "NonMaxSuppression", "LogSoftmax"]
 INTEGER = ["QLinearConv", "ScaledMatMul", "QuantizedArithmetic"]
 TABULAR = ["TreeEnsembleClassifier", "LinearRegressor", "SVMRegressor", "Scaler", "Normalizer"]
 SPECIALS = [0.0, -0.0, 1.0, -1.5, 2.5, -7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
@@ -75,6 +76,7 @@ def other_instruction_sets():
             yield pytest.param(
                 isa, [*OTHERS, *TABULAR, "Cast", "Where"], ["float32"], id=f"{isa.name}-others"
             )
+            yield pytest.param(isa, SELECTING, ["float32"], id=f"{isa.name}-selecting")
 
 
 def oldest_processor_with(isa):

@@ -17,14 +17,17 @@ from kernelbay_numba.kernels.cumulative import Cumulative
 from kernelbay_numba.kernels.deformable import Deformable
 from kernelbay_numba.kernels.distances import Distances
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
+from kernelbay_numba.kernels.extremes import ExtremePosition, Hardmax
 from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
 from kernelbay_numba.kernels.filling import ConstantOfShape, EyeLike, Pad
 from kernelbay_numba.kernels.gather import Gather
 from kernelbay_numba.kernels.gather_blocks import GatherBlocks
 from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
+from kernelbay_numba.kernels.grid_sample import GridSample
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.linear_models import Linear
 from kernelbay_numba.kernels.local_response import LocalResponse
+from kernelbay_numba.kernels.log_softmax import LogSoftmax
 from kernelbay_numba.kernels.masks import Compress, NonZero
 from kernelbay_numba.kernels.matmul import MatMul
 from kernelbay_numba.kernels.matmul_nbits import MatMulNBits
@@ -39,9 +42,12 @@ from kernelbay_numba.kernels.reduction import RECIPES, Reduce
 from kernelbay_numba.kernels.regions import MaxRoiPool
 from kernelbay_numba.kernels.resize import Resize
 from kernelbay_numba.kernels.reversal import ReverseSequence
+from kernelbay_numba.kernels.roi_align import RoiAlign
 from kernelbay_numba.kernels.rotary import RotaryEmbedding
 from kernelbay_numba.kernels.scatter import ScatterElements, ScatterND, TensorScatter
 from kernelbay_numba.kernels.softmax import Softmax
+from kernelbay_numba.kernels.suppression import Suppression
+from kernelbay_numba.kernels.top_k import TopK
 from kernelbay_numba.kernels.transposed import Transposed
 from kernelbay_numba.kernels.trees import Trees
 from kernelbay_numba.kernels.triangles import Trilu
@@ -62,6 +68,10 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Elementwise: tuple(FUNCTIONS),
     Chain: ("kernelbay.Elementwise",),
     Softmax: ("Softmax",),
+    LogSoftmax: ("LogSoftmax",),
+    Hardmax: ("Hardmax",),
+    ExtremePosition: ("ArgMax", "ArgMin"),
+    TopK: ("TopK",),
     Normalize: ("LayerNormalization", "RMSNormalization"),
     Reduce: tuple(RECIPES),
     Rearrange: VIEW_OPERATORS,
@@ -88,6 +98,8 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     AffineGrid: ("AffineGrid",),
     Col2Im: ("Col2Im",),
     MaxUnpool: ("MaxUnpool",),
+    GridSample: ("GridSample",),
+    RoiAlign: ("RoiAlign",),
     MaxRoiPool: ("MaxRoiPool",),
     Deformable: ("DeformConv",),
     Direct: _CONVOLUTIONS,
@@ -119,6 +131,7 @@ _WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
         "ai.onnx.ml.SVMRegressor",
         "ai.onnx.ml.SVMClassifier",
     ),
+    Suppression: ("NonMaxSuppression",),
     Distances: ("com.microsoft.CDist",),
     Scaler: ("ai.onnx.ml.Scaler",),
     Normalizer: ("ai.onnx.ml.Normalizer",),

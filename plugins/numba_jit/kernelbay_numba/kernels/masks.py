@@ -3,17 +3,16 @@
 Each is a function that counts those, allocates the result, and replays a tape of its own to fill it.
 """
 
-from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
-from kernelbay.native import Address, FunctionLaunch, NativeLaunch, Step, Tape
+from kernelbay.native import Address, FunctionLaunch, Step
 from kernelbay.ops import BOOL, NUMBERS
 from kernelbay_numba.arguments import Elements, Table, Word, Words
-from kernelbay_numba.pool import replay_on_pool
+from kernelbay_numba.steps.replays import as_function
 from kernelbay_numba.target import NumbaKernel, Target, ceil_div
 
 # Finding an element that is set takes the time of so many simple operations.
@@ -70,7 +69,7 @@ class NonZero(_Masked):
             shape=shape,
         )
         step = Step(target.routine("masks.non_zero"), arguments, tasks=ceil_div(size, size_per_task))
-        fill = _runner(step, context, inputs=2)
+        fill = as_function(step, context, inputs=2)
 
         def non_zero(x: Array) -> Array:
             mask = x if x.dtype == np.bool_ else x != 0
@@ -115,7 +114,7 @@ class Compress(_Masked):
         )
         function = target.routine("masks.compress", spec.dtype.itemsize)
         step = Step(function, arguments, tasks=ceil_div(outer, outer_per_task) * mask_tasks)
-        fill = _runner(step, context, inputs=3)
+        fill = as_function(step, context, inputs=3)
 
         def compress(x: Array, condition: Array) -> Array:
             if len(condition) > size and condition[size:].any():
@@ -133,17 +132,3 @@ class Compress(_Masked):
 def _task_count(target: Target, cost: int) -> int:
     """Each task first counts what is set before its own part of the mask, so there are only a few."""
     return min(target.task_count(cost), 2 * target.threads)
-
-
-def _runner(step: Step, context: Context, inputs: int) -> Callable[..., None]:
-    """A function that runs a step, which cannot fail, on its inputs and its one output."""
-    locations = [(1 + number, 0) for number in range(inputs + 1)]  # Buffer 0 is the workspace.
-    (tape,) = Tape.of(NativeLaunch(step), context.threads, inputs, np.array([locations]))
-    replay = replay_on_pool(context, tape)
-    memory_size = tape.memory_size
-    workspace = context.workspace
-
-    def run(*arrays: Array) -> None:
-        replay(workspace.peek(memory_size), *arrays)
-
-    return run

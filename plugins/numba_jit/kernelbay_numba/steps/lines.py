@@ -1,0 +1,80 @@
+"""Operators that work on each line along one axis, in whichever order the tensor's axes lie in memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from typing import NamedTuple
+
+from kernelbay import Spec
+from kernelbay.native import NativeLaunch, Step
+from kernelbay_numba.arguments import Elements, Word
+from kernelbay_numba.steps.copy import add_copy, contiguous
+from kernelbay_numba.steps.views import View, memory_order, permuted, temporary
+from kernelbay_numba.target import Target, ceil_div
+
+STRIP = 64
+"""So many neighbouring columns make one item of work."""
+
+
+class Lines(NamedTuple):
+    """`x` is seen as [outer, size, inner]. An item is a row if `inner` is 1, and otherwise a strip."""
+
+    x: Elements
+    y: Word
+    outer: Word
+    size: Word
+    inner: Word
+    items_per_task: Word
+
+
+@contextmanager
+def written_densely(launch: NativeLaunch, target: Target, destination: View) -> Iterator[View]:
+    """A row-major tensor for steps to write. If it cannot be `destination`, it is copied there afterwards."""
+    if not destination.spec.strided:
+        yield destination
+        return
+    dense = temporary(launch, Spec(destination.spec.shape, destination.spec.dtype))
+    yield dense
+    add_copy(launch, target, dense, destination)
+
+
+def along_lines(
+    target: Target,
+    x: View,
+    y: View,
+    *,
+    axis: int,
+    routine: str,
+    parameters: Sequence[str] = (),
+    options: tuple[int, ...] = (),
+    cost_per_element: int,
+) -> NativeLaunch:
+    """A launch of `<routine>_rows` or `<routine>_columns`, whose arguments are `Lines` and then `options`.
+
+    `y` has the shape of `x`, except perhaps for a size of 1 along the axis.
+    """
+    launch = NativeLaunch()
+    if not y.spec.size:
+        return launch
+    order = memory_order(x.spec)
+    if not x.spec.strided or permuted(x, order).spec.strided:
+        order = list(range(x.spec.ndim))
+    x = contiguous(launch, target, permuted(x, order))
+    axis = order.index(axis % len(order))
+    shape = x.spec.shape
+    outer = prod(shape[:axis])
+    inner = prod(shape[axis + 1 :])
+    items = outer * ceil_div(inner, STRIP)
+    items_per_task = ceil_div(items, target.task_count(cost_per_element * x.spec.size))
+    function = target.routine(f"{routine}_{'rows' if inner == 1 else 'columns'}", *parameters)
+    with written_densely(launch, target, permuted(y, order)) as dense:
+        lines = Lines(
+            x=x.address,
+            y=dense.address,
+            outer=outer,
+            size=shape[axis],
+            inner=inner,
+            items_per_task=items_per_task,
+        )
+        launch.add(Step(function, [*lines, *options], tasks=ceil_div(items, items_per_task)))
+    return launch
