@@ -12,7 +12,7 @@ cuda_extras_test := [test]
 core_extras_torch := [test,models]
 core_extras_lint := [lint]
 
-.PHONY: demo test test-slow test-torch lint wheels libraries gpu-check
+.PHONY: demo test test-slow test-torch lint docs wheels libraries gpu-check
 
 demo: $(VENV)/.ready-for-demo
 	$(BIN)/python examples/quickstart.py
@@ -51,6 +51,13 @@ lint: $(VENV)/.ready-for-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python docs/write_reference.py --check
+	$(BIN)/mkdocs build
+
+# Rewrites the API reference from the docstrings, and builds the manual into build/site.
+docs: $(VENV)/.ready-for-lint
+	$(BIN)/python docs/write_reference.py
+	$(BIN)/mkdocs build
 
 # The demo leaves out the CUDA backend, which is a large download and does nothing without a GPU.
 $(VENV)/.ready-for-demo: $(PROJECTS) | $(BIN)/pip

@@ -191,6 +191,7 @@ def prose(docstring: griffe.Docstring) -> str:
     for paragraph in docstring.value.split("\n\n"):
         heading, _, body = paragraph.partition("\n")
         if heading in ("Args:", "Attributes:"):
+            paragraphs.append(heading)
             paragraph = textwrap.dedent(body)
         if re.match(r"\**[a-z_]\w*: ", paragraph):
             paragraph = re.sub(r"^(\**[a-z_]\w*): ", r"- `\1`: ", paragraph, flags=re.MULTILINE)
@@ -240,6 +241,7 @@ class Reference:
             yield "Derives from: " + ", ".join(f"`{base}`" for base in cls.bases)
         members = list(public_members(cls))
         if fields := [member for member in members if is_field(member)]:
+            yield "Attributes:"
             yield "\n".join(self.field_item(field, entry.page) for field in fields)
         for member in members:
             if not is_field(member):

@@ -11,7 +11,6 @@ import pytest
 from hub import hub_file
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def samples_of(page):
@@ -49,13 +48,3 @@ def test_a_contributor_can_read_a_kernels_assembly(tmp_path):
 def test_the_table_of_operators_is_current():
     script = runpy.run_path(ROOT / "docs" / "list_operators.py")
     assert script["PAGE"].read_text("utf-8") == script["page"](), "run docs/list_operators.py"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -149,6 +149,7 @@ class FunctionLaunch:
         self._device = context.device
 
     def results(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+        """Call the function, and return its outputs. Raise `KernelError` if they do not fit the call."""
         with np.errstate(all="ignore"):  # infinity and NaN are answers, as in native kernels
             returned = self.function(*inputs[: self.arity])
         results = list(returned[: self._count]) if isinstance(returned, tuple | list) else [returned]
