@@ -27,6 +27,8 @@ def loop(outputs, nodes):
         pytest.param("c, b, s, a", "s = Add(a, b)", id="inputs are passed on"),
         pytest.param("c, s, s, s", "s = Add(a, x)", id="one result is several outputs"),
         pytest.param("c, s, k, w2", "s = Mul(a, b)  k = Neg(w)  w2 = Abs(w)", id="outputs are constant"),
+        pytest.param("c, s, x, w", "s = Add(a, b)", id="outputs come from outside"),
+        pytest.param("c, s, b, e", "s = Neg(a)  e = Slice(a, one, one)", id="an output is empty"),
         pytest.param("d, s, b, i", "d = Less(i, four)  s = Neg(a)", id="it ends early"),
         pytest.param("c, s, b, e", "s = Concat<axis = 0>(a, b)  e = Gather(a, i)", id="the state grows"),
         pytest.param("c, s, b, e", "s = ReduceMax(a)  e = Neg(b)", id="the state settles late"),
@@ -47,6 +49,16 @@ def test_a_loop(outputs, nodes):
     model = loop(outputs, nodes)
     for _ in range(2):
         assert_matches_reference(model, FEEDS)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3, 2051])
+def test_a_loop_of_any_length(turns):
+    results = loop("c, s, a, i", "s = Neg(b)").run(FEEDS | {"turns": np.array(turns)})
+    a, b = FEEDS["x"], FEEDS["z"]
+    for _ in range(turns):
+        a, b = -b, a
+    np.testing.assert_array_equal([results["p"], results["q"]], [a, b])
+    np.testing.assert_array_equal(results["rows"], np.arange(turns))
 
 
 def test_a_scan_along_columns_and_backwards():

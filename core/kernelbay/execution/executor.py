@@ -1,7 +1,8 @@
 """The executor: it gives a plan memory and runs it on the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
+from itertools import repeat
 
 from numpy import empty
 
@@ -53,6 +54,26 @@ class Executor:
     ) -> dict[str, Array]:
         """As `run`, but `watcher` runs each call. `steps` describes the calls to it."""
         return self._run_segments(inputs, [FunctionSegment(partial(self._watch_all, steps, watcher))])
+
+    def run_each(
+        self, operands: Sequence[Iterable[Array]], extras: Sequence[Iterable[Array]]
+    ) -> Generator[Buffers, None, None]:
+        """Run again and again in one arena, and yield each run's buffers. It is for plans on the host only.
+
+        For each input and then each of the plan's fresh results, `operands` has the memory to use in each
+        run. The `extras` are not touched: they only follow the plan's own buffers.
+        """
+        try:
+            arena = self._arenas.lease(self.arena_size, self._slot_offsets)
+        except MemoryError as error:
+            raise self._out_of_memory(error) from error
+        try:
+            for buffers in zip(repeat(arena.memory), *operands, *map(repeat, arena.slots), *extras):
+                for segment in self._segments:
+                    segment.run(buffers)
+                yield buffers
+        finally:
+            self._arenas.give_back(arena)
 
     def _run_segments(self, inputs: Sequence[Array], segments: Sequence[Segment]) -> dict[str, Array]:
         try:

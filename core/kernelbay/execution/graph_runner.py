@@ -13,12 +13,12 @@ from kernelbay.execution.lone_calls import LoneCall, container_function
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stage import Stage
 from kernelbay.execution.stopping import current_should_stop, stop_if_asked
-from kernelbay.execution.turns import turn_on_plan
+from kernelbay.execution.turns import PlannedTurns
 from kernelbay.execution.watching import current_watcher
-from kernelbay.graph.control_flow import RunTurn
 from kernelbay.graph.interpreter import Evaluator, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.sequences import CONTAINER_OPS
+from kernelbay.graph.turns import Repeater
 from kernelbay.ops.definition import qualified
 from kernelbay.planning.prepared_graph import PreparedGraph, prepare_graph
 from kernelbay.planning.steps import PlannedStep
@@ -70,8 +70,10 @@ class GraphRunner(Evaluator):
         stop_if_asked()
         return self.run_from(self.route(values, outputs), dict(values), position=0)
 
-    def repeater(self, values: Mapping[str, Any]) -> RunTurn | None:
+    def repeater(self, values: Mapping[str, Any]) -> Repeater | None:
         if current_watcher.get() is not None or current_should_stop.get() is not None:
+            return None
+        if self._resources.planning.chooser.accelerator is not None:
             return None
         route = self.route(values, None)
         if not route.graph.nodes:
@@ -79,7 +81,10 @@ class GraphRunner(Evaluator):
         ready = route.stage_at(0).plan_for(values)
         if ready is None or ready.template.end < len(route.graph.nodes):
             return None
-        return turn_on_plan(self.graph, ready, values, route.graph.constants)
+        keys = ready.template.inputs.keys
+        if any(keys[info.name].elements is not None for info in self.graph.inputs if info.name in keys):
+            return None
+        return PlannedTurns(self.graph, ready, values, route.graph.constants)
 
     def route(self, values: Mapping[str, Any], outputs: Sequence[str] | None) -> Route:
         wanted = self._outputs if outputs is None else tuple(outputs)

@@ -1,45 +1,95 @@
-"""Repeating the body of a Loop or a Scan with the least in between, once its inputs keep their shapes."""
+"""Repeating the body of a Loop or a Scan on one plan, with little more than its replay in each turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from itertools import islice, repeat
 from typing import Any
 
+import numpy as np
+
 from kernelbay.execution.stage import ReadyPlan
-from kernelbay.graph.control_flow import RunTurn
 from kernelbay.graph.ir import Graph
 from kernelbay.tensors import Array
 
 
-def turn_on_plan(
-    body: Graph, ready: ReadyPlan, values: Mapping[str, Any], constants: Mapping[str, Array]
-) -> RunTurn | None:
-    """A function that runs the plan, which holds the whole body, on inputs of the shapes that `values` has.
+class PlannedTurns:
+    """A `Repeater` for a body that one plan holds whole. What it reads from outside comes from `values`."""
 
-    What the body reads from outside is taken from `values`. There is no such function if the plan depends on
-    an input's elements.
-    """
-    positions = {info.name: position for position, info in enumerate(body.inputs) if info.name in values}
-    keys = ready.template.inputs.keys
-    if any(key.elements is not None for name, key in keys.items() if name in positions):
-        return None
-    plan_inputs = ready.dense_inputs(values)
-    changing = [(slot, positions[name]) for slot, name in enumerate(keys) if name in positions]
+    def __init__(
+        self, body: Graph, ready: ReadyPlan, values: Mapping[str, Any], constants: Mapping[str, Array]
+    ) -> None:
+        self._body = body
+        self._ready = ready
+        self._values = values
+        self._constants = constants
 
-    # An output that no node gives is one of the inputs, or else is the same in every turn.
-    plan = ready.executor.plan
-    outputs = [info.name for info in body.outputs]
-    others = set(outputs).difference(plan.computed_results, plan.constant_results)
-    passed_on = [(name, positions[name]) for name in others if name in positions]
-    unchanging = {name: values[name] if name in values else constants[name] for name in others}
-    run_plan = ready.executor.run
+    def __call__(
+        self,
+        inputs: Sequence[Iterable[Array]],
+        outputs: Sequence[Iterable[Array]],
+        *,
+        most: int,
+        has_condition: bool,
+    ) -> int:
+        executor = self._ready.executor
+        plan = executor.plan
+        given = {info.name: arrays for info, arrays in zip(self._body.inputs, inputs)}
+        operands = [
+            given[name] if name in given else repeat(dense)
+            for name, dense in zip(self._ready.template.inputs.keys, self._ready.dense_inputs(self._values))
+        ]
+        # The positions of the arrays in a turn's buffers, where the workspace comes first.
+        positions = {name: 1 + number for number, name in enumerate(self._ready.template.inputs.keys)}
 
-    def run(inputs: Sequence[Array]) -> list[Any]:
-        for slot, position in changing:
-            plan_inputs[slot] = inputs[position]
-        results = run_plan(plan_inputs)
-        if others:
-            results.update(unchanging)
-            for name, position in passed_on:
-                results[name] = inputs[position]
-        return [results[name] for name in outputs]
+        # The plan writes straight into the first output that has a result's name.
+        targets: dict[int, Iterable[Array]] = {}
+        others = []
+        for info, arrays in zip(self._body.outputs, outputs):
+            buffer = plan.computed_results.get(info.name)
+            if buffer is None or buffer in targets:
+                others.append((info.name, arrays))
+            else:
+                targets[buffer] = arrays
+                positions[info.name] = buffer
+        for buffer, spec in enumerate(plan.fresh, start=1 + len(operands)):
+            operands.append(targets.get(buffer) or repeat(np.empty(spec.shape, spec.dtype)))
 
-    return run
+        # Any other output is copied. Its arrays, and a source that the plan lacks, follow the plan's buffers.
+        extras: list[Iterable[Array]] = []
+        first_extra = 1 + len(operands) + len(plan.slot_offsets)
+
+        def add_extra(arrays: Iterable[Array]) -> int:
+            extras.append(arrays)
+            return first_extra + len(extras) - 1
+
+        copies = []
+        for name, arrays in others:
+            if name not in given and name not in plan.computed_results:
+                source = add_extra(repeat(self._unchanging(name).ravel()))
+            else:
+                if name not in positions:
+                    positions[name] = add_extra(given[name])
+                source = positions[name]
+            copies.append((add_extra(arrays), source))
+
+        condition = None
+        if has_condition:
+            name = self._body.outputs[0].name
+            condition = positions[name] if name in plan.computed_results else copies[0][0]
+        done = 0
+        with closing(executor.run_each(operands, extras)) as turns:
+            for buffers in islice(turns, most):
+                done += 1
+                for destination, source in copies:
+                    buffers[destination][:] = buffers[source]
+                if condition is not None and not buffers[condition].item():
+                    break
+        return done
+
+    def _unchanging(self, name: str) -> Array:
+        """An output that is the same in every turn."""
+        folded = self._ready.executor.plan.constant_results
+        if name in folded:
+            return folded[name]
+        array: Array = self._values[name] if name in self._values else self._constants[name]
+        return array

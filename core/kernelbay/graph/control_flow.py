@@ -5,60 +5,18 @@ outputs, which are stacked along a new axis with one entry for each step.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import count
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kernelbay.errors import DTypeError, KernelbayError, ModelError, ShapeError
 from kernelbay.graph.dry_run import placeholder
 from kernelbay.graph.ir import Graph, Node, ValueInfo
+from kernelbay.graph.turns import Bodies, Turns, stacked
 from kernelbay.ops.shapes import normal_axis
-from kernelbay.tensors import Array, DType, Shape, Spec
+from kernelbay.tensors import Array, Spec
 
-RunBody: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
-"""Runs the subgraph in the named attribute on inputs, by position."""
-RunTurn: TypeAlias = Callable[[Sequence[Any]], list[Any]]
-"""Runs the body of a Loop or a Scan on one step's inputs."""
-
-
-class Bodies(NamedTuple):
-    """The ways to run a node's subgraphs."""
-
-    run: RunBody
-    dry_run: RunBody
-    """Its results have the right types and shapes, and any values."""
-    repeater: Callable[[Sequence[Any]], RunTurn | None]
-    """For a body that has run on row-major inputs like these, a quicker way to run it on more of them.
-
-    There is one only if the inputs' shapes and dtypes decide those of the results.
-    """
-
-
-class _Turns:
-    """Runs the steps of one Loop or Scan.
-
-    Once two steps in a row have inputs of the same shapes and dtypes, so will all the rest, provided that
-    those decide the results' shapes. From then on, nothing needs to be looked up.
-    """
-
-    def __init__(self, bodies: Bodies) -> None:
-        self._bodies = bodies
-        self._latest_forms: list[tuple[Shape, DType]] | None = None
-        self._settled: RunTurn | None = None
-
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
-        if self._settled is not None:
-            return self._settled(inputs)
-        forms = None
-        if all(type(value) is np.ndarray and value.flags.c_contiguous for value in inputs):
-            forms = [(value.shape, value.dtype) for value in inputs]
-        if forms is not None and forms == self._latest_forms:
-            self._settled = self._bodies.repeater(inputs) or partial(self._bodies.run, "body")
-            return self._settled(inputs)
-        self._latest_forms = forms
-        return self._bodies.run("body", inputs)
+_NO_LIMIT = 2**63 - 1
 
 
 def _if(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
@@ -77,19 +35,14 @@ def _loop(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
     body = _checked_body(node, "body", inputs=2 + carried, outputs=1 + max(carried, len(node.outputs)))
     # Some exporters declare the step's number as a list of one, and their bodies count on that.
     counter_shape = (1,) * len(body.inputs[0].shape or ())
-    rows = []
-    turns = _Turns(bodies)
-    for step in count() if limit is None else range(single(limit, "M")):
-        if not single(condition, "cond"):
-            break
-        counter = np.empty(counter_shape, np.int64)
-        counter.fill(step)
-        condition, *results = turns.run([counter, condition, *state])
-        state = results[:carried]
-        rows.append(results[carried:])
+    end = _NO_LIMIT if limit is None else single(limit, "M")
+    turns = Turns(bodies, [condition, *state], has_condition=True)
+    while turns.count < end and single(turns.state[0], "cond"):
+        counters = np.arange(turns.count, min(turns.count + turns.block_size, end), dtype=np.int64)
+        turns.advance(len(counters), before=[counters.reshape(-1, *counter_shape)])
     declared = body.outputs[1 + carried :]
-    if rows:
-        return state + _stacked(rows, declared)
+    if turns.count:
+        return turns.state[1:] + turns.stacks(declared)
     first_inputs = [np.zeros(counter_shape, np.int64), np.ones_like(condition), *state]
     return state + _stacks_of_no_steps(declared, bodies, first_inputs)
 
@@ -106,15 +59,14 @@ def _scan_once(node: Node, inputs: list[Any], bodies: Bodies, directions: Sequen
     body = _checked_body(node, "body", inputs=len(inputs), outputs=max(carried, len(node.outputs)))
     state = inputs[:carried]
     sources = _steps_first(inputs[carried:], attributes.get("scan_input_axes"), directions)
-    rows = []
-    turns = _Turns(bodies)
-    for step in range(len(sources[0])):
-        results = turns.run(state + [source[step, ...] for source in sources])
-        state = results[:carried]
-        rows.append(results[carried:])
+    length = len(sources[0])
+    turns = Turns(bodies, state, has_condition=False)
+    while turns.count < length:
+        end = min(turns.count + turns.block_size, length)
+        turns.advance(end - turns.count, after=[source[turns.count : end] for source in sources])
     declared = body.outputs[carried:]
-    if rows:
-        stacks = _stacked(rows, declared)
+    if length:
+        stacks = turns.stacks(declared)
     else:
         slices = [placeholder(source.shape[1:], source.dtype) for source in sources]
         stacks = _stacks_of_no_steps(declared, bodies, state + slices)
@@ -124,7 +76,7 @@ def _scan_once(node: Node, inputs: list[Any], bodies: Bodies, directions: Sequen
     for stack, axis, backwards in zip(stacks, axes, output_directions):
         ordered = stack[::-1] if backwards else stack
         outputs.append(_moved(ordered, 0, normal_axis(axis, stack.ndim, "scan output axis")))
-    return state + outputs
+    return turns.state + outputs
 
 
 def _steps_first(
@@ -165,7 +117,7 @@ def _scan_batches(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
         scan_entry([x[entry, ...] for x in tensors], longest if lengths is None else int(lengths[entry]))
         for entry in range(batch_size)
     ]
-    return _stacked(rows, node.subgraphs["body"].outputs)
+    return stacked(rows, node.subgraphs["body"].outputs)
 
 
 def _sequence_map(node: Node, inputs: list[Any], bodies: Bodies) -> list[Any]:
@@ -219,18 +171,6 @@ def _one_each(given: Sequence[int] | None, tensors: Sequence[Array]) -> Sequence
     if given and len(given) != len(tensors):
         raise ModelError(f"{len(given)} axes or directions are given for {len(tensors)} tensors")
     return given or [0] * len(tensors)
-
-
-def _stacked(rows: list[list[Array]], declared: Sequence[ValueInfo]) -> list[Array]:
-    """The scan outputs, from a row of them for each step."""
-    stacks = []
-    for info, steps in zip(declared, zip(*rows)):
-        if len({step.shape for step in steps}) > 1:
-            raise ShapeError(f"the output {info.name!r} changes its shape between iterations")
-        # `np.array` is the quicker, but it would take a text without axes for an element.
-        dtype = steps[0].dtype
-        stacks.append(np.stack(steps) if dtype.hasobject else np.array(steps, dtype))
-    return stacks
 
 
 def _stacks_of_no_steps(

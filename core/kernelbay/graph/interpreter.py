@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
-from kernelbay.graph.control_flow import CONTROL_FLOW, Bodies, RunTurn
+from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.dry_run import DryRun
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import needed_nodes
 from kernelbay.graph.seeds import for_draw, has_seed
 from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
+from kernelbay.graph.turns import Bodies, Repeater
 from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
@@ -89,7 +90,7 @@ class Evaluator:
                 live.pop(name, None)
         return {name: self._read(name, live) for name in wanted}
 
-    def repeater(self, values: Mapping[str, Any]) -> RunTurn | None:
+    def repeater(self, values: Mapping[str, Any]) -> Repeater | None:
         """A quicker way to run this subgraph on inputs of the same shapes and dtypes, if there is one."""
         return None
 
@@ -151,7 +152,7 @@ class Evaluator:
         results = body.run(self._body_values(body, node, values, inputs))
         return [results[info.name] for info in body.graph.outputs]
 
-    def _body_repeater(self, node: Node, values: Mapping[str, Any], inputs: Sequence[Any]) -> RunTurn | None:
+    def _body_repeater(self, node: Node, values: Mapping[str, Any], inputs: Sequence[Any]) -> Repeater | None:
         body = self._bodies[node]["body"]
         return body.repeater(self._body_values(body, node, values, inputs))
 

@@ -1,0 +1,141 @@
+"""The turns of a Loop or a Scan: one by one at first, and in blocks once the state keeps its shapes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import cycle
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from kernelbay.errors import ShapeError
+from kernelbay.graph.ir import ValueInfo
+from kernelbay.tensors import Array, DType, Shape
+
+RunBody: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
+"""Runs the subgraph in the named attribute on inputs, by position."""
+
+# A block's scan outputs are allocated before it runs, and a Loop may end long before the block does.
+_MOST_TURNS_IN_A_BLOCK = 1024
+_MOST_BYTES_IN_A_BLOCK = 2**22
+
+
+class Repeater(Protocol):
+    """Runs a body at `most` so many times, and gives the number of turns that it ran.
+
+    For each input and output it gets a flat array for every turn. With `has_condition`, it ends after a turn
+    whose first output is false.
+    """
+
+    def __call__(
+        self,
+        inputs: Sequence[Iterable[Array]],
+        outputs: Sequence[Iterable[Array]],
+        *,
+        most: int,
+        has_condition: bool,
+    ) -> int: ...
+
+
+class Bodies(NamedTuple):
+    """The ways to run a node's subgraphs."""
+
+    run: RunBody
+    dry_run: RunBody
+    """Its results have the right types and shapes, and any values."""
+    repeater: Callable[[Sequence[Any]], Repeater | None]
+    """For a body that has just run on these inputs. It has one only if their shapes decide its outputs'."""
+
+
+class Turns:
+    """Runs the body of one Loop or Scan, and keeps its state and its scan outputs.
+
+    If a turn leaves the state with the shapes that it found, and those decide the outputs' shapes, then so
+    does every later turn. From there on, the repeater runs them. With `has_condition`, the state begins with
+    a Loop's condition.
+    """
+
+    def __init__(self, bodies: Bodies, state: list[Any], *, has_condition: bool) -> None:
+        self.state = state
+        self.count = 0
+        """How many turns have run."""
+        self.block_size = 1
+        """The most turns that `advance` takes."""
+        self._bodies = bodies
+        self._has_condition = has_condition
+        self._may_settle = True
+        self._repeater: Repeater | None = None
+        self._rows: list[list[Any]] = []
+        """The scan outputs of each turn that ran singly."""
+        self._blocks: list[list[Array]] = []
+        """Those of each block, which come after them."""
+
+    def advance(self, turns: int, *, before: Sequence[Array] = (), after: Sequence[Array] = ()) -> None:
+        """Run so many turns, or until the condition fails.
+
+        The body's inputs that come `before` and `after` the state have a row for each of those turns.
+        """
+        if self._repeater is not None:
+            self._run_block(self._repeater, turns, before, after)
+            return
+        state = self.state
+        inputs = [rows[0, ...] for rows in before] + state + [rows[0, ...] for rows in after]
+        results = self._bodies.run("body", inputs)
+        self.state = results[: len(state)]
+        row = results[len(state) :]
+        self._rows.append(row)
+        self.count += 1
+        if self._may_settle and _are_plain(state + results) and _forms(state) == _forms(self.state):
+            self._may_settle = False
+            self._repeater = self._bodies.repeater(inputs)
+            if self._repeater is not None:
+                row_bytes = sum([output.nbytes for output in row])
+                self.block_size = min(1 + _MOST_BYTES_IN_A_BLOCK // (1 + row_bytes), _MOST_TURNS_IN_A_BLOCK)
+
+    def _run_block(
+        self, repeater: Repeater, turns: int, before: Sequence[Array], after: Sequence[Array]
+    ) -> None:
+        # Two copies of the state take turns at being read and being written. Before the first block, its
+        # arrays may be a constant's or the caller's.
+        even = self.state if self._blocks else [value.copy() for value in self.state]
+        odd = [np.empty_like(value) for value in even]
+        pairs = [(first.ravel(), second.ravel()) for first, second in zip(even, odd)]
+        stacks = [np.empty((turns, *output.shape), output.dtype) for output in self._rows[-1]]
+        inputs = [*map(_flat_rows, before), *map(cycle, pairs), *map(_flat_rows, after)]
+        outputs = [*[cycle(pair[::-1]) for pair in pairs], *map(_flat_rows, stacks)]
+        done = repeater(inputs, outputs, most=turns, has_condition=self._has_condition)
+        self.state = odd if done % 2 else even
+        self._blocks.append([stack[:done] for stack in stacks])
+        self.count += done
+
+    def stacks(self, declared: Sequence[ValueInfo]) -> list[Array]:
+        """The scan outputs, after at least one turn."""
+        first = stacked(self._rows, declared)
+        if not self._blocks:
+            return first
+        return [np.concatenate(parts) for parts in zip(first, *self._blocks)]
+
+
+def stacked(rows: list[list[Array]], declared: Sequence[ValueInfo]) -> list[Array]:
+    """The scan outputs, from a row of them for each turn."""
+    stacks = []
+    for info, turns in zip(declared, zip(*rows)):
+        if len({turn.shape for turn in turns}) > 1:
+            raise ShapeError(f"the output {info.name!r} changes its shape between iterations")
+        stacks.append(np.concatenate([turn[np.newaxis] for turn in turns]))
+    return stacks
+
+
+def _are_plain(values: Sequence[Any]) -> bool:
+    """Whether all are tensors of numbers in row-major order."""
+    return all(
+        type(value) is np.ndarray and value.flags.c_contiguous and not value.dtype.hasobject
+        for value in values
+    )
+
+
+def _forms(tensors: Sequence[Array]) -> list[tuple[Shape, DType]]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+def _flat_rows(block: Array) -> Iterable[Array]:
+    """The rows, which are each in row-major order, as views with one axis."""
+    return iter(block.reshape(len(block), block.size // len(block)))
