@@ -1,11 +1,14 @@
 """Reading at indices. Only the size of an element matters."""
 
+from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.boxes import Box, box_routine
 from kernelbay_numba.routines.copy import copy_row
 from kernelbay_numba.routines.indices import checked, moved
 from kernelbay_numba.simd.bridge import Routine
 from kernelbay_numba.simd.flow import loop
+from kernelbay_numba.simd.memory import prefetch
+from kernelbay_numba.simd.values import select
 from kernelbay_numba.steps.indices import IndexedAxis
 
 
@@ -15,7 +18,15 @@ def elements(_isa: InstructionSet, itemsize: int) -> Routine:
 
     def visit(axis: IndexedAxis, box: Box) -> None:
         data, indices, y = box.planes
+        # The processor cannot foresee reads in no order. So where a row picks from a contiguous line of the
+        # data, and has about as many picks as that has cache lines or more, the next row's is fetched ahead.
+        line_bytes = axis.size * itemsize
+        picks_from_a_line = (data.column_stride == 0) & (axis.stride == itemsize) & (data.row_stride != 0)
+        is_dense = line_bytes <= (box.end_column - box.first_column) * CACHE_LINE
+        bytes_ahead = select(picks_from_a_line & is_dense, line_bytes, 0)
         for row in loop(box.first_row, box.end_row):
+            for offset in loop(0, bytes_ahead, CACHE_LINE):
+                prefetch(data.row(row + 1).address + offset, level=1)
             for column in loop(box.first_column, box.end_column):
                 with checked(indices.at(row, column)[0], axis.size, box) as position:
                     y.at(row, column)[0] = moved(data.at(row, column), position, axis, dtype)[0]
