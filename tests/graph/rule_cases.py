@@ -99,6 +99,7 @@ CASES = {
     "scaled_matmul_term": (f"Add(Add({SCALED}, row), z)", ("row", "column")),
     "scaled_matmul_activation": (f"Gelu({SCALED})", ("Gelu", "Swish<alpha = 2.0>")),
     "elementwise_chain": ("Mul(Exp(Neg(x)), z)", ("Exp(Neg(x))", "Exp(m)")),
+    "empty_padding": ("Relu(Pad(m, {0, 0, 0, 0}))", ("{0, 0, 0, 0}", "{1, 0, -1, 0}")),
     "cast_like": ("CastLike(x, whole)", ("whole", "z")),
     "einsum_as_transpose": (
         'Einsum<equation = "i...j->...ji">(x)',
@@ -145,7 +146,12 @@ VARIANTS = {
     "gelu_tanh": ["Div(Mul(x, Add(Tanh(Mul(Add(x, Mul(Pow(x, 3.), .044715)), .7978846)), 1.)), 2.)"],
     "hard_swish": ["Mul(x, HardSigmoid<alpha = 0.16666667>(x))"],
     "gated_unit": ["GeGLU(x, z)"],
-    "attention": ["p = Softmax(Div(MatMul(x, z), 3.)); y = MatMul(Where(IsNaN(p), 0., p), z)"],
+    "attention": [
+        "p = Softmax(Div(MatMul(x, z), 3.)); y = MatMul(Where(IsNaN(p), 0., p), z)",
+        "MatMul(Softmax(Where(Less(m, 0.), 9., MatMul(x, z))), z)",
+        "s = Reshape(Add(MatMul(x, z), m), {8, 6, 6}); y = MatMul(Softmax(s), Reshape(z, {8, 6, 6}))",
+    ],
+    "attention_heads_last": [f"{HEADS}(Reshape(Reshape({ATTENTION}, {{8, 6, 6}}), {{2, 4, 6, 6}}))"],
     "unflattened_matmul": [f"Reshape(MatMul({form % 'x'}, w), {{2, 4, 6, 6}})" for form in RESHAPINGS],
     "matmul_activation": [f"{op}(MatMul(x, w))" for op in ACTIVATIONS],
     "conv_residual": ["Sum(z, Conv(x, filters))"],

@@ -143,3 +143,11 @@ def test_fallbacks_are_listed_and_can_be_refused():
         Runtime(fallback="warn").load(source).run({"x": floats(3)})
     with pytest.raises(NoKernelError, match="runs on the reference"):
         Runtime(fallback="raise").load(source).run({"x": floats(3)})
+
+
+def test_a_reshape_between_native_kernels_is_a_view():
+    source = model_of(
+        "g (float[4, 6] x) => (y) { a = Relu(x)  b = Transpose(a)  c = Reshape(b, s)  y = Tanh(c) }",
+        s=[3, 2, 4],
+    )
+    assert ops_of(FAST.load(source)) == ["Relu", "Tanh"]

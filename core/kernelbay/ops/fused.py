@@ -1,12 +1,11 @@
 """Fused operators, which rewrites make. Each carries its decomposition, so no backend has to know it."""
 
 from collections.abc import Iterator, Sequence
-from math import inf, isnan, prod
+from math import inf, isnan
 from typing import Any, TypeAlias
 
 from kernelbay.errors import ArgumentError, ShapeError
-from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, coefficient, flag, operator
+from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, coefficient, operator
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
 from kernelbay.ops.standard.convolution import conv, conv_shape
@@ -184,64 +183,6 @@ def fused_conv(x: Spec, w: Spec, bias: Spec | None, residual: Spec | None, **att
     return y
 
 
-def _attention_cases() -> Iterator[Case]:
-    yield from (
-        Case((2, 3, 5, 8), (2, 3, 8, 7), (2, 3, 7, 4), mask, scale=0.3)
-        for mask in (None, (2, 1, 1, 7), (5, 7))
-    )
-    yield Case((1, 2, 67, 17), (1, 2, 17, 70), (1, 2, 70, 65), (1, 1, 67, 1), scale=0.2, heads_last=1)
-    yield Case((2, 4, 1, 8), (2, 1, 8, 3), (2, 1, 3, 8), (2, 1, 1, 3), zero_nan=1)
-    yield Case((3, 5, 8), (3, 8, 7), (3, 7, 4))
-    yield Case((0, 2, 5, 8), (0, 2, 8, 7), (0, 2, 7, 4))
-
-
-def _attention_work(call: Call) -> int:
-    depth, keys = call.input(1).shape[-2:]
-    width = call.input(2).shape[-1]
-    return 2 * prod(call.outputs[0].shape[:-1]) * keys * (depth + width)
-
-
-def _decompose_attention(
-    emit: Emit, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, *, scale: float, zero_nan: int, heads_last: int
-) -> Tensor:
-    scores = emit("Mul", emit("MatMul", q, k), scale)
-    weights = emit("Softmax", with_terms(emit, scores, mask))
-    if zero_nan:
-        weights = emit("Where", emit("IsNaN", weights), 0.0, weights)
-    result = emit("MatMul", weights, v)
-    return emit(Op("Transpose", perm=(0, 2, 1, 3)), result) if heads_last else result
-
-
-@operator(
-    "FusedAttention",
-    [Input("Q", FLOATS), Input("KT", FLOATS), Input("V", FLOATS), Input("mask", FLOATS, optional=True)],
-    domain=DOMAIN,
-    attributes={"scale": coefficient(1.0), "zero_nan": flag(0), "heads_last": flag(0)},
-    family="product",
-    cases=_attention_cases,
-    work=_attention_work,
-    decompose=_decompose_attention,
-)
-def fused_attention(q: Spec, k: Spec, v: Spec, mask: Spec | None, *, heads_last: int, **_: Any) -> Spec:
-    """Softmax(scale · Q · KT + mask) · V, over [batch, heads, rows, columns] or fewer axes.
-
-    `zero_nan` turns weights that are NaN, as in a fully masked row, into 0. `heads_last` swaps the
-    result's middle axes.
-    """
-    least_rank = 4 if heads_last else 2
-    if not (q.ndim == k.ndim == v.ndim and least_rank <= q.ndim <= 4):
-        raise ShapeError("Q, KT and V need the same number of axes: 2 to 4, and 4 for heads_last")
-    if q.shape[-1] != k.shape[-2] or k.shape[-1] != v.shape[-2]:
-        raise ShapeError("inner sizes differ")
-    batch = broadcast(q.shape[:-2], k.shape[:-2])
-    scores = (*batch, q.shape[-2], k.shape[-1])
-    if not broadcasts_to(v.shape[:-2], batch) or (mask and not broadcasts_to(mask.shape, scores)):
-        raise ShapeError("V and mask must broadcast to the scores")
-    rows = q.shape[-2]
-    columns = v.shape[-1]
-    return Spec((batch[0], rows, batch[1], columns) if heads_last else (*batch, rows, columns), q.dtype)
-
-
 def _elementwise_cases() -> Iterator[Case]:
     gate = (
         ("Mul", (0, 1), ()),
@@ -287,4 +228,4 @@ def elementwise(*inputs: Spec, program: Program) -> Spec:
 
 
 def definitions() -> list[OpDefinition]:
-    return [fused_matmul, fused_conv, fused_attention, elementwise]
+    return [fused_matmul, fused_conv, elementwise]

@@ -12,7 +12,7 @@ from kernelbay.kernels.function import Decomposition, FunctionKernel
 from kernelbay.kernels.ids import KernelId
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
-from kernelbay.ops import fused, fused_integers, standard
+from kernelbay.ops import fused, fused_attention, fused_integers, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.plugins.backend import REFERENCE, Backend, Offer
@@ -71,9 +71,8 @@ class Registry:
 
     def __init__(self, backends: list[Backend], long_tail: LongTail = lambda name, domain: None) -> None:
         self.backends = backends
-        self.catalog = Catalog(
-            [*standard.definitions(), *fused.definitions(), *fused_integers.definitions()], self._borrow
-        )
+        modules = (standard, fused, fused_attention, fused_integers)
+        self.catalog = Catalog([found for module in modules for found in module.definitions()], self._borrow)
         self._long_tail = long_tail
         self._borrowed: dict[str, tuple[OpDefinition, list[Kernel]]] = {}
         self.devices: dict[str, Device] = {HOST.name: HOST}

@@ -64,7 +64,7 @@ _CONVOLUTIONS = ("Conv", "kernelbay.FusedConv")
 
 _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     MatMul: ("MatMul", "Gemm", "kernelbay.FusedMatMul"),
-    FusedAttention: ("kernelbay.FusedAttention",),
+    FusedAttention: ("kernelbay.FusedAttention", "kernelbay.MaskedAttention"),
     Elementwise: tuple(FUNCTIONS),
     Chain: ("kernelbay.Elementwise",),
     Softmax: ("Softmax",),

@@ -17,6 +17,7 @@ from kernelbay.rewrite.builtin import (
 
 RULES = (
     identities.no_op,
+    identities.empty_padding,
     identities.cast_like,
     identities.einsum_as_transpose,
     identities.unit_factor,

@@ -2,7 +2,7 @@
 
 from kernelbay.ops.op import Op
 from kernelbay.ops.standard.einsum import einsum_permutation
-from kernelbay.rewrite.patterns import either, node
+from kernelbay.rewrite.patterns import constant, either, node
 from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tensors import Shape
 from kernelbay.tracing.dataflow import Apply, Value
@@ -26,6 +26,12 @@ def reshaped(emit: EmitValue, x: Value, shape: Shape) -> Value:
 def no_op(emit: EmitValue, x: Value) -> Value:
     """These change nothing unless they change the shape or dtype, and then the replacement is dropped."""
     return x
+
+
+@rule(node("Pad", "x", constant("pads"), ...))
+def empty_padding(emit: EmitValue, x: Value, pads: Value) -> Value | None:
+    """Windowed transformers pad each image to whole windows, which it often fills already."""
+    return None if pads.constant is None or pads.constant.any() else x
 
 
 @rule(node("CastLike", "x", "peer", name="cast"))

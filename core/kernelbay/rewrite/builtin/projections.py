@@ -4,6 +4,7 @@ from itertools import islice
 from typing import cast
 
 from kernelbay.ops.op import Op
+from kernelbay.rewrite.builtin.attention import ATTENTIONS
 from kernelbay.rewrite.builtin.identities import RESHAPES
 from kernelbay.rewrite.builtin.products import PRODUCTS, fused_matmul
 from kernelbay.rewrite.patterns import constant, either, node
@@ -59,7 +60,7 @@ def _is_projection(product: Apply) -> bool:
         return False
     # A part of the merged result is strided, which costs attention nothing and other operators a copy.
     result = _past_views(product.outputs[0])
-    return not result.exported and all(user.op == "kernelbay.FusedAttention" for user in result.users)
+    return not result.exported and all(user.op in ATTENTIONS for user in result.users)
 
 
 def _past_views(value: Value) -> Value:

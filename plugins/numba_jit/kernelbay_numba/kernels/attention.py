@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import dtype_name
+from kernelbay.ops import DType, dtype_name
 from kernelbay_numba.arguments import Real, Word, Words, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
@@ -28,6 +28,8 @@ class AttentionVariant(NamedTuple):
 
     mask: Literal["added", "hiding"] | None
     """A mask that hides is 0 for a hidden key."""
+    fills: bool = False
+    """The score of a key is replaced by `fill` where `hidden` is not 0."""
     is_ranged: bool = False
     """Each query sees a range of keys, and one that sees none gives 0."""
     is_capped: bool = False
@@ -47,11 +49,13 @@ class AttentionArguments(NamedTuple):
     """Its row stride is along whichever of its last two axes is not contiguous."""
     v: Heads
     mask: Heads
+    hidden: Heads
     y: Heads
     lengths: Words
     """If given, each batch entry's number of keys. Its queries are then the last of them."""
     scale: Real
     cap: Real
+    fill: Real
     heads: Word
     group: Word
     """The number of heads that share one head of keys and values."""
@@ -79,6 +83,8 @@ class _Problem(NamedTuple):
     y: View
     scale: float
     visible: int
+    hidden: View | None = None
+    fill: float = 0.0
     cap: float = 0.0
     group: int = 1
     past: int = 0
@@ -101,19 +107,28 @@ class FusedAttention(NumbaKernel):
         if not call.outputs[0].size:
             return launch
         attributes = call.attributes
+        target = self.target(context)
+        if self.op == "MaskedAttention":
+            hidden = _as_floats(launch, target, input_view(call, 3), call.outputs[0].dtype)
+            mask = optional_view(call, 4)
+        else:
+            hidden = None
+            mask = optional_view(call, 3)
         problem = _Problem(
             q=input_view(call, 0),
             k_transposed=input_view(call, 1),
             v=input_view(call, 2),
-            mask=optional_view(call, 3),
+            mask=mask,
+            hidden=hidden,
+            fill=attributes.get("fill", 0.0),
             y=permuted(output_view(call), (0, 2, 1, 3) if attributes["heads_last"] else range(4)),
             scale=attributes["scale"],
             visible=call.input(1).shape[-1],
         )
         variant = AttentionVariant(
-            mask="added" if problem.mask else None, zeroes_nan=bool(attributes["zero_nan"])
+            mask="added" if mask else None, fills=hidden is not None, zeroes_nan=bool(attributes["zero_nan"])
         )
-        _add_attention(launch, self.target(context), problem, variant)
+        _add_attention(launch, target, problem, variant)
         return launch
 
 
@@ -149,9 +164,7 @@ class Attention(NumbaKernel):
             mask="added" if mask else None, is_ranged=True, is_capped=bool(attributes["softcap"])
         )
         if mask and mask.spec.dtype == bool:
-            as_floats = temporary(launch, Spec(mask.spec.shape, y.spec.dtype))
-            add_function(launch, target, "Cast", mask, as_floats)
-            mask = as_floats
+            mask = _as_floats(launch, target, mask, y.spec.dtype)
             variant = variant._replace(mask="hiding")
 
         _, heads, _, key_size = q.spec.shape
@@ -174,6 +187,12 @@ class Attention(NumbaKernel):
         )
         _add_attention(launch, target, problem, variant)
         return launch
+
+
+def _as_floats(launch: NativeLaunch, target: Target, flags: View, dtype: DType) -> View:
+    floats = temporary(launch, Spec(flags.spec.shape, dtype))
+    add_function(launch, target, "Cast", flags, floats)
+    return floats
 
 
 def _window_size(attribute: int) -> int:
@@ -215,6 +234,7 @@ def _add_attention(
     if 1 not in k.spec.strides[-2:]:
         k = contiguous(launch, target, k)
     mask = with_whole_rows(launch, target, problem.mask, problem.visible) if problem.mask else None
+    hidden = with_whole_rows(launch, target, problem.hidden, problem.visible) if problem.hidden else None
     element_stride, key_stride = k.spec.strides[-2:]
     has_contiguous_keys = element_stride == 1
     variant = variant._replace(packs=queries > _FEW_QUERIES or not has_contiguous_keys)
@@ -247,10 +267,12 @@ def _add_attention(
         k=heads_of(k)._replace(row_stride=key_stride if has_contiguous_keys else element_stride),
         v=heads_of(v),
         mask=heads_of(mask),
+        hidden=heads_of(hidden),
         y=heads_of(problem.y),
         lengths=problem.lengths,
         scale=float(problem.scale),
         cap=float(problem.cap),
+        fill=float(problem.fill),
         heads=heads,
         group=problem.group,
         queries=queries,

@@ -98,11 +98,10 @@ class _Task:
             position = self.past.value + query
             q = row_of(arguments.q, self.batch, self.head, query)
             y = row_of(arguments.y, self.batch, self.head, query)
-            mask = row_of(arguments.mask, self.batch, self.head, query)
             # No query of this block sees a later key than its last one does.
             seen = clamp(position + rows + arguments.right, 1, self.keys)
             self._score(q, rows, seen)
-            self._exponentiate(rows, mask, position, seen)
+            self._exponentiate(rows, query, position, seen)
             self._weigh_values(y, rows, seen)
             self._normalize(y, rows)
         return self.status.value
@@ -191,9 +190,11 @@ class _Task:
                 result = y + row * self.arguments.y.row_stride
                 span.store(result, span.load(result) * share)
 
-    def _exponentiate(self, rows: Value, mask: Ref, position: Value, seen: Value) -> None:
+    def _exponentiate(self, rows: Value, query: Value, position: Value, seen: Value) -> None:
         """Turn the scores into the softmax's numerators, and leave its denominators in `totals`."""
         arguments = self.arguments
+        masks = row_of(arguments.mask, self.batch, self.head, query)
+        flags = row_of(arguments.hidden, self.batch, self.head, query)
         # The peaks come first, for all rows, so that no row's exponentials wait for its own maximum.
         for row in loop(0, rows):
             scores = self.scores + row * self.score_stride
@@ -203,7 +204,9 @@ class _Task:
                 first = clamp(position + row - arguments.left, 0, end)
                 self._fill(scores, 0, first, -inf)
                 self._fill(scores, end, seen, -inf)
-            self.totals[row] = self._finish_scores(scores, mask + row * arguments.mask.row_stride, first, end)
+            mask = masks + row * arguments.mask.row_stride
+            hidden = flags + row * arguments.hidden.row_stride
+            self.totals[row] = self._finish_scores(scores, mask, hidden, first, end)
         for row in loop(0, rows):
             scores = self.scores + row * self.score_stride
             peak = self.totals[row]
@@ -215,7 +218,7 @@ class _Task:
                     self._fill(scores, 0, seen, 0)
                     self.totals[row] = 1
 
-    def _finish_scores(self, scores: Ref, mask: Ref, first: Value, end: Value) -> Value:
+    def _finish_scores(self, scores: Ref, mask: Ref, hidden: Ref, first: Value, end: Value) -> Value:
         """Scale, cap and mask one row's scores from `first` to `end`, and give the largest."""
         variant = self.variant
         arguments = self.arguments
@@ -230,7 +233,9 @@ class _Task:
                 score += span.load(mask + first)
             elif variant.mask == "hiding":
                 score = select(span.load(mask + first) == 0, -inf, score)
-            if not variant.packs or variant.is_capped or variant.mask:
+            if variant.fills:
+                score = select(span.load(hidden + first) == 0, score, arguments.fill)
+            if not variant.packs or variant.is_capped or variant.mask or variant.fills:
                 span.store(scores + first, score)
             return score
 
