@@ -63,17 +63,21 @@ class Executor:
         For each input and then each of the plan's fresh results, `operands` has the memory to use in each
         run. The `extras` are not touched: they only follow the plan's own buffers.
         """
+        run = self._segments[0].run if len(self._segments) == 1 else self._run_all
         try:
             arena = self._arenas.lease(self.arena_size, self._slot_offsets)
         except MemoryError as error:
             raise self._out_of_memory(error) from error
         try:
             for buffers in zip(repeat(arena.memory), *operands, *map(repeat, arena.slots), *extras):
-                for segment in self._segments:
-                    segment.run(buffers)
+                run(buffers)
                 yield buffers
         finally:
             self._arenas.give_back(arena)
+
+    def _run_all(self, buffers: Buffers) -> None:
+        for segment in self._segments:
+            segment.run(buffers)
 
     def _run_segments(self, inputs: Sequence[Array], segments: Sequence[Segment]) -> dict[str, Array]:
         try:

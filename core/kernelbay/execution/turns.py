@@ -80,8 +80,9 @@ class PlannedTurns:
         with closing(executor.run_each(operands, extras)) as turns:
             for buffers in islice(turns, most):
                 done += 1
-                for destination, source in copies:
-                    buffers[destination][:] = buffers[source]
+                if copies:  # Even an empty loop would show in the time of a small body.
+                    for destination, source in copies:
+                        buffers[destination][:] = buffers[source]
                 if condition is not None and not buffers[condition].item():
                     break
         return done

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelbay.errors import ShapeError
 from kernelbay.graph.ir import ValueInfo
-from kernelbay.tensors import Array, DType, Shape
+from kernelbay.tensors import Array
 
 RunBody: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 """Runs the subgraph in the named attribute on inputs, by position."""
@@ -83,7 +83,7 @@ class Turns:
         row = results[len(state) :]
         self._rows.append(row)
         self.count += 1
-        if self._may_settle and _are_plain(state + results) and _forms(state) == _forms(self.state):
+        if self._may_settle and _is_settled(state, results):
             self._may_settle = False
             self._repeater = self._bodies.repeater(inputs)
             if self._repeater is not None:
@@ -108,32 +108,32 @@ class Turns:
 
     def stacks(self, declared: Sequence[ValueInfo]) -> list[Array]:
         """The scan outputs, after at least one turn."""
-        first = stacked(self._rows, declared)
-        if not self._blocks:
-            return first
-        return [np.concatenate(parts) for parts in zip(first, *self._blocks)]
+        return stacked(self._rows, declared, self._blocks)
 
 
-def stacked(rows: list[list[Array]], declared: Sequence[ValueInfo]) -> list[Array]:
-    """The scan outputs, from a row of them for each turn."""
+def stacked(
+    rows: list[list[Array]], declared: Sequence[ValueInfo], blocks: Sequence[list[Array]] = ()
+) -> list[Array]:
+    """The scan outputs, from a row of them for each turn, and then from blocks of turns like the last."""
     stacks = []
-    for info, turns in zip(declared, zip(*rows)):
-        if len({turn.shape for turn in turns}) > 1:
-            raise ShapeError(f"the output {info.name!r} changes its shape between iterations")
-        stacks.append(np.concatenate([turn[np.newaxis] for turn in turns]))
+    for position, (info, turns) in enumerate(zip(declared, zip(*rows))):
+        parts = []
+        for turn in turns:
+            if turn.shape != turns[0].shape:
+                raise ShapeError(f"the output {info.name!r} changes its shape between iterations")
+            parts.append(turn[np.newaxis])
+        for block in blocks:
+            parts.append(block[position])
+        stacks.append(np.concatenate(parts))
     return stacks
 
 
-def _are_plain(values: Sequence[Any]) -> bool:
-    """Whether all are tensors of numbers in row-major order."""
-    return all(
-        type(value) is np.ndarray and value.flags.c_contiguous and not value.dtype.hasobject
-        for value in values
-    )
-
-
-def _forms(tensors: Sequence[Array]) -> list[tuple[Shape, DType]]:
-    return [(tensor.shape, tensor.dtype) for tensor in tensors]
+def _is_settled(state: list[Any], results: list[Any]) -> bool:
+    """Whether all are row-major tensors of numbers, and the results begin with a state of the same shapes."""
+    for value in state + results:
+        if type(value) is not np.ndarray or not value.flags.c_contiguous or value.dtype.hasobject:
+            return False
+    return all(old.shape == new.shape and old.dtype == new.dtype for old, new in zip(state, results))
 
 
 def _flat_rows(block: Array) -> Iterable[Array]:
