@@ -116,9 +116,12 @@ def test_loading_and_dropping_native_models_takes_no_more_memory_each_time(no_co
     tracemalloc.start()
     for _ in range(10):
         load_and_run()
-    kept, _ = tracemalloc.get_traced_memory()
+    # Python's free lists of small tuples fill up meanwhile, so only the arrays' memory is counted.
+    arrays = tracemalloc.take_snapshot().filter_traces(
+        [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    )
     tracemalloc.stop()
-    assert kept < 120 * 120 * 4
+    assert sum(trace.size for trace in arrays.traces) == 0
 
 
 def test_tuning_something_else_costs_a_model_neither_its_plans_nor_its_packs(runtime, packing):
