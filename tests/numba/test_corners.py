@@ -176,3 +176,10 @@ def test_taking_a_pictures_colours_apart(isa, colours, dtype):
         picture = np.random.default_rng(0).integers(256, size=(2, width, colours)).astype(dtype)
         planes = runtime.run(Op("Transpose", perm=[0, 2, 1]), [picture])
         np.testing.assert_array_equal(planes, picture.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("uint8", marks=pytest.mark.slow)])
+def test_concat_of_short_rows_of_every_width(agree, dtype):
+    random = np.random.default_rng(0)
+    parts = [random.integers(256, size=(3, 1500, width)).astype(dtype) for width in range(1, 10)]
+    agree(Op("Concat", axis=2), *parts)

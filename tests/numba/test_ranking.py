@@ -45,9 +45,13 @@ def assert_same_bits(native, op, *inputs):
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k_through_every_stage(native, dtype, largest):
     for size in (5, 64, 65, 256, 257, 271, 3001):
-        for k in {1, 5, 64, 65, 129, 700, size - 1, size}:
+        for k in {1, 3, 5, 30, 64, 65, 129, 700, size - 1, size}:
             if k <= size:
                 assert_same_bits(native, Op("TopK", largest=largest), hard_lines(size, dtype), np.array([k]))
+
+
+def test_extremes_of_many_very_short_rows(native):
+    assert_same_bits(native, Op("ArgMax", axis=1), hard_lines(150, "float32")[3:6].T.copy())
 
 
 def test_top_k_without_positions_along_an_outer_axis(native):
@@ -70,6 +74,14 @@ def test_lines_of_a_tensor_whose_axes_are_permuted(native, name):
     for axis in range(4):
         op = Op(name, axis=axis)
         np.testing.assert_allclose(native.run(op, [x]), REFERENCE.run(op, [x]), rtol=1e-6, strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Hardmax", "LogSoftmax"])
+@pytest.mark.parametrize("shape", [(7, 301, 2), (1003, 10), (37, 700)])
+def test_rows_that_are_turned_into_columns_or_grouped(native, name, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    np.testing.assert_allclose(native.run(name, [x]), REFERENCE.run(name, [x]), rtol=1e-6, strict=True)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

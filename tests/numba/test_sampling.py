@@ -1,6 +1,7 @@
 """GridSample and RoiAlign with coordinates that the conformance kit does not give, in each way of reading."""
 
 import numpy as np
+import onnx
 import pytest
 
 from kernelbay import ArgumentError, Op, OutOfRangeError, Runtime
@@ -92,3 +93,32 @@ def test_roi_align_refuses_what_the_reference_does(native, box, number, error, n
     for runtime in (native, REFERENCE):
         with pytest.raises(error, match=name):
             runtime.run("RoiAlign", [normal(2, 3, 4, 4), np.float32([box]), np.array([number])])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("channels", [2, 40])
+def test_a_model_with_its_channels_last_gives_the_same_bits_on_any_threads(tmp_path, channels):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        g (float[2,{channels},30,31] x, float[2,20,21,2] grid, float[9,4] rois, int64[9] numbers)
+            => (float[] warped, float[] pooled, float[] logs, float[] peaks, int64[] labels) {{
+            features = MaxPool<kernel_shape=[2, 2]>(x)
+            sampled = GridSample(features, grid)
+            warped = Concat<axis=1>(sampled, sampled)
+            pooled = RoiAlign<output_height=3, output_width=4>(features, rois, numbers)
+            logs = LogSoftmax<axis=1>(features)
+            peaks = Hardmax<axis=2>(features)
+            labels = ArgMax<axis=1>(features)
+        }}""")
+    onnx.save(model, tmp_path / "model.onnx")
+    feeds = {
+        "x": normal(2, channels, 30, 31),
+        "grid": normal(2, 20, 21, 2),
+        "rois": np.sort(abs(normal(9, 4)) * 15),
+        "numbers": np.arange(9) % 2,
+    }
+    runtimes = [REFERENCE, *(Runtime(backends=["numba"], threads=threads) for threads in (1, 3))]
+    expected, alone, shared = (runtime.load(tmp_path / "model.onnx").run(feeds) for runtime in runtimes)
+    for name in expected:
+        np.testing.assert_allclose(alone[name], expected[name], rtol=0, atol=2e-5, strict=True)
+        assert alone[name].tobytes() == shared[name].tobytes()

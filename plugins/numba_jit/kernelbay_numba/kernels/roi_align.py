@@ -14,6 +14,9 @@ from kernelbay_numba.steps.operands import input_view, int64_input, output_view
 from kernelbay_numba.steps.views import permuted
 from kernelbay_numba.target import NumbaKernel, ceil_div
 
+SHORT_RUN = 4
+"""Up to so many channels are read in a vector of this width."""
+
 # Where the boxes' sizes decide the samples along each side of a bin, their number can only be guessed.
 _TYPICAL_RATIO = 3
 
@@ -72,9 +75,12 @@ class RoiAlign(NumbaKernel):
         if reads >= images.spec.size:
             images = with_channels_innermost(launch, target, images)
         image_stride, channel_stride, row_stride, column_stride = images.spec.strides
-        gathers = channel_stride != 1 and channels > 1
+        if channel_stride != 1 and channels > 1:
+            reading = "gathers"
+        else:
+            reading = "short runs" if channels <= SHORT_RUN else "long runs"
         items = box_count * bins_down
-        items_per_task = ceil_div(items, target.task_count(reads * (8 if gathers else 1)))
+        items_per_task = ceil_div(items, target.task_count(reads * (1 if reading == "long runs" else 8)))
 
         def error(status: int) -> KernelbayError:
             if status == BAD_COORDINATE:
@@ -100,6 +106,6 @@ class RoiAlign(NumbaKernel):
                 items=items,
                 items_per_task=items_per_task,
             )
-            function = target.routine("roi_align.pool", attributes["mode"], gathers)
+            function = target.routine("roi_align.pool", attributes["mode"], reading)
             launch.add(Step(function, flat(arguments), tasks=ceil_div(items, items_per_task), error=error))
         return launch

@@ -15,6 +15,9 @@ from kernelbay_numba.target import NumbaKernel, ceil_div
 
 # Sorting takes the time of so many simple operations for each number that is kept.
 _COST_PER_PLACE = 200
+# Ending a pass takes as long as so many more elements would, and sorting a row at least as long as so many.
+_COST_PER_PASS = 192
+_COST_OF_SORTING = 4500
 
 
 class TopKArguments(NamedTuple):
@@ -28,6 +31,8 @@ class TopKArguments(NamedTuple):
     rows_per_task: Word
     size: Word
     k: Word
+    takes_passes: Word
+    """Whether to go through a row once for each place, which is faster for a few places than sorting."""
     room: Word
     order: Order
 
@@ -67,6 +72,7 @@ class TopK(NumbaKernel):
                 rows_per_task=rows_per_task,
                 size=size,
                 k=k,
+                takes_passes=int(_are_passes_faster(size, k)),
                 room=room,
                 order=Order(least_first=1 - largest, nan_first=largest),  # NaN counts as the greatest.
             )
@@ -74,3 +80,8 @@ class TopK(NumbaKernel):
             tasks = ceil_div(rows, rows_per_task)
             launch.add(Step(function, flat(arguments), tasks=tasks, scratch=candidate_bytes(room)))
         return launch
+
+
+def _are_passes_faster(size: int, k: int) -> bool:
+    is_small_share = 4 * k <= size
+    return k == 1 or (is_small_share and k * (size + _COST_PER_PASS) <= _COST_OF_SORTING)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import Plane, walk
 from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import loop, spans
+from kernelbay_numba.simd.flow import loop, spans, when
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.values import Numeric, Value, at_most, round_down, shuffle, transposed
 
@@ -25,6 +25,19 @@ def rows(isa: InstructionSet, itemsize: int) -> Routine:
     def copy_plane(source: Plane, destination: Plane, height: Value, width: Value) -> None:
         for row in loop(0, height):
             copy_row(source.row(row), destination.row(row), width, isa.vector_bytes // itemsize)
+
+    return _as_step(itemsize, copy_plane)
+
+
+def short_rows(_isa: InstructionSet, itemsize: int) -> Routine:
+    """As `rows`, for rows of 2 to 8 elements. Each is covered by two small vectors, which may overlap."""
+
+    def copy_plane(source: Plane, destination: Plane, height: Value, width: Value) -> None:
+        for lanes, is_suitable in ((2, width < 4), (4, width >= 4)):
+            with when(is_suitable):
+                for row in loop(0, height):
+                    for start in (0, width - lanes):
+                        (destination.row(row) + start).store((source.row(row) + start).load(lanes))
 
     return _as_step(itemsize, copy_plane)
 

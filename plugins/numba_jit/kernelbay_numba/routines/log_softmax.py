@@ -9,15 +9,17 @@ from math import inf
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.lines import columns_of_task
 from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, items_of_task, loop, spans
+from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans
 from kernelbay_numba.simd.lanes import count_lanes
 from kernelbay_numba.simd.math import exp, log
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_least, filled, select
+from kernelbay_numba.simd.memory import Ref, pointer_at, stack
+from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, filled, select
 from kernelbay_numba.steps.lines import Lines
 
 # Below this a power counts as 0. It would be subnormal, which is slow on some processors.
 _NEGLIGIBLE = -87.0
+# A group of rows that is no larger stays in the level 1 cache.
+_GROUP_ELEMENTS = 4096
 
 
 def _power_unless_peak(shifted: Value) -> Value:
@@ -33,7 +35,8 @@ def _log_of_one_plus(excess: Value) -> Value:
 def along_rows(isa: InstructionSet) -> Routine:
     lanes = isa.lanes("float32")
 
-    def normalise_row(x: Ref, y: Ref, size: Value) -> None:
+    def peak_and_excess(x: Ref, size: Value) -> tuple[Value, Value]:
+        """The row's greatest element, and by how much the sum of its powers exceeds 1."""
         # The peak may skip a NaN, which spoils the row's sum all the same.
         peak = fold(size, filled(-inf, "float32", lanes), lambda span: span.load(x), at_least)
         further_peaks = Variable(-1)
@@ -44,14 +47,27 @@ def along_rows(isa: InstructionSet) -> Routine:
             return _power_unless_peak(shifted)
 
         others = fold(size, filled(0, "float32", lanes), term)
-        logarithm = _log_of_one_plus(others + further_peaks.value)
-        for span in spans(size, lanes):
-            span.store(y, span.load(x) - peak - logarithm)
+        return peak, others + further_peaks.value
 
     def normalise_rows(lines: Lines, task: Value, _scratch: Ref) -> None:
-        y = pointer_at(lines.y, "float32")
-        for row in items_of_task(task, lines.items_per_task, lines.outer):
-            normalise_row(lines.x + row * lines.size, y + row * lines.size, lines.size)
+        """Short rows go in groups, whose logarithms are taken as one vector."""
+        size = lines.size
+        peaks = stack("float32", lanes)
+        sums = stack("float32", lanes)
+        group = clamp(_GROUP_ELEMENTS // size, 1, lanes)
+        end = at_most((task + 1) * lines.items_per_task, lines.outer)
+        for first in loop(task * lines.items_per_task, end, group):
+            x = lines.x + first * size
+            y = pointer_at(lines.y, "float32") + first * size
+            rows = at_most(group, end - first)
+            sums.store(filled(0, "float32", lanes))
+            for row in loop(0, rows):
+                peaks[row], sums[row] = peak_and_excess(x + row * size, size)
+            sums.store(_log_of_one_plus(sums.load(lanes)))
+            for row in loop(0, rows):
+                peak, logarithm = peaks[row], sums[row]
+                for span in spans(size, lanes):
+                    span.store(y + row * size, span.load(x + row * size) - peak - logarithm)
 
     return emitted_step(Lines, "float32", normalise_rows)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.regions import BAD_COORDINATE, BAD_IMAGE
-from kernelbay_numba.kernels.roi_align import AlignArguments, Side
+from kernelbay_numba.kernels.roi_align import SHORT_RUN, AlignArguments, Side
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
 from kernelbay_numba.simd.lanes import gather
@@ -90,12 +90,13 @@ class _Extent:
             ]
 
 
-def pool(isa: InstructionSet, mode: str, gathers: bool) -> Routine:
-    """With `gathers`, the images may have any strides. Otherwise a pixel's channels lie together."""
-    width = isa.lanes("float32") * (1 if gathers else 4)
+def pool(isa: InstructionSet, mode: str, reading: str) -> Routine:
+    """For "gathers", the images may have any strides. For runs, a pixel's channels lie together."""
+    lanes = isa.lanes("float32")
+    width = {"gathers": lanes, "short runs": SHORT_RUN, "long runs": 4 * lanes}[reading]
 
     def channels_of(arguments: AlignArguments, pixel: Ref, span: Span) -> Value:
-        if gathers:
+        if reading == "gathers":
             return gather(pixel, (lane_numbers(width) + span.start) * arguments.channel_stride, span.mask)
         return span.load(pixel)
 

@@ -11,7 +11,7 @@ _SHORT = 8
 # Long rows with these strides, such as one colour of a picture, are read in whole vectors.
 _SPACINGS = (2, 3, 4)
 _LONG = 128
-_COSTS = {"rows": 1, "fill": 1, "spaced": 1, "tiles": 2, "elements": 4}
+_COSTS = {"rows": 1, "short_rows": 2, "fill": 1, "spaced": 1, "tiles": 2, "elements": 4}
 
 
 def add_copy(launch: NativeLaunch, target: Target, source: View, destination: View) -> None:
@@ -34,8 +34,8 @@ def _choose_routine(axes: list[Axis]) -> tuple[str, list[Axis]]:
     source_stride, destination_stride = columns.strides
     has_longer_rows = columns.size < _SHORT <= rows.size
     if destination_stride == 1:
-        if source_stride == 1 and not has_longer_rows:
-            return "rows", axes
+        if source_stride == 1:
+            return ("short_rows" if has_longer_rows else "rows"), axes
         if source_stride == 0 and not has_longer_rows:
             return "fill", axes
         if source_stride in _SPACINGS and columns.size >= _LONG:

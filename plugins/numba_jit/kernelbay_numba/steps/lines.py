@@ -15,6 +15,9 @@ from kernelbay_numba.target import Target, ceil_div
 STRIP = 64
 """So many neighbouring columns make one item of work."""
 
+# Rows of so few elements leave most of a vector empty, so they are turned into columns.
+_SHORT_ROW = 3
+
 
 class Lines(NamedTuple):
     """`x` is seen as [outer, size, inner]. An item is a row if `inner` is 1, and otherwise a strip."""
@@ -38,6 +41,19 @@ def written_densely(launch: NativeLaunch, target: Target, destination: View) -> 
     add_copy(launch, target, dense, destination)
 
 
+def _best_order(x: View, axis: int) -> list[int]:
+    """The order of axes in which to work. It is that of the memory, unless a copy is needed or pays."""
+    order = memory_order(x.spec)
+    if not x.spec.strided or permuted(x, order).spec.strided:
+        order = list(range(x.spec.ndim))
+    place = order.index(axis)
+    outer = prod(x.spec.shape[other] for other in order[:place])
+    inner = prod(x.spec.shape[other] for other in order[place + 1 :])
+    if inner == 1 and x.spec.shape[axis] <= _SHORT_ROW and outer >= STRIP:
+        order.insert(0, order.pop(place))
+    return order
+
+
 def along_lines(
     target: Target,
     x: View,
@@ -56,11 +72,10 @@ def along_lines(
     launch = NativeLaunch()
     if not y.spec.size:
         return launch
-    order = memory_order(x.spec)
-    if not x.spec.strided or permuted(x, order).spec.strided:
-        order = list(range(x.spec.ndim))
+    axis %= x.spec.ndim
+    order = _best_order(x, axis)
     x = contiguous(launch, target, permuted(x, order))
-    axis = order.index(axis % len(order))
+    axis = order.index(axis)
     shape = x.spec.shape
     outer = prod(shape[:axis])
     inner = prod(shape[axis + 1 :])
