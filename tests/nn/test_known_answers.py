@@ -190,3 +190,16 @@ def test_a_small_loss_is_not_rounded_to_zero():
 
 def test_a_symmetric_window_of_one_point_is_its_peak():
     assert run(Op("HannWindow", periodic=0), [1]).tolist() == [1]
+
+
+def test_float32_statistics_do_not_round_a_float64_batch_normalization():
+    one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
+    inputs = [np.ones((1, 1)), one, zero, zero, 2 * one]
+    y = run(Op("BatchNormalization", epsilon=0.0), inputs)
+    assert y.item() == pytest.approx(2**-0.5, rel=1e-15, abs=0)
+
+
+def test_a_float32_grid_does_not_round_a_float64_grid_sample():
+    x, grid = np.array([[[0.0, 1.0]]]), np.full((1, 1, 1), 0.1, np.float32)
+    y = run(Op("GridSample", align_corners=1), [x, grid])
+    assert y.item() == pytest.approx((1 + grid.item()) / 2, rel=1e-15, abs=0)

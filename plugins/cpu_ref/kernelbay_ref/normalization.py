@@ -68,7 +68,9 @@ def batch_normalization(
     training_mode: int,
 ) -> list[Array]:
     def by_channel(values: Array) -> Array:
-        return per_channel(widened(values), x.ndim)
+        # The parameters have dtypes of their own, and a narrower one must not round a float64 result.
+        values = widened(values)
+        return per_channel(values.astype(np.float64) if x.dtype == np.float64 else values, x.ndim)
 
     mean, variance = by_channel(input_mean), by_channel(input_variance)
     statistics = []
