@@ -10,6 +10,7 @@ import kernelbay_cuda
 from kernelbay import Op, Runtime, Spec
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.ops.fused import CHAINABLE
+from kernelbay_cuda.kernels import elementwise
 from kernelbay.testing.samples import Samples
 from kernelbay_cuda.launch import Step
 
@@ -64,9 +65,8 @@ def specs(*shapes, dtype="float32"):
     return [Spec(shape, np.dtype(dtype)) for shape in shapes]
 
 
-EVERY_FORMULA = tuple(
-    (name, (number + 1, 0, 1)[:count], ()) for number, (name, count) in enumerate(CHAINABLE.items())
-)
+LINKS = [name for name in CHAINABLE if name in {kernel.op for kernel in elementwise.kernels()}]
+EVERY_FORMULA = tuple((name, (number + 1, 0, 1)[: CHAINABLE[name]], ()) for number, name in enumerate(LINKS))
 ROUTINES = {
     "chain": (fused("Elementwise", program=EVERY_FORMULA), specs((5, 9), (9,), dtype="float16")),
     "integers": (Op("Where"), specs((9,), dtype="bool") + specs((9,), (), dtype="int64")),
@@ -87,6 +87,12 @@ ROUTINES = {
     "product": (fused("FusedMatMul", activation="Gelu"), specs((4096, 4096), (4096, 4096), (4096,))),
     "attention": (fused("FusedAttention"), specs((2, 9, 32), (2, 32, 9), (2, 9, 32), (9,))),
 }
+
+
+def test_a_chain_with_an_operator_that_has_no_formula_is_taken_apart(runtime):
+    operation = runtime.registry.catalog.resolve(fused("Elementwise", program=(("Asinh", (0,), ()),)))
+    call = operation.bind(operation.arrange(specs((9,))))
+    assert runtime.dispatcher.choose(call, "cuda").chosen.entry.kernel.name == "decomposed"
 
 
 @pytest.mark.parametrize("name", ROUTINES)

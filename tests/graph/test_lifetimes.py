@@ -150,8 +150,8 @@ def test_a_tuning_of_its_own_call_reaches_a_model_that_has_run(packing, tmp_path
 
 def test_a_plan_is_data_that_runs_without_its_model(no_collection):
     runtime = Runtime(threads=2)
-    weights, x = floats(24, 24), floats(3, 24)
-    model = runtime.load(model_of("g (float[3, 24] x) => (y) { a = MatMul(x, w)  y = Atan(a) }", w=weights))
+    weights, x = floats(24, 3), floats(3, 24)
+    model = runtime.load(model_of("g (float[3, 24] x) => (y) { a = MatMul(x, w)  y = Det(a) }", w=weights))
     model.run({"x": x})
     plan = plans_of(model)[0].executor.plan
     resources = weakref.ref(model._resources)
@@ -161,7 +161,7 @@ def test_a_plan_is_data_that_runs_without_its_model(no_collection):
 
     dispatcher = Runtime(threads=1).dispatcher
     executor = Executor(plan, Binder(dispatcher).bind(plan), dispatcher.context("cpu"), Arenas())
-    np.testing.assert_allclose(executor.run([x])["y"], np.arctan(x @ weights), atol=1e-5)
+    np.testing.assert_allclose(executor.run([x])["y"], np.linalg.det(x @ weights), rtol=1e-5)
 
 
 def no_memory(*arguments, **keywords):

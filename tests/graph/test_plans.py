@@ -137,12 +137,12 @@ def test_a_tuned_model_gives_the_same_answers(tmp_path):
 
 
 def test_fallbacks_are_listed_and_can_be_refused():
-    source = model_of("g (float[3] x) => (y) { a = Relu(x)  [odd] y = Atan(a) }")
-    assert [found[:2] for found in FAST.load(source).fallbacks] == [("odd", "Atan")]
+    source = model_of("g (float[3, 3] x) => (y) { a = Relu(x)  [odd] y = Det(a) }")
+    assert [found[:2] for found in FAST.load(source).fallbacks] == [("odd", "Det")]
     with pytest.warns(kernelbay.KernelbayWarning, match="node 'odd'"):
-        Runtime(fallback="warn").load(source).run({"x": floats(3)})
+        Runtime(fallback="warn").load(source).run({"x": floats(3, 3)})
     with pytest.raises(NoKernelError, match="runs on the reference"):
-        Runtime(fallback="raise").load(source).run({"x": floats(3)})
+        Runtime(fallback="raise").load(source).run({"x": floats(3, 3)})
 
 
 def test_a_reshape_between_native_kernels_is_a_view():

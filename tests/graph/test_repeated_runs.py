@@ -81,8 +81,8 @@ def test_a_run_stops_when_asked(text):
 
 
 def test_a_run_that_is_never_stopped_gives_the_same_results():
-    model = load("g (float[3] x) => (y) { a = Softmax(x)  y = Atan(a) }")
-    feeds = {"x": floats(3)}
+    model = load("g (float[3, 3] x) => (y) { a = Softmax(x)  y = Det(a) }")
+    feeds = {"x": floats(3, 3)}
     np.testing.assert_equal(model.run(feeds, should_stop=lambda: False), model.run(feeds))
 
 

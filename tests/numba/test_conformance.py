@@ -46,7 +46,9 @@ def test_typical_half_precision_kernels(conformance):
     conformance.run()
 
 
-@pytest.mark.parametrize("op", [op for op in FUNCTIONS if op not in ("Cast", "Pow", "Where")])
+@pytest.mark.parametrize(
+    "op", [op for op in FUNCTIONS if op not in ("Cast", "Pow", "Where") and "Bit" not in op]
+)
 def test_each_function_on_special_values(runtime, agree, op):
     values = np.array(SPECIALS).astype(FUNCTIONS[op].dtypes[0])
     inputs = runtime.registry.catalog.find(op).inputs

@@ -1,4 +1,4 @@
-"""The errors that `simd/math.py` states, against float64."""
+"""The errors that `simd/math.py` and `simd/trigonometry.py` state, against float64."""
 
 import math
 
@@ -35,6 +35,21 @@ STATED = {
     "gelu_tanh": (Op("Gelu", approximate="tanh"), gelu_tanh, lambda x, _: 3e-7 * np.maximum(1, x)),
 }
 SPARSENESS = [1009, pytest.param(11, marks=pytest.mark.slow)]
+RARER = {
+    "Expm1": (np.expm1, 2),
+    "Log1p": (np.log1p, 3),
+    "Sin": (np.sin, 2.5),
+    "Cos": (np.cos, 2.5),
+    "Tan": (np.tan, 5),
+    "Asin": (np.arcsin, 5),
+    "Acos": (np.arccos, 5),
+    "Atan": (np.arctan, 3.5),
+    "Sinh": (np.sinh, 3),
+    "Cosh": (np.cosh, 2),
+    "Asinh": (np.arcsinh, 4),
+    "Acosh": (np.arccosh, 4),
+    "Atanh": (np.arctanh, 4),
+}
 
 
 def floats(step):
@@ -49,8 +64,39 @@ def floats(step):
 @pytest.mark.parametrize("step", SPARSENESS)
 @pytest.mark.parametrize("name", STATED)
 def test_stated_error(runtime, name, step):
-    op, function, bound = STATED[name]
-    for x in floats(step):
+    assert_within(runtime, *STATED[name], floats(step))
+
+
+@pytest.mark.parametrize("op", RARER)
+def test_stated_error_of_a_rarer_function(runtime, op):
+    function, count = RARER[op]
+    near_one = np.arange(0x3F800000 - 999, 0x3F800000 + 999, dtype=np.uint32).view(np.float32)
+    assert_within(runtime, op, function, ulps(count), [*floats(211), near_one, -near_one])
+    zeros = np.float32([0.0, -0.0])
+    if op != "Acosh":
+        found = runtime.run(op, [zeros], backend="numba")
+        np.testing.assert_array_equal(np.signbit(found), np.signbit(function(zeros)))
+
+
+@pytest.mark.parametrize("op", ["Sin", "Cos", "Tan"])
+def test_angles_that_are_nearly_whole_quarter_turns(runtime, op):
+    """The remainder of such an angle loses the most digits. 16367173 · 2^72 is the worst of all floats."""
+    multiples = np.float32(np.arange(1, 2**22, 7) * (np.pi / 2))
+    worst = np.float32(16367173 * 2.0 ** np.arange(66, 78))
+    function, count = RARER[op]
+    assert_within(runtime, op, function, ulps(count), [multiples, worst])
+
+
+def test_a_sine_does_not_depend_on_its_neighbours(runtime):
+    x = np.random.default_rng(0).uniform(-1e6, 1e6, 4096).astype(np.float32)
+    alone = runtime.run("Sin", [x], backend="numba")
+    x[::4] = 1e30
+    beside_huge = runtime.run("Sin", [x], backend="numba")
+    np.testing.assert_array_equal(beside_huge.reshape(-1, 4)[:, 1:], alone.reshape(-1, 4)[:, 1:])
+
+
+def assert_within(runtime, op, function, bound, batches):
+    for x in batches:
         found = runtime.run(op, [x], backend="numba")
         with np.errstate(all="ignore"):
             exact = function(x.astype(np.float64))

@@ -15,7 +15,7 @@ from kernelbay.tracing.dataflow import Apply, Value
 from kernelbay.tracing.tracer import Tracer, Untraceable
 
 _HALVES = ("float16", "bfloat16")
-_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax")
+_DISCONTINUOUS = ("Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "ThresholdedRelu", "Shrink")
 _ABOUT_TYPES = ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear")
 """These would mean something else on another dtype."""
 _ARITHMETIC = (*CHAINABLE, "Sum", "ReduceSum", "ReduceSumSquare", "ReduceMean")

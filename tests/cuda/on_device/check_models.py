@@ -70,9 +70,9 @@ def test_a_cnn_stays_on_the_gpu():
 
 def test_an_operator_with_no_gpu_kernel_runs_on_the_host_between_copies():
     source = model_of(
-        "g (float[2, 3] x) => (y, a) { a = Relu(x)  b = Atan(a)  y = MatMul(b, w) }", w=floats(3, 2)
+        "g (float[2, 3, 2, 2] x) => (y, a) { a = Relu(x)  b = Det(a)  y = MatMul(b, w) }", w=floats(3, 2)
     )
-    model, feeds = gpu.load(source), {"x": floats(2, 3)}
+    model, feeds = gpu.load(source), {"x": floats(2, 3, 2, 2)}
     assert_close(model.run(feeds), cpu.load(source).run(feeds))
     steps = model.explain(feeds).steps
     assert [(*step.before, step.device.name, *step.after) for step in steps] == [
@@ -80,7 +80,7 @@ def test_an_operator_with_no_gpu_kernel_runs_on_the_host_between_copies():
         (("a", "cpu"), "cpu"),
         (("b", "cuda"), "cuda", ("y", "cpu")),
     ]
-    assert "copy to cpu" in str(model.explain(feeds)) and [found.op for found in model.fallbacks] == ["Atan"]
+    assert "copy to cpu" in str(model.explain(feeds)) and [found.op for found in model.fallbacks] == ["Det"]
 
 
 def test_shapes_that_depend_on_the_data():

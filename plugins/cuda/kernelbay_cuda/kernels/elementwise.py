@@ -18,6 +18,7 @@ _OPERATORS_BY_DTYPES = {
     _EVERY: "Equal Where Cast",
     ("bool",): "Not And Or",
 }
+_OPERATORS = " ".join(_OPERATORS_BY_DTYPES.values()).split()
 _BINARY_FORMULA = {"Sum": "Add", "Min": "Min", "Max": "Max"}
 """The formula that each operator of any number of inputs applies to two at a time."""
 _MOST_INPUTS = 16
@@ -96,6 +97,9 @@ class Elementwise(CudaKernel):
             return "is for inference"
         if len(call.inputs) > _MOST_INPUTS:
             return f"takes at most {_MOST_INPUTS} inputs"
+        for op, _, _ in call.attributes.get("program", ()):
+            if op not in _OPERATORS:
+                return f"has no {op}"
         unhandled = {dtype_name(spec.dtype) for spec in call.inputs + call.outputs if spec} - set(_EVERY)
         return f"does not handle {min(unhandled)}" if unhandled else None
 

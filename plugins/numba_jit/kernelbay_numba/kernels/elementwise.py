@@ -6,15 +6,15 @@ from typing import Any
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch
 from kernelbay.ops import dtype_name
-from kernelbay_numba.dtypes import BYTES, FLOATS, HALVES
-from kernelbay_numba.expression import EVERY, FUNCTIONS
+from kernelbay_numba.dtypes import FLOATS, HALVES
+from kernelbay_numba.expression import EVERY, FUNCTIONS, INTEGERS
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.elementwise import Formula, Term
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.target import NumbaKernel
 
-_POWERS = {2: "Square", 3: "Cube"}
-_OTHER_EXPONENT = "takes only the constant exponents 2 and 3"
+_POWERS = {2: "Square", 3: "Cube", 0.5: "Sqrt", -1: "Reciprocal"}
+_LONG_UNSIGNED = ("uint32", "uint64")
 # Each number of operands is a routine of its own.
 _MOST_OPERANDS = 16
 
@@ -28,9 +28,9 @@ class _OnePass(NumbaKernel):
     takes_slices = True
 
     def declines(self, call: Call) -> str | None:
-        # A Cast's `dtypes` say what it reads, which is more than the others do.
-        for spec in call.outputs if self.op == "Cast" else call.inputs + call.outputs:
-            if spec and dtype_name(spec.dtype) not in EVERY:
+        known = (*EVERY, *(self.dtypes or ()), *(_LONG_UNSIGNED if self.op == "Cast" else ()))
+        for spec in call.inputs + call.outputs:
+            if spec and dtype_name(spec.dtype) not in known:
                 return f"has no {dtype_name(spec.dtype)}"
         if len(call.inputs) > _MOST_OPERANDS:
             return f"takes at most {_MOST_OPERANDS} inputs"
@@ -64,9 +64,7 @@ class Elementwise(_OnePass):
             return reason
         if self.op == "Cast" and _needs_the_reference(call.dtype, dtype_name(call.outputs[0].dtype)):
             return "does not have this cast"
-        if self.op == "Pow" and not _power(call.inputs[1]):
-            return _OTHER_EXPONENT
-        return None
+        return _power_refusal(call.dtype, call.inputs[1]) if self.op == "Pow" else None
 
     def _build(self, formula: Formula, terms: list[Term | None], call: Call) -> None:
         _apply(formula, self.op, terms, call.inputs, call.attributes)
@@ -81,8 +79,8 @@ class Chain(_OnePass):
         for op, arguments, _ in call.attributes["program"]:
             if op not in FUNCTIONS or call.dtype not in FUNCTIONS[op].dtypes:
                 return f"has no {op} in {call.dtype}"
-            if op == "Pow" and not _power(_specs(call, arguments)[1]):
-                return _OTHER_EXPONENT
+            if op == "Pow" and (reason := _power_refusal(call.dtype, _specs(call, arguments)[1])):
+                return reason
         return super().declines(call)
 
     def _build(self, formula: Formula, terms: list[Term | None], call: Call) -> None:
@@ -97,15 +95,25 @@ def _specs(call: Call, arguments: Sequence[int]) -> list[Spec | None]:
 
 
 def _power(exponent: Spec | None) -> str | None:
-    """The function that raises to this exponent, if there is one."""
+    """The function that raises a float to this exponent, if there is a simpler one than Pow."""
     if exponent is None or exponent.value is None or exponent.size != 1:
         return None
     return _POWERS.get(exponent.tolist()[0])
 
 
+def _power_refusal(dtype: str, exponent: Spec | None) -> str | None:
+    if dtype == "float64" and not _power(exponent):
+        return "takes only the constant exponents 2, 3, 0.5 and -1 in float64"
+    if dtype in INTEGERS and exponent and dtype_name(exponent.dtype) in FLOATS:
+        return "raises integers only to integers"
+    return None
+
+
 def _needs_the_reference(source: str, destination: str) -> bool:
-    """By way of float32, a float64 would be rounded twice. A float that overflows a byte has to wrap."""
-    return (source == "float64" and destination in HALVES) or (source in FLOATS and destination in BYTES)
+    """By way of float32, a float64 would be rounded twice. NumPy wraps a negative float's integer."""
+    return (source == "float64" and destination in HALVES) or (
+        source in FLOATS and destination in _LONG_UNSIGNED
+    )
 
 
 def _apply(
@@ -123,10 +131,10 @@ def _apply(
         # The maximum of x alone is x, and leaves the formula with an instruction even if there is no bound.
         result = formula.apply("Max", x) if low is None else formula.apply("Max", x, low)
         return result if high is None else formula.apply("Min", result, high)
-    if op == "Pow":
-        power = _power(specs[1])
-        assert power is not None
+    if op == "Pow" and dtype_name(formula.dtype) in FLOATS and (power := _power(specs[1])):
         return formula.apply(power, given[0])
+    if op == "BitShift":
+        return formula.apply(op, *given, formula.number(attributes["direction"] == "LEFT"))
     numbers = [formula.number(attributes.get(name, default)) for name, default in FUNCTIONS[op].attributes]
     function = "GeluTanh" if attributes.get("approximate") == "tanh" else op
     return formula.apply(function, *given, *numbers)

@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Callable
 from functools import reduce
+from math import inf
 
-from kernelbay_numba.dtypes import HALVES
+from kernelbay_numba.dtypes import BYTES, HALVES
 from kernelbay_numba.expression import Expression, Instruction, Operand, cost_of
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import Plane, walk
-from kernelbay_numba.simd import math
+from kernelbay_numba.simd import arithmetic, math, trigonometry
 from kernelbay_numba.simd.bridge import Routine
 from kernelbay_numba.simd.flow import Span, loop, spans
 from kernelbay_numba.simd.halves import narrowed, widened
@@ -32,6 +33,7 @@ from kernelbay_numba.simd.values import (
 _POLYNOMIAL_COST = 4
 # A polynomial is one long chain of dependent operations. So many side by side keep the processor busy.
 CHAINS = 4
+_NARROW_INTEGERS = (*BYTES, "int16", "uint16")
 
 
 def _hard_sigmoid(x: Value, alpha: Numeric, beta: Numeric) -> Value:
@@ -40,6 +42,24 @@ def _hard_sigmoid(x: Value, alpha: Numeric, beta: Numeric) -> Value:
 
 def _variadic(combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     return lambda *operands: reduce(combine, operands)
+
+
+def _mean(*operands: Value) -> Value:
+    """The sum is taken in float64, since it could overflow where the mean does not."""
+    total = reduce(operator.add, [operand.to("float64") for operand in operands])
+    return (total * (1 / len(operands))).to("float32")
+
+
+def _sign(x: Value) -> Value:
+    return select(x > 0, 1, select(x < 0, -1, abs(x)))
+
+
+def _elu(x: Value, alpha: Value) -> Value:
+    return select(x < 0, alpha * math.expm1_nonpositive(x), x)
+
+
+def _shrink(x: Value, bias: Value, lambd: Value) -> Value:
+    return select(abs(x) <= lambd, 0, select(x < -lambd, x + bias, x - bias))
 
 
 def _quantize(x: Value, scale: Value, zero: Value) -> Value:
@@ -52,10 +72,14 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
-    "Div": operator.truediv,
+    "Div": arithmetic.quotient,
+    "Mod": arithmetic.remainder,
+    "Pow": arithmetic.power,
     "Neg": operator.neg,
     "Abs": abs,
     "Sum": _variadic(operator.add),
+    "Mean": _mean,
+    "Sign": _sign,
     "Max": _variadic(maximum),
     "Min": _variadic(minimum),
     "Sqrt": sqrt,
@@ -67,6 +91,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "PRelu": lambda x, slope: select(x < 0, x * slope, x),
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "ThresholdedRelu": lambda x, alpha: select(x <= alpha, 0, x),
+    "Shrink": _shrink,
+    "Softsign": lambda x: x / (abs(x) + 1),
     "Floor": math.floor,
     "Ceil": lambda x: -math.floor(-x),
     "Round": math.nearest,
@@ -75,9 +102,24 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Requantize": lambda sums, multiplier, zero: quantized(sums.to("float32") * multiplier, zero),
     "Exp": math.exp,
     "Log": math.log,
+    "Expm1": math.expm1,
+    "Log1p": math.log1p,
+    "Sin": trigonometry.sin,
+    "Cos": trigonometry.cos,
+    "Tan": trigonometry.tan,
+    "Asin": trigonometry.asin,
+    "Acos": trigonometry.acos,
+    "Atan": trigonometry.atan,
+    "Sinh": math.sinh,
+    "Cosh": math.cosh,
+    "Asinh": math.asinh,
+    "Acosh": math.acosh,
+    "Atanh": math.atanh,
     "Softplus": math.softplus,
     "Mish": lambda x: x * math.tanh(math.softplus(x)),
-    "Elu": lambda x, alpha: select(x < 0, alpha * math.expm1_nonpositive(x), x),
+    "Elu": _elu,
+    "Selu": lambda x, alpha, gamma: gamma * _elu(x, alpha),
+    "Celu": lambda x, alpha: select(x < 0, alpha * math.expm1(x / alpha), x),
     "Sigmoid": math.sigmoid,
     "Swish": lambda x, alpha: x * math.sigmoid(x * alpha),
     "Silu": lambda x: x * math.sigmoid(x),
@@ -91,6 +133,12 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
     "IsNaN": is_nan,
+    "IsInf": lambda x, negative, positive: (negative & (x == -inf)) | (positive & (x == inf)),
+    "BitwiseAnd": operator.and_,
+    "BitwiseOr": operator.or_,
+    "BitwiseXor": operator.xor,
+    "BitwiseNot": operator.invert,
+    "BitShift": arithmetic.shifted,
     "And": operator.and_,
     "Or": operator.or_,
     "Xor": operator.xor,
@@ -106,6 +154,9 @@ def _apply(instruction: Instruction, values: list[Value]) -> Value:
     (x,) = operands
     if instruction.dtype == "bool":
         return x != 0
+    if x.is_float and instruction.dtype in _NARROW_INTEGERS:
+        # As in NumPy, a float wraps round within int32's range, and gives 0 beyond it.
+        return select(abs(x) < 2.0**31, x, 0).to("int32").to(instruction.dtype)
     return x.to("float32" if instruction.dtype in HALVES else instruction.dtype)
 
 

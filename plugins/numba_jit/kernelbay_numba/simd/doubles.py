@@ -1,4 +1,4 @@
-"""Elementary functions of float64 vectors, for the scores of tabular models."""
+"""Elementary functions of float64 vectors, for powers and for the scores of tabular models."""
 
 import math
 from functools import cache
@@ -45,7 +45,7 @@ def tanh(x: Value) -> Value:
     return fma(logistic(x * 2.0), 2.0, -1.0)
 
 
-def _log(x: Value) -> Value:
+def log(x: Value) -> Value:
     """The logarithm of a positive number that is neither subnormal nor infinite."""
     bits = x.bits_as("int64") - _ROOT_HALF_BITS
     exponent = (bits >> 52).to("int32").to("float64")
@@ -78,9 +78,9 @@ def _probit_series() -> list[float]:
 
 def probit(p: Value) -> Value:
     """The normal distribution's quantile, with a relative error below 2e-14 for p from 1e-300 on."""
-    shifted = _PROBIT_SHIFT - _log(at_least(p * (1.0 - p) * 4.0, 2.0**-1022))
+    shifted = _PROBIT_SHIFT - log(at_least(p * (1.0 - p) * 4.0, 2.0**-1022))
     low, high = _PROBIT_RANGE
-    position = fma(_log(shifted), 2 / (high - low), (low + high) / (low - high))
+    position = fma(log(shifted), 2 / (high - low), (low + high) / (low - high))
     first, *middle, last = _probit_series()
     # Clenshaw's recurrence sums the series from its last term.
     current, previous = constant(last, p.kind), constant(0, p.kind)

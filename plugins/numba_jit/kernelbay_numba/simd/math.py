@@ -6,7 +6,17 @@ The coefficients, lowest power first, are minimax fits weighted by their effect 
 import math
 from collections.abc import Sequence
 
-from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, fma, intrinsic, select
+from kernelbay_numba.simd.values import (
+    Value,
+    at_least,
+    at_most,
+    clamp,
+    constant,
+    fma,
+    intrinsic,
+    select,
+    sqrt,
+)
 
 LOG2_E = math.log2(math.e)
 # ln 2 in two parts. The first has few enough bits for its product with an exponent to be exact.
@@ -20,6 +30,10 @@ _EXPM1 = (0.49999997, 0.16666539, 0.041667223, 0.00836718082, 0.00138823956)
 # 2 (atanh(s) - s) / s³ as a function of s², by its series, for |s| ≤ 0.172
 _ATANH = (2 / 3, 2 / 5, 2 / 7, 2 / 9)
 _ROOT_HALF_BITS = 0x3F3504F3  # of √½
+# sinh(x) / x as a function of x², by its series, for |x| ≤ 1
+_SINH = [1 / math.factorial(2 * term + 1) for term in range(6)]
+# From here on, a number is too large for an added 1 to count.
+_DWARFS_ONE = 2.0**26
 # 2^f for |f| ≤ 1/2
 _EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647273)
 # log2 of the normal distribution's tail beyond t ≥ 0. It keeps falling past the range that was fitted.
@@ -78,6 +92,13 @@ def expm1_nonpositive(x: Value) -> Value:
     return fma(excess, scale, scale - 1.0)
 
 
+def expm1(x: Value) -> Value:
+    """e^x - 1, within 2 units in the last place."""
+    rounded, excess = _reduced(clamp(x, -20.0, 89.0))
+    half_scale = _power_of_two(rounded - 1.0)  # 2^n itself may not fit.
+    return select(abs(x) < 2.0**-25, x, fma(excess, half_scale, half_scale - 0.5) * 2.0)
+
+
 def exp2_nonpositive(y: Value) -> Value:
     """2^y for y ≤ 0, within 3 units in the last place. Below 2^-126.5 it is 0."""
     y = at_least(y, -127.0)
@@ -87,8 +108,9 @@ def exp2_nonpositive(y: Value) -> Value:
 
 def nearest(x: Value) -> Value:
     """The nearest whole number, with ties to even. LLVM's own would call the C library on old processors."""
-    rounded = intrinsic("copysign", (abs(x) + 2.0**23) - 2.0**23, x)
-    return select(abs(x) < 2.0**23, rounded, x)
+    all_whole = 2.0**52 if x.element.bitwidth == 64 else 2.0**23  # No float from here on has a fraction.
+    rounded = intrinsic("copysign", (abs(x) + all_whole) - all_whole, x)
+    return select(abs(x) < all_whole, rounded, x)
 
 
 def floor(x: Value) -> Value:
@@ -113,8 +135,15 @@ def log(x: Value) -> Value:
     return select(is_ordinary, result, special)
 
 
+def log1p(x: Value) -> Value:
+    """log(1 + x), within 3 units in the last place. What rounding takes from the sum is added back."""
+    total = x + 1.0
+    lost = select((total > 0) & (total < _DWARFS_ONE), (x - (total - 1.0)) / total, 0.0)
+    return intrinsic("copysign", log(total) + lost, x)
+
+
 def softplus(x: Value) -> Value:
-    """log(1 + e^x), within 4 units in the last place. What rounding takes from the sum is added back."""
+    """log(1 + e^x), within 4 units in the last place. It is `log1p` without the special cases."""
     decay = exp(-abs(x))
     total = decay + 1.0
     return at_least(x, 0) + (log(total) + (decay - (total - 1.0)) / total)
@@ -134,6 +163,49 @@ def tanh(x: Value) -> Value:
     scale = _power_of_two(rounded)
     grown = fma(excess, scale, scale - 1.0)
     return intrinsic("copysign", grown / (grown + 2.0), x)
+
+
+def _half_exp(x: Value) -> Value:
+    """e^x / 2 for x ≥ 0, which stays finite a little longer than e^x does."""
+    rounded, excess = _reduced(at_most(x, 90.0))
+    eighth_scale = _power_of_two(rounded - 3.0)
+    return fma(excess, eighth_scale, eighth_scale) * 4.0
+
+
+def sinh(x: Value) -> Value:
+    """sinh x, within 3 units in the last place."""
+    half = _half_exp(abs(x))
+    return select(abs(x) < 1.0, x * polynomial(x * x, _SINH), intrinsic("copysign", half - 0.25 / half, x))
+
+
+def cosh(x: Value) -> Value:
+    """cosh x, within 2 units in the last place."""
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def _inverse_hyperbolic(size: Value, excess: Value) -> Value:
+    """log(1 + excess), where 1 + excess tends to 2 · size. For a large size, the excess may have overflowed."""
+    is_large = size > _DWARFS_ONE
+    return log1p(select(is_large, size, excess)) + select(is_large, math.log(2), constant(0, size.kind))
+
+
+def asinh(x: Value) -> Value:
+    """The inverse of sinh, within 4 units in the last place."""
+    excess = abs(x) + x * x / (sqrt(fma(x, x, 1.0)) + 1.0)
+    return intrinsic("copysign", _inverse_hyperbolic(abs(x), excess), x)
+
+
+def acosh(x: Value) -> Value:
+    """The inverse of cosh, within 4 units in the last place."""
+    excess = (x - 1.0) + sqrt((x - 1.0) * (x + 1.0))
+    return select(x < 1.0, math.nan, _inverse_hyperbolic(x, excess))
+
+
+def atanh(x: Value) -> Value:
+    """The inverse of tanh, within 4 units in the last place."""
+    size = abs(x)
+    return intrinsic("copysign", log1p(size * 2.0 / (1.0 - size)) * 0.5, x)
 
 
 def erf(x: Value) -> Value:
