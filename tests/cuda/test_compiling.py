@@ -10,8 +10,8 @@ import kernelbay_cuda
 from kernelbay import Op, Runtime, Spec
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.ops.fused import CHAINABLE
-from kernelbay_cuda.kernels import elementwise
 from kernelbay.testing.samples import Samples
+from kernelbay_cuda.kernels import elementwise
 from kernelbay_cuda.launch import Step
 
 language = pytest.importorskip("kernelbay_cuda.routines.language", reason="numba-cuda is not installed")

@@ -13,7 +13,7 @@ from kernelbay_numba.steps.elementwise import Formula, Term
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.target import NumbaKernel
 
-_POWERS = {2: "Square", 3: "Cube", 0.5: "Sqrt", -1: "Reciprocal"}
+_POWERS = {2: "Square", 3: "Cube", 0.5: "HalfPower", -1: "Reciprocal"}
 _LONG_UNSIGNED = ("uint32", "uint64")
 # Each number of operands is a routine of its own.
 _MOST_OPERANDS = 16

@@ -86,6 +86,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Reciprocal": lambda x: 1 / x,
     "Square": lambda x: x * x,
     "Cube": lambda x: x * x * x,
+    "HalfPower": lambda x: abs(sqrt(select(x == -inf, inf, x))),
     "Relu": lambda x: at_least(x, 0),
     "LeakyRelu": lambda x, alpha: select(x < 0, x * alpha, x),
     "PRelu": lambda x, slope: select(x < 0, x * slope, x),
