@@ -65,7 +65,8 @@ def specs(*shapes, dtype="float32"):
     return [Spec(shape, np.dtype(dtype)) for shape in shapes]
 
 
-LINKS = [name for name in CHAINABLE if name in {kernel.op for kernel in elementwise.kernels()}]
+# Sin and Cos reduce huge angles in float64, which would hide a stray float64 in the other formulas.
+LINKS = sorted({kernel.op for kernel in elementwise.kernels()} & set(CHAINABLE) - {"Sin", "Cos"})
 EVERY_FORMULA = tuple((name, (number + 1, 0, 1)[: CHAINABLE[name]], ()) for number, name in enumerate(LINKS))
 ROUTINES = {
     "chain": (fused("Elementwise", program=EVERY_FORMULA), specs((5, 9), (9,), dtype="float16")),

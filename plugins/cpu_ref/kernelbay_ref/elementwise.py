@@ -53,9 +53,10 @@ def mod(a: Array, b: Array, *, fmod: int) -> Array:
 @reference("Pow")
 def power(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f" or y.dtype.kind == "f":
-        # For a lone exponent of 0.5, NumPy takes a square root. That differs from a power at minus infinity.
-        base = np.where((x == -np.inf) & (y == 0.5), np.inf, x) if x.dtype.kind == "f" and np.any(y == 0.5) else x
-        return np.power(base, y).astype(x.dtype, copy=False)
+        if x.dtype.kind == "f" and np.any(y == 0.5):
+            # For a lone exponent of 0.5, NumPy takes a square root, which is NaN at minus infinity.
+            x = np.where((x == -np.inf) & (y == 0.5), np.inf, x)
+        return np.power(x, y).astype(x.dtype, copy=False)
     # Unsigned powers wrap as signed ones do, and NumPy takes every exponent for them.
     wrapped = np.power(x.astype(np.uint64), y.astype(np.uint64)).astype(x.dtype)
     return np.where((y < 0) & (abs(x) != 1), 0, wrapped)

@@ -185,7 +185,7 @@ def cosh(x: Value) -> Value:
 
 
 def _inverse_hyperbolic(size: Value, excess: Value) -> Value:
-    """log(1 + excess), where 1 + excess tends to 2 · size. For a large size, the excess may have overflowed."""
+    """log(1 + excess), where 1 + excess tends to 2 · size. A large size's excess may have overflowed."""
     is_large = size > _DWARFS_ONE
     return log1p(select(is_large, size, excess)) + select(is_large, math.log(2), constant(0, size.kind))
 
