@@ -1,12 +1,13 @@
 """However an array lies in memory, the default kernel of every operator gives the same answer."""
 
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kernelbay import Op, kernel, runtime
+from kernelbay import DTypeError, Op, kernel, runtime
 from kernelbay.ops import Random, dtype_named
 
 
@@ -42,10 +43,10 @@ def each(layout, inputs):
     return [layout(x) if isinstance(x, np.ndarray) and x.dtype.kind in "biuf" else x for x in inputs]
 
 
-def draw(given, formal, rng):
+def draw(given, formal, preferred, rng):
     if not isinstance(given, Random):
         return given
-    dtype = dtype_named("float32" if "float32" in formal.dtypes else formal.dtypes[0])
+    dtype = dtype_named(preferred if preferred in formal.dtypes else formal.dtypes[0])
     low, high = (-2 if given.low is None else given.low), (2 if given.high is None else given.high)
     if dtype.kind == "f":
         return np.array(rng.uniform(low, high, given.shape), dtype)
@@ -62,7 +63,18 @@ def calls_of(definition):
     rng = np.random.default_rng(0)
     for case in (cases[i] for i in sorted(picked)):
         op = Op(definition.name, domain=definition.domain, outputs=case.outputs, **case.attributes)
-        yield op, [draw(given, definition.input_at(p), rng) for p, given in enumerate(case.inputs)]
+        yield op, inputs_of(definition, op, case, rng)
+
+
+def inputs_of(definition, op, case, rng):
+    """In float32 if that will do. Attributes may ask for another dtype, as a table's keys do."""
+    allowed = definition.inputs[0].dtypes if definition.inputs else ()
+    for dtype in ("float32", *allowed):
+        inputs = [draw(given, definition.input_at(p), dtype, rng) for p, given in enumerate(case.inputs)]
+        with suppress(DTypeError):
+            runtime.explain(op, inputs)
+            return inputs
+    pytest.fail(f"{op} takes its case in no dtype")
 
 
 def assert_same(actual, expected, label):
