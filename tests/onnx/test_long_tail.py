@@ -9,8 +9,6 @@ from onnx import defs
 
 import kernelbay
 from kernelbay import ArgumentError, DTypeError, Op, ShapeError, UnknownOperatorError
-from kernelbay.graph.control_flow import CONTROL_FLOW
-from kernelbay.graph.sequences import CONTAINER_OPS
 from kernelbay.ops import standard
 from kernelbay.ops.definition import qualified
 from onnx_helpers import assert_agrees, parse
@@ -59,7 +57,7 @@ def test_no_operator_that_this_release_knows_needs_onnx_reference(ref):
     newest = {"": 29, "ai.onnx.ml": 5}
     for schema in defs.get_all_schemas():
         name = qualified(schema.domain, schema.name)
-        if schema.since_version <= newest.get(schema.domain, 1) and name not in CONTROL_FLOW | CONTAINER_OPS:
+        if schema.since_version <= newest.get(schema.domain, 1):
             entries = (
                 ref.registry.entries_of(ref.registry.catalog.find(name))
                 if name in ref.registry.catalog

@@ -49,8 +49,12 @@ class Preparer(Protocol):
 
 def is_tensor_node(node: Node) -> bool:
     """Whether `runtime.run(node.op, tensors)` serves the node, as against control flow and containers."""
-    name = qualified(node.op.domain, node.op.name)
-    return name not in CONTROL_FLOW and name not in CONTAINER_OPS
+    return is_tensor_operator(qualified(node.op.domain, node.op.name))
+
+
+def is_tensor_operator(qualified_name: str) -> bool:
+    """Whether kernels serve the operator. Control flow and containers run only in a model."""
+    return qualified_name not in CONTROL_FLOW and qualified_name not in CONTAINER_OPS
 
 
 class Evaluator:

@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayWarning, ModelError
-from kernelbay.graph.interpreter import Evaluator, Prepare
+from kernelbay.graph.interpreter import Evaluator, Prepare, is_tensor_operator
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.kernels.function import FunctionKernel, FunctionLaunch
 from kernelbay.kernels.kernel import Context, Kernel
@@ -30,7 +30,7 @@ from kernelbay.loading.schemas import (
 )
 from kernelbay.loading.values import ValueReader
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Emit, OpDefinition
+from kernelbay.ops.definition import Emit, OpDefinition, qualified
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
 
@@ -43,7 +43,7 @@ _MOST_BODIES = 64
 def borrow(name: str, domain: str) -> tuple[OpDefinition, list[Kernel]] | None:
     """A definition and its last-resort kernels, or None if ONNX has no way to run the operator either."""
     schema = find_schema(name, domain)
-    if schema is None:
+    if schema is None or not is_tensor_operator(qualified(domain, name)):
         return None
     definition = definition_of(name, schema)
     takes_only_tensors = all(formal.dtypes for formal in definition.inputs)
