@@ -260,3 +260,10 @@ def test_the_manuals_samples_run(tmp_path, monkeypatch):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert isinstance(names["session"], InferenceSession)
+
+
+def test_a_model_that_both_refuse_prints_nothing(replaced, tmp_path, capsys):
+    for given in (tmp_path / "missing.onnx", b"junk"):
+        with pytest.raises(kernelbay.ModelError, match="ONNX Runtime refuses it too"):
+            onnxruntime.InferenceSession(given)
+    assert capsys.readouterr().out == ""

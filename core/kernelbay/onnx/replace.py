@@ -126,6 +126,7 @@ def _create(
         except (ValueError, RuntimeError):  # after which ONNX Runtime tries again with other providers
             raise
         except Exception as theirs:
+            session.disable_fallback()  # the shared error may be a ValueError, which its own was not
             raise shared_error(error, theirs) from error.__cause__
         refusal = error.with_traceback(None)
     else:
