@@ -252,3 +252,12 @@ for call in (lambda: session.run(None, dict(x=x.T)), ort.replace_onnxruntime):
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     expected = ["True tensor(float) [[3.0, 5.0]]", "ShapeError", "BackendUnavailable"]
     assert printed.stdout.splitlines() == expected, printed.stderr
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 3)])
+def test_an_input_that_is_declared_a_scalar_takes_any_shape(make, shape):
+    content = parse("g (float x) => (float y) { y = Neg(x) }").SerializeToString()
+    session, feeds = make(content), {"x": np.full(shape, 2, np.float32)}
+    np.testing.assert_array_equal(session.run(None, feeds)[0], peer(content).run(None, feeds)[0], strict=True)
+    assert isinstance(session, InferenceSession)
+    assert session.get_inputs()[0].shape == []

@@ -27,6 +27,8 @@ def checked_feeds(graph: Graph, feeds: object) -> dict[str, Any]:
     feeds_used = 0
     for info in graph.inputs:
         if info.name in feeds:
+            if graph.scalars_take_any_shape and info.shape == ():
+                info = info._replace(shape=None)
             values[info.name] = _checked(info, feeds[info.name])
             feeds_used += 1
         elif info.name in graph.constants:

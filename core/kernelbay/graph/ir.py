@@ -52,6 +52,8 @@ class Graph:
     """Initialisers and the values of Constant nodes, read-only. For an input, its default."""
     source_files: tuple[SourceFile, ...] = ()
     """The files that constants may be mapped from. There are none where weights can be kept on disk."""
+    scalars_take_any_shape: bool = False
+    """Whether an input that is declared with no axes may be fed any shape, as ONNX Runtime allows."""
 
     def require_files_unchanged(self) -> None:
         """Raise if weights are mapped from a file that has since been overwritten. Call it around a run."""

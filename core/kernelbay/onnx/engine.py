@@ -1,6 +1,7 @@
 """A model behind a session's conventions. Kernelbay's own sessions and replaced ones both run on it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -32,7 +33,7 @@ class Engine:
         self.model = runtime.load(source.given, initializers=settings.initializers)
         self.profiler = None if settings.profile_prefix is None else Profiler(settings.profile_prefix, began)
 
-        graph = self.model.graph
+        graph = self.model.graph = replace(self.model.graph, scalars_take_any_shape=True)
         self._fixed_sizes = settings.input_sizes
         self.declared_inputs = {
             info.name: with_sizes(info, settings.input_sizes.get(info.name, {})) for info in graph.inputs
