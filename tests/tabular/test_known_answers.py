@@ -170,3 +170,9 @@ def test_text_counts():
             ngram_counts=[0], ngram_indexes=[0, 1], pool_strings=["red", "fox"]>(tokens) }""")
     y = kernelbay.runtime.load(model).run({"x": text(["Red fox red", "fox"])})["y"]
     assert_same([y], [F([[2, 1], [0, 1]])], 0)
+
+
+def test_lower_case_is_that_of_scikit_learn(ref):
+    texts = np.array(["İstanbul", "ΟΔΟΣ"], object)
+    lowered = ref.run(Op("StringNormalizer", case_change_action="LOWER"), [texts])
+    assert lowered.tolist() == ["i\u0307stanbul", "οδος"]

@@ -1,7 +1,6 @@
 """Operators on text."""
 
 import re
-from collections.abc import Callable
 from itertools import chain
 from string import ascii_lowercase, ascii_uppercase
 
@@ -48,20 +47,23 @@ def string_split(x: Array, *, delimiter: str | None, maxsplit: int | None) -> tu
 
 
 def in_case(texts: list[str], action: str, locale: str | None) -> list[str]:
-    """Each character becomes one character, so an ß stays as it is. The system's locales play no part."""
+    """Lower case is Python's, in which exporters' vocabularies were made. In upper case an ß stays as it is.
+
+    The system's locales play no part.
+    """
     if locale in ("C", "POSIX"):
         change = str.lower if action == "LOWER" else str.upper
         return [change(text) if text.isascii() else text.translate(_ASCII_CASES[action]) for text in texts]
     if locale and locale.startswith(("tr_", "tr-", "az_", "az-")):
         texts = [text.translate(_TURKIC_CASES[action]) for text in texts]
-    return [_keeping_length(str.lower if action == "LOWER" else str.upper, text) for text in texts]
+    return list(map(str.lower if action == "LOWER" else _upper_of_same_length, texts))
 
 
-def _keeping_length(change: Callable[[str], str], text: str) -> str:
-    changed = change(text)
+def _upper_of_same_length(text: str) -> str:
+    changed = text.upper()
     if len(changed) == len(text):
         return changed
-    return "".join(change(letter) if len(change(letter)) == 1 else letter for letter in text)
+    return "".join(letter.upper() if len(letter.upper()) == 1 else letter for letter in text)
 
 
 @reference("StringNormalizer", widen=False)
