@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernelbay import Op, Runtime
+from kernelbay import Op, Runtime, runtime
 
 REFERENCE = Runtime(["ref"])
 HANN = np.hanning(21)[:-1].astype(np.float32)
@@ -49,3 +49,15 @@ def test_sums_and_squares_beyond_float32(op, others, size):
 def test_a_mean_whose_sum_overflows():
     x = np.array([3e38], np.float32)
     assert REFERENCE.run("Mean", [x, x]) == x
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("onesided", [0, 1])
+@pytest.mark.parametrize("length", [15, 16, 20])
+def test_the_exported_form_of_atan2_gives_the_phase_of_a_real_bin(dtype, onesided, length):
+    signal = np.random.default_rng(0).standard_normal((1, 10 * length, 1)).astype(dtype)
+    y = runtime.run(Op("STFT", onesided=onesided), [signal, length, np.ones(length, dtype)])
+    real, imaginary = y[..., 0], y[..., 1]
+    phase = np.arctan(imaginary / real) + np.where(real < 0, np.where(imaginary > 0, np.pi, -np.pi), 0)
+    expected = np.angle(np.fft.rfft(signal.reshape(1, 10, length).astype(np.float64)))
+    np.testing.assert_allclose(phase[..., : length // 2 + 1], expected, atol=1e-4)

@@ -42,7 +42,22 @@ def stft(signal: Array, step: Array, window: Array | None, length: Array | None,
         window = np.ones(signal.shape[1] if length is None else length.item())
     samples = _numbers(np.atleast_3d(signal).astype(np.float64))
     frames = sliding_window_view(samples, len(window), axis=1)[:, :: step.item()] * window
-    return _parts(np.fft.rfft(frames) if onesided else np.fft.fft(frames), signal.dtype)
+    spectra = np.fft.rfft(frames) if onesided else np.fft.fft(frames)
+    if samples.dtype.kind != "c":
+        _lift_off_the_axis(spectra[..., 0], signal.dtype)
+        if len(window) % 2 == 0:
+            _lift_off_the_axis(spectra[..., len(window) // 2], signal.dtype)
+    return _parts(spectra, signal.dtype)
+
+
+def _lift_off_the_axis(real_bins: Array, dtype: DType) -> None:
+    """Give each negative bin a positive imaginary part, far below the rounding error of its real part.
+
+    The phase of such a bin is π in PyTorch. ONNX has no atan2, and the graph that PyTorch exports for it
+    gives -π unless the imaginary part is above zero. Vocoders such as Kokoro's were trained on π.
+    """
+    is_negative = (real_bins.real < 0) & np.isfinite(real_bins.real)
+    real_bins.imag[is_negative] = -real_bins.real[is_negative] * float(np.finfo(dtype).eps) ** 2
 
 
 def _cosine_sum(size: Array, periodic: int, dtype: DType, *coefficients: float) -> Array:
