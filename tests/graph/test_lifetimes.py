@@ -14,6 +14,7 @@ from kernelbay import OutOfMemoryError, OutOfRangeError, Runtime
 from kernelbay.execution.arenas import Arenas
 from kernelbay.execution.binding import Binder
 from kernelbay.execution.executor import Executor
+from kernelbay.execution.stage import MOST_PLANS
 from onnx_helpers import floats
 
 
@@ -194,3 +195,33 @@ def test_packing_that_runs_out_of_memory_names_its_node(runtime, packing):
     packing.prepare = no_memory
     with pytest.raises(OutOfMemoryError, match=r"MatMul \(node 'product'\)"):
         runtime.load(model_of(LAYER, w=floats(24, 24))).run({"x": floats(3, 24)})
+
+
+class TileWithPackedRepeats(kernelbay.Kernel):
+    """A static input has a value, so `prepare` may pack it."""
+
+    op = "Tile"
+    priority = 200
+
+    def __init__(self):
+        self.packs = []
+
+    def prepare(self, call, record, context):
+        pack = call.input(1).value.copy()
+        self.packs.append(weakref.ref(pack))
+        return pack
+
+    def run(self, launch, inputs, outputs, context):
+        outputs[0][...] = np.tile(inputs[0], launch)
+
+
+@pytest.mark.parametrize("repeats", ["Identity(counts)", "Shape(sized)"])
+def test_a_static_input_that_changes_between_runs_is_packed_again(repeats):
+    tile = TileWithPackedRepeats()
+    graph = f"g (float[2] x, int64[1] counts, float[n] sized) => (y) {{ r = {repeats}  y = Tile(x, r) }}"
+    model = Runtime([], plugins={"mine": plugin(tile)}).load(model_of(graph))
+    x = floats(2)
+    for count in [*range(2, 2 * MOST_PLANS), 2]:
+        feeds = {"x": x, "counts": np.array([count]), "sized": floats(count)}
+        np.testing.assert_array_equal(model.run(feeds)["y"], np.tile(x, count))
+    assert sum(pack() is not None for pack in tile.packs) <= MOST_PLANS

@@ -6,17 +6,19 @@ A model repeats its layers, so the calls are grouped into families that need onl
 
 from collections.abc import Hashable, Sequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from kernelbay.bounded import remember
 from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.errors import KernelbayError
-from kernelbay.kernels.kernel import Context
+from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.limits import check_size
 from kernelbay.ops.call import Call
+from kernelbay.ops.op import frozen
 from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.plan import CallGroup, Location, Member, Pack
 from kernelbay.planning.schedule import Region, ScheduledCall, Storage, Traits
@@ -24,12 +26,22 @@ from kernelbay.tensors import Array
 from kernelbay.tracing.sizes import Size, Sizes
 from kernelbay.tracing.specs import is_symbolic, sized_call, sizes_in
 
+_MOST_PACKINGS = 16
+"""For each family. A plan holds the packs that it uses, so only finding them again is limited."""
+
 
 class _FamilyPacks(NamedTuple):
     packs: tuple[Pack, ...]
     """One for each call."""
     arrays: tuple[tuple[Array, ...], ...] | None
     """Each array of the first pack with its like in the others; None if the packs differ in more."""
+
+
+class _SizedGroups(NamedTuple):
+    """They are stored as one, so that a fork or an interrupt cannot pair groups with the wrong sizes."""
+
+    sizes: tuple[int, ...]
+    groups: list[CallGroup]
 
 
 class Family:
@@ -46,13 +58,12 @@ class Family:
         self._constant_numbers: dict[Storage, int] = {}
         self._members = tuple(self._member(position, call) for position, call in calls)
         self._packs: dict[Hashable, _FamilyPacks] = {}
-        self._last_sizes: tuple[int, ...] | None = None
-        self._last_groups: list[CallGroup] = []
+        self._last: _SizedGroups | None = None
 
     def groups(self, sizes: Sizes) -> list[CallGroup] | None:
         """The calls at these sizes, or None if these call for a kernel that the schedule does not suit."""
         own_sizes = sizes.of(self._variables)
-        if own_sizes != self._last_sizes:
+        if self._last is None or own_sizes != self._last.sizes:
             try:
                 offered = sized_call(self.first.offered, sizes)
                 for output in offered.outputs:
@@ -61,11 +72,10 @@ class Family:
                 if Traits.of(winner.entry.kernel) != self.first.traits:
                     return None
                 received = sized_call(self._received, sizes) if self._is_copied else offered
-                self._last_groups = self._reshaped(received, winner, sizes)
-                self._last_sizes = own_sizes
+                self._last = _SizedGroups(own_sizes, self._reshaped(received, winner, sizes))
             except (KernelbayError, MemoryError) as error:
                 raise self.first.origin.blamed(error) from error.__cause__
-        return self._last_groups
+        return self._last.groups
 
     def _member(self, position: int, call: ScheduledCall) -> Member:
         locations = [self._location(region) if region else None for region in call.inputs + call.outputs]
@@ -117,17 +127,27 @@ class Family:
         assert winner.record is not None, "a winner has settings"
         with blamed_on(winner.entry):
             packing = winner.entry.kernel.packing(first_call, winner.record, context)
-        key = (winner.entry.kernel, packing)
-        if key not in self._packs:
-            packs = []
-            for scheduled in self._calls:
-                call = first_call if scheduled is self.first else sized_call(scheduled.received, sizes)
-                weights = _weights_key(scheduled)
-                packs.append(
-                    self._context.packs.pack(call, winner, context, packing=packing, weights=weights)
-                )
-            self._packs[key] = _FamilyPacks(tuple(packs), _corresponding_arrays(packs))
-        return self._packs[key]
+        changing = self._changing_values(first_call, winner.entry.kernel)
+        key = (winner.entry.kernel, packing, changing)
+        if key in self._packs:
+            return self._packs[key]
+        packs = []
+        for scheduled in self._calls:
+            call = first_call if scheduled is self.first else sized_call(scheduled.received, sizes)
+            weights = (_weights_key(scheduled), changing)
+            packs.append(self._context.packs.pack(call, winner, context, packing=packing, weights=weights))
+        family_packs = _FamilyPacks(tuple(packs), _corresponding_arrays(packs))
+        return remember(self._packs, key, family_packs, _MOST_PACKINGS)
+
+    def _changing_values(self, first_call: Call, kernel: Kernel) -> Hashable:
+        """The static inputs that follow from the sizes. A kernel may pack them, as it does constants."""
+        if type(kernel).prepare is Kernel.prepare:
+            return ()
+        values = []
+        for traced, sized in zip(self._received.inputs, first_call.inputs):
+            if traced is not None and sized is not None and is_symbolic(traced):
+                values.append(frozen(sized.value))
+        return tuple(values)
 
 
 def group_into_families(context: PlanningContext, calls: Sequence[ScheduledCall]) -> list[Family]:
@@ -190,7 +210,7 @@ def _corresponding_arrays(packs: Sequence[Pack]) -> tuple[tuple[Array, ...], ...
     return tuple(arrays)
 
 
-def _corresponds(first: Any, other: Any) -> bool:
+def _corresponds(first: object, other: object) -> bool:
     if isinstance(first, np.ndarray) and isinstance(other, np.ndarray):
         return (first.shape, first.strides, first.dtype) == (other.shape, other.strides, other.dtype)
     if first is other:
@@ -198,7 +218,7 @@ def _corresponds(first: Any, other: Any) -> bool:
     return isinstance(first, int | float | str) and type(first) is type(other) and first == other
 
 
-def _can_share(launch: Any, packed_arrays: Sequence[tuple[Array, ...]] | None) -> bool:
+def _can_share(launch: object, packed_arrays: Sequence[tuple[Array, ...]] | None) -> bool:
     """Whether putting another pack's arrays in the place of the first's makes the launch serve that pack.
 
     Each array must be an argument as it is. A delegate may have passed a part of one, which could not be
