@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 
 from cuda_device import cpu, device, floats, gpu
@@ -81,6 +82,20 @@ def test_an_operator_with_no_gpu_kernel_runs_on_the_host_between_copies():
         (("b", "cuda"), "cuda", ("y", "cpu")),
     ]
     assert "copy to cpu" in str(model.explain(feeds)) and [found.op for found in model.fallbacks] == ["Det"]
+
+
+def test_a_function_body_on_the_host_makes_its_own_calls_there():
+    source = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": {onnx.defs.onnx_opset_version()}]>
+        g (float[1, 1, 3] x) => (y) <float[1, 1, 2] w = {{1, 10}}> {{
+            a = Neg(x)  b, state = CausalConvWithState(a, w)  y = Neg(b)
+        }}"""
+    )
+    model, feeds = gpu.load(source), {"x": np.float32([[[-1, 0.5, 2]]])}
+    assert model.run(feeds)["y"].tolist() == [[[-10, 4, 20.5]]]
+    steps = model.explain(feeds).steps
+    assert [step.device.name for step in steps] == ["cuda", "cpu", "cuda"]
+    assert steps[1].choice.chosen.id.endswith("/function_body")
 
 
 def test_shapes_that_depend_on_the_data():
