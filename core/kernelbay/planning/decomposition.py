@@ -38,4 +38,4 @@ def _decomposed(tracer: Tracer, apply: Apply) -> Sequence[Value | None]:
     if not isinstance(results, tuple | list):
         results = [results]
     missing = len(apply.outputs) - len(results)
-    return [*results, *[None] * missing]
+    return list(results) + [None] * missing

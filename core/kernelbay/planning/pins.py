@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from kernelbay.errors import ArgumentError
 from kernelbay.files import write_file
@@ -26,7 +25,7 @@ def write_pins(path: str | os.PathLike[str], pins: Mapping[str, str]) -> None:
     write_file(path, f"{json.dumps(document, indent=1)}\n".encode())
 
 
-def checked_pins(given: Any, graph: Graph, registry: Registry) -> dict[str, str]:
+def checked_pins(given: object, graph: Graph, registry: Registry) -> dict[str, str]:
     """Pins from a path or a dict, once each names a tensor of the model and an installed kernel."""
     pins = _read(given) if isinstance(given, str | os.PathLike) else given or {}
     if not isinstance(pins, Mapping) or not all(
@@ -43,7 +42,7 @@ def checked_pins(given: Any, graph: Graph, registry: Registry) -> dict[str, str]
     return dict(pins)
 
 
-def _read(path: str | os.PathLike[str]) -> Any:
+def _read(path: str | os.PathLike[str]) -> dict[str, str]:
     try:
         document = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
     except (OSError, ValueError, RecursionError) as error:
