@@ -49,7 +49,7 @@ def _grid_taps(points: Array, size: int, mode: str, padding: str, align_corners:
 
 @reference("GridSample")
 def grid_sample(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int) -> Array:
-    if x.dtype == np.float64:  # A narrower grid must not round the weights.
+    if x.dtype in (np.float64, np.complex128):  # A narrower grid must not round the weights.
         grid = grid.astype(np.float64, copy=False)
     coordinates = np.moveaxis(grid, -1, 0)[::-1]  # A grid names the innermost axis first.
     taps_by_axis = [
