@@ -7,7 +7,7 @@ import numpy as np
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import Lookup
-from kernelbay_numba.arguments import Elements, Words
+from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.steps.scores import FEATURE_DTYPES
 from kernelbay_numba.target import NumbaKernel, ceil_div, round_up
 
@@ -21,10 +21,10 @@ class ScaleArguments(NamedTuple):
     y: Elements
     offsets: Elements
     scales: Elements
-    period: int
+    period: Word
     """The length of the two tables."""
-    size: int
-    size_per_task: int
+    size: Word
+    size_per_task: Word
 
 
 class Scaler(NumbaKernel):
@@ -62,9 +62,9 @@ class Scaler(NumbaKernel):
 class NormalizeArguments(NamedTuple):
     x: Elements
     y: Elements
-    features: int
-    rows: int
-    rows_per_task: int
+    features: Word
+    rows: Word
+    rows_per_task: Word
 
 
 class Normalizer(NumbaKernel):
@@ -96,14 +96,14 @@ class SearchArguments(NamedTuple):
     x: Elements
     y: Elements
     keys: Words
-    key_count: int
+    key_count: Word
     found: Elements
     """What each key stands for, and then what any other does: a value's bits, or the column of a 1."""
-    categories: int
+    categories: Word
     """The width of a one-hot row. As a column, it means none."""
-    allows_unknown: int
-    size: int
-    size_per_task: int
+    allows_unknown: Word
+    size: Word
+    size_per_task: Word
 
 
 class SortedKeys(NamedTuple):

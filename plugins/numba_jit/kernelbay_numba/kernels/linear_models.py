@@ -7,7 +7,7 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step, aligned_empty
 from kernelbay.ops import LinearModel, SupportVectorMachine
-from kernelbay_numba.arguments import Elements, Words
+from kernelbay_numba.arguments import Elements, Real, Word, Words
 from kernelbay_numba.steps.scores import FEATURE_DTYPES, add_scores, declines_text, rows_of
 from kernelbay_numba.target import NumbaKernel, Target, ceil_div, round_up
 
@@ -19,39 +19,39 @@ _HIGHEST_DEGREE = 64
 
 class LinearArguments(NamedTuple):
     x: Elements
-    features: int
-    rows: int
-    rows_per_task: int
+    features: Word
+    rows: Word
+    rows_per_task: Word
     weights: Elements
     """[sums, features], with rows of zeros up to `sum_stride`."""
     sums: Elements
-    sum_stride: int
+    sum_stride: Word
 
 
 class MachineArguments(NamedTuple):
     """The fields of a `SupportVectorMachine`, in float64."""
 
     x: Elements
-    features: int
-    rows: int
-    rows_per_task: int
-    gamma: float
-    offset: float
-    degree: int
+    features: Word
+    rows: Word
+    rows_per_task: Word
+    gamma: Real
+    offset: Real
+    degree: Word
     panels: Elements
     """The support vectors, as [panel, feature, vector of the panel]."""
-    vectors: int
+    vectors: Word
     coefficients: Elements
     intercepts: Elements
-    signs_only: int
-    classes: int
+    signs_only: Word
+    classes: Word
     """0 for a regressor, which needs none of the tables below."""
     class_starts: Words
     calibration: Elements
     class_labels: Words
     labels: Words
     sums: Elements
-    sum_stride: int
+    sum_stride: Word
 
 
 class PackedMachine(NamedTuple):

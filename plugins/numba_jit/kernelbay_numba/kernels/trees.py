@@ -7,7 +7,7 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import CACHE_LINE, Address, NativeLaunch, Step
 from kernelbay.ops import Forest, Scoring
-from kernelbay_numba.arguments import Elements, Words
+from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.tree_tables import WALKS, TreeTables, tree_tables
 from kernelbay_numba.steps.scores import FEATURE_DTYPES, add_scores, declines_text, rows_of
@@ -25,18 +25,18 @@ _WALK_COST = 30  # in simple operations on an element of a vector
 
 class TreeArguments(NamedTuple):
     x: Elements
-    features: int
-    rows: int
-    rows_per_task: int
+    features: Word
+    rows: Word
+    rows_per_task: Word
     nodes: Elements
     roots: Words
-    trees: int
-    lines_ahead: int
+    trees: Word
+    lines_ahead: Word
     columns: Words
-    column_count: int
+    column_count: Word
     leaves: Elements
     sums: Elements
-    sum_stride: int
+    sum_stride: Word
 
 
 class PackedForest(NamedTuple):

@@ -4,13 +4,12 @@ A tile past the last row repeats that row, so that a row's result does not depen
 """
 
 import operator
-from typing import Any
 
 from kernelbay.ops import SupportVectorMachine
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.linear_models import PANEL_VECTORS, TILE_ROWS, LinearArguments, MachineArguments
 from kernelbay_numba.simd import doubles
-from kernelbay_numba.simd.bridge import emitted_step
+from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Variable, fold, loop, repeated, spans, when
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.types import Vector, scalar
@@ -19,61 +18,71 @@ from kernelbay_numba.simd.values import Value, across, at_least, at_most, ceil_d
 _DOUBLE = scalar("float64")
 
 
-def weighted_sums(isa: InstructionSet, dtype: str, columns: int) -> Any:
+def weighted_sums(isa: InstructionSet, dtype: str, columns: int) -> Routine:
     """The lanes run along the features, since a model has few sums. Only float32 is summed as float32."""
     summed_as = "float32" if dtype == "float32" else "float64"
     lanes = isa.lanes(summed_as)
 
-    def sum_rows(p: Any, task: Value, scratch: Ref) -> None:
-        x, weights = pointer_at(p.x, dtype), pointer_at(p.weights, summed_as)
-        end = at_most((task + 1) * p.rows_per_task, p.rows)
-        for first_row in loop(task * p.rows_per_task, end, TILE_ROWS):
+    def sum_rows(arguments: LinearArguments, task: Value, scratch: Ref) -> None:
+        x, weights = pointer_at(arguments.x, dtype), pointer_at(arguments.weights, summed_as)
+        end = at_most((task + 1) * arguments.rows_per_task, arguments.rows)
+        for first_row in loop(task * arguments.rows_per_task, end, TILE_ROWS):
             rows = [at_most(first_row + n, end - 1) for n in range(TILE_ROWS)]
-            for first_column in loop(0, p.sum_stride, columns):
+            for first_column in loop(0, arguments.sum_stride, columns):
                 zero = constant(0, Vector(scalar(summed_as), lanes))
                 tile = [[Variable(zero) for _ in range(columns)] for _ in rows]
-                for span in spans(p.features, lanes):
-                    factors = [span.load(weights + (first_column + n) * p.features) for n in range(columns)]
+                for span in spans(arguments.features, lanes):
+                    factors = [
+                        span.load(weights + (first_column + n) * arguments.features) for n in range(columns)
+                    ]
                     for row, totals in zip(rows, tile):
-                        features = span.load(x + row * p.features).to(summed_as)
+                        features = span.load(x + row * arguments.features).to(summed_as)
                         for total, factor in zip(totals, factors):
                             total.value = fma(features, factor, total.value)
                 for row, totals in zip(rows, tile):
                     for n, total in enumerate(totals):
-                        p.sums[row * p.sum_stride + first_column + n] = across(total.value, operator.add)
+                        arguments.sums[row * arguments.sum_stride + first_column + n] = across(
+                            total.value, operator.add
+                        )
 
     return emitted_step(LinearArguments, "float64", sum_rows)
 
 
-def support_vector_machine(isa: InstructionSet, dtype: str, kernel: str) -> Any:
+def support_vector_machine(isa: InstructionSet, dtype: str, kernel: str) -> Routine:
     """All in float64: a decision is a small difference of large sums."""
     lanes = isa.lanes("float64")
     width = PANEL_VECTORS * lanes
 
-    def decide_rows(p: Any, task: Value, scratch: Ref) -> None:
-        x, padded = pointer_at(p.x, dtype), ceil_div(p.vectors, width) * width
+    def decide_rows(arguments: MachineArguments, task: Value, scratch: Ref) -> None:
+        x, padded = pointer_at(arguments.x, dtype), ceil_div(arguments.vectors, width) * width
         likeness = pointer_at(scratch, "float64")
         features = likeness + TILE_ROWS * padded
-        rest = features + TILE_ROWS * p.features
-        end = at_most((task + 1) * p.rows_per_task, p.rows)
-        for first_row in loop(task * p.rows_per_task, end, TILE_ROWS):
+        rest = features + TILE_ROWS * arguments.features
+        end = at_most((task + 1) * arguments.rows_per_task, arguments.rows)
+        for first_row in loop(task * arguments.rows_per_task, end, TILE_ROWS):
             for n in loop(0, TILE_ROWS):
-                row = x + at_most(first_row + n, end - 1) * p.features
-                for feature in loop(0, p.features):
+                row = x + at_most(first_row + n, end - 1) * arguments.features
+                for feature in loop(0, arguments.features):
                     features[feature * TILE_ROWS + n] = row[feature]
             for start in loop(0, padded, width):
-                tile = _products(features, p.panels + start * p.features, p.features, lanes, kernel == "RBF")
+                tile = _products(
+                    features,
+                    arguments.panels + start * arguments.features,
+                    arguments.features,
+                    lanes,
+                    kernel == "RBF",
+                )
                 for member, vectors in enumerate(tile):
                     for part, vector in enumerate(vectors):
                         (likeness + member * padded + start + part * lanes).store(vector)
             for n in loop(0, at_most(end - first_row, TILE_ROWS)):
                 own = likeness + n * padded
                 for start in loop(0, padded, width):
-                    (own + start).store(_kernel_value(p, (own + start).load(width), kernel))
-                with when(p.classes == 0):
-                    _regress(p, first_row + n, own, lanes)
-                with when(p.classes != 0):
-                    _classify(p, first_row + n, own, rest, lanes)
+                    (own + start).store(_kernel_value(arguments, (own + start).load(width), kernel))
+                with when(arguments.classes == 0):
+                    _regress(arguments, first_row + n, own, lanes)
+                with when(arguments.classes != 0):
+                    _classify(arguments, first_row + n, own, rest, lanes)
 
     return emitted_step(MachineArguments, "float64", decide_rows)
 
@@ -97,16 +106,16 @@ def _products(features: Ref, panel: Ref, count: Value, lanes: int, of_difference
     return [[total.value for total in totals] for totals in tile]
 
 
-def _kernel_value(p: Any, product: Value, kernel: str) -> Value:
+def _kernel_value(arguments: MachineArguments, product: Value, kernel: str) -> Value:
     if kernel == "LINEAR":
         return product
     if kernel == "RBF":
-        return doubles.exp(product * -p.gamma)
-    argument = fma(product, p.gamma, p.offset)
+        return doubles.exp(product * -arguments.gamma)
+    argument = fma(product, arguments.gamma, arguments.offset)
     if kernel == "SIGMOID":
         return doubles.tanh(argument)
     power = Variable(constant(1, product.kind))
-    for _ in loop(0, p.degree):
+    for _ in loop(0, arguments.degree):
         power.value *= argument
     result: Value = power.value
     return result
@@ -116,42 +125,52 @@ def _dot(first: Ref, second: Ref, count: Value, lanes: int) -> Value:
     return fold(count, constant(0, Vector(_DOUBLE, lanes)), lambda span: span.load(first) * span.load(second))
 
 
-def _regress(p: Any, row: Value, likeness: Ref, lanes: int) -> None:
-    decision = _dot(likeness, p.coefficients, p.vectors, lanes) + p.intercepts[0]
+def _regress(arguments: MachineArguments, row: Value, likeness: Ref, lanes: int) -> None:
+    decision = _dot(likeness, arguments.coefficients, arguments.vectors, lanes) + arguments.intercepts[0]
     sign = select(decision > 0.0, constant(1, _DOUBLE), -1.0)
-    p.sums[row] = select(p.signs_only != 0, sign, decision)
+    arguments.sums[row] = select(arguments.signs_only != 0, sign, decision)
 
 
-def _classify(p: Any, row: Value, likeness: Ref, scratch: Ref, lanes: int) -> None:
-    pairs, sums = p.classes * (p.classes - 1) // 2, p.sums + row * p.sum_stride
-    is_calibrated = p.calibration.address != 0
+def _classify(arguments: MachineArguments, row: Value, likeness: Ref, scratch: Ref, lanes: int) -> None:
+    pairs, sums = (
+        arguments.classes * (arguments.classes - 1) // 2,
+        arguments.sums + row * arguments.sum_stride,
+    )
+    is_calibrated = arguments.calibration.address != 0
     decisions, votes = pointer_at(select(is_calibrated, scratch, sums), "float64"), scratch + pairs
 
     def share(of_class: Value, coefficient_row: Value) -> Value:
-        start, end = p.class_starts[of_class], p.class_starts[of_class + 1]
+        start, end = arguments.class_starts[of_class], arguments.class_starts[of_class + 1]
         return _dot(
-            likeness + start, p.coefficients + coefficient_row * p.vectors + start, end - start, lanes
+            likeness + start,
+            arguments.coefficients + coefficient_row * arguments.vectors + start,
+            end - start,
+            lanes,
         )
 
-    for i in loop(0, p.classes):
+    for i in loop(0, arguments.classes):
         votes[i] = 0.0
     pair = Variable(0)
-    for i in loop(0, p.classes):
-        for j in loop(i + 1, p.classes):
-            decision = share(i, j - 1) + share(j, i) + p.intercepts[pair.value]
+    for i in loop(0, arguments.classes):
+        for j in loop(i + 1, arguments.classes):
+            decision = share(i, j - 1) + share(j, i) + arguments.intercepts[pair.value]
             decisions[pair.value] = decision
             votes[select(decision > 0.0, i, j)] += 1.0
             pair.value += 1
     winner = Variable(0)
-    for i in loop(1, p.classes):
+    for i in loop(1, arguments.classes):
         winner.value = select(votes[i] > votes[winner.value], i, winner.value)
-    p.labels[row] = p.class_labels[winner.value]
+    arguments.labels[row] = arguments.class_labels[winner.value]
     with when(is_calibrated):
         least = SupportVectorMachine.LEAST_PROBABILITY
         for span in spans(pairs, lanes):
-            margin = fma(span.load(decisions), span.load(p.calibration), span.load(p.calibration + pairs))
+            margin = fma(
+                span.load(decisions),
+                span.load(arguments.calibration),
+                span.load(arguments.calibration + pairs),
+            )
             span.store(decisions, at_most(at_least(doubles.logistic(-margin), least), 1 - least))
-        _couple(decisions, sums, p.classes, votes + p.classes)
+        _couple(decisions, sums, arguments.classes, votes + arguments.classes)
 
 
 def _couple(first_wins: Ref, p: Ref, classes: Value, scratch: Ref) -> None:

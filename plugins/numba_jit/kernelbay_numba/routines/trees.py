@@ -8,13 +8,12 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 from math import nan
-from typing import Any
 
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.tree_tables import COLUMN, DENSE_LANES, FIRST_CHILD, LIMIT, VOTES, WALKS
 from kernelbay_numba.kernels.trees import TreeArguments
-from kernelbay_numba.simd.bridge import emitted_step
+from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Variable, loop, repeated, when
 from kernelbay_numba.simd.memory import Ref, keep_order, pointer_at, prefetch
 from kernelbay_numba.simd.values import Value, at_most, select
@@ -23,24 +22,27 @@ _STEPS_PER_TEST = 2
 """Steps between two looks at whether every walk has arrived. A look costs half as much as a step."""
 
 
-def walk(isa: InstructionSet, dtype: str, leaves: str, combine: str) -> Any:
+def walk(isa: InstructionSet, dtype: str, leaves: str, combine: str) -> Routine:
     word = "uint64" if dtype == "float64" else "uint32"
 
-    def walk_rows(p: Any, task: Value, scratch: Ref) -> None:
-        first = task * p.rows_per_task
-        rows = at_most(p.rows_per_task, p.rows - first)
+    def walk_rows(arguments: TreeArguments, task: Value, scratch: Ref) -> None:
+        first = task * arguments.rows_per_task
+        rows = at_most(arguments.rows_per_task, arguments.rows - first)
         grouped = rows - rows % WALKS
-        x, sums = pointer_at(p.x, dtype) + first * p.features, p.sums + first * p.sum_stride
-        nodes, keys = pointer_at(p.nodes, word), pointer_at(scratch, word)
-        for position in loop(0, rows * p.sum_stride):
+        x, sums = (
+            pointer_at(arguments.x, dtype) + first * arguments.features,
+            arguments.sums + first * arguments.sum_stride,
+        )
+        nodes, keys = pointer_at(arguments.nodes, word), pointer_at(scratch, word)
+        for position in loop(0, rows * arguments.sum_stride):
             sums[position] = 0.0 if combine == "SUM" else nan
 
         def vote(leaf: Value, row: Value) -> None:
-            votes = p.leaves + (nodes + leaf)[VOTES]
+            votes = arguments.leaves + (nodes + leaf)[VOTES]
             _add_votes(
                 votes,
-                sums + (row if leaves == "single" else row * p.sum_stride),
-                p.sum_stride,
+                sums + (row if leaves == "single" else row * arguments.sum_stride),
+                arguments.sum_stride,
                 leaves,
                 combine,
             )
@@ -48,36 +50,40 @@ def walk(isa: InstructionSet, dtype: str, leaves: str, combine: str) -> Any:
         # A group's keys are [column, row of the group], so that each walk's lie at a fixed distance.
         for row in loop(0, grouped):
             group, member = row - row % WALKS, row % WALKS
-            _write_keys(p, x + row * p.features, keys + group * p.column_count + member)
-        for tree in loop(0, select(grouped > 0, p.trees, 0)):
-            next_root = nodes + p.roots[at_most(tree + 1, p.trees - 1)]
+            _write_keys(
+                arguments, x + row * arguments.features, keys + group * arguments.column_count + member
+            )
+        for tree in loop(0, select(grouped > 0, arguments.trees, 0)):
+            next_root = nodes + arguments.roots[at_most(tree + 1, arguments.trees - 1)]
             ahead = Variable((nodes + next_root[FIRST_CHILD]).address)  # a tree's records follow its first
             for group in loop(0, grouped, WALKS):
-                for _ in loop(0, p.lines_ahead):
+                for _ in loop(0, arguments.lines_ahead):
                     prefetch(ahead.value, level=2)
                     ahead.value += CACHE_LINE
-                own_keys = [keys + group * p.column_count + member for member in range(WALKS)]
-                for n, leaf in enumerate(_descend(nodes, [p.roots[tree]] * WALKS, own_keys)):
+                own_keys = [keys + group * arguments.column_count + member for member in range(WALKS)]
+                for n, leaf in enumerate(_descend(nodes, [arguments.roots[tree]] * WALKS, own_keys)):
                     vote(leaf, group + n)
 
         for row in loop(grouped, rows):
-            _write_keys(p, x + row * p.features, keys)
-            for tree in loop(0, p.trees, WALKS):
-                for leaf in _descend(nodes, [p.roots[tree + n] for n in range(WALKS)], [keys] * WALKS):
+            _write_keys(arguments, x + row * arguments.features, keys)
+            for tree in loop(0, arguments.trees, WALKS):
+                for leaf in _descend(
+                    nodes, [arguments.roots[tree + n] for n in range(WALKS)], [keys] * WALKS
+                ):
                     vote(leaf, row)
 
         if combine != "SUM":
-            for position in loop(0, rows * p.sum_stride):
+            for position in loop(0, rows * arguments.sum_stride):
                 with when(sums[position] != sums[position]):
                     sums[position] = 0.0
 
     return emitted_step(TreeArguments, "float64", walk_rows)
 
 
-def _write_keys(p: Any, row: Ref, keys: Ref) -> None:
+def _write_keys(arguments: TreeArguments, row: Ref, keys: Ref) -> None:
     width = 8 * keys.itemsize
-    for column in loop(0, p.column_count):
-        feature, nan_key = p.columns[2 * column], p.columns[2 * column + 1]
+    for column in loop(0, arguments.column_count):
+        feature, nan_key = arguments.columns[2 * column], arguments.columns[2 * column + 1]
         number = row[feature].to(f"float{width}") + 0.0  # which turns -0 into 0
         bits = number.bits_as(f"int{width}")
         # A negative float has all its bits flipped, and any other only its sign.

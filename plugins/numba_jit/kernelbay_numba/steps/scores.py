@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kernelbay import Call
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import Scoring, dtype_name
-from kernelbay_numba.arguments import Elements, Words
+from kernelbay_numba.arguments import Elements, Real, Word, Words
 from kernelbay_numba.target import Target, ceil_div
 
 FEATURE_DTYPES = ("float32", "float64", "int64", "int32")
@@ -17,19 +17,19 @@ class ScoreArguments(NamedTuple):
     """The fields of a `Scoring`, with NaN for a number that it lacks. The tables are float64."""
 
     sums: Elements
-    sum_stride: int
-    sums_per_row: int
-    divisor: float
+    sum_stride: Word
+    sums_per_row: Word
+    divisor: Real
     base: Elements
-    threshold: float
-    pair_total: float
+    threshold: Real
+    pair_total: Real
     classes: Words
     labels: Words
     """Null if no label is to be chosen."""
     scores: Elements
-    columns: int
-    rows: int
-    rows_per_task: int
+    columns: Word
+    rows: Word
+    rows_per_task: Word
 
 
 def rows_of(call: Call) -> int:
