@@ -72,10 +72,37 @@ def test_only_what_cannot_be_written_in_place_is_copied(inputs, body, copy_count
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("inputs", "body", "copy_count"), CASES.values(), ids=CASES)
-def test_native_kernels_give_the_same_results(inputs, body, copy_count):
+def test_native_kernels_write_in_place_too(inputs, body, copy_count):
     model = Runtime(threads=2).load(model_of(f"g ({inputs}) => (y) {{ {body} }}", **WEIGHTS))
     for n, h in [(2, 5), (1, 24), (1, 1)]:
         assert_matches_reference(model, feeds_for(model, n, h))
+    assert len(copies(model, feeds_for(model, 2, 5))) == copy_count
+
+
+@pytest.mark.slow
+def test_every_native_kernel_for_images_reads_and_writes_slices():
+    source = model_of(
+        f"""g ({IMAGE}) => (y) <float[4] twice = {{1, 1, 2, 1}}> {{
+            a = Conv(x, v)
+            b0 = {CONV}(a, w)  b = Add(b0, a)
+            c0 = Conv(b, v)  c = Add(c0, a)
+            d0 = Conv<pads = [1, 1, 1, 1], group = 16>(c, depthwise)  d = Add(d0, b)
+            e = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(d)
+            half = AveragePool<kernel_shape = [2, 1], strides = [2, 1]>(e)
+            f = Resize<mode = "linear">(half, , twice)
+            g = ConvTranspose<pads = [1, 1, 1, 1]>(f, w)
+            all = Concat<axis = 1>(a, b, c, d, e, f, g)
+            z = Conv(all, w112)  outside = Conv(z, v)  y = Add(outside, c)
+        }}""",
+        v=WEIGHTS["v"],
+        w=WEIGHTS["w"],
+        depthwise=floats(16, 1, 3, 3) / 3,
+        w112=floats(16, 112, 1, 1) / 10,
+    )
+    model = Runtime(threads=2).load(source)
+    for n, h in [(2, 4), (1, 40), (1, 2)]:
+        assert_matches_reference(model, feeds := feeds_for(model, n, h))
+        assert copies(model, feeds) == []
 
 
 def test_a_growing_cache_and_short_rows_are_concatenated_as_written():

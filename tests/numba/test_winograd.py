@@ -152,3 +152,45 @@ def test_many_threads_give_the_bits_that_one_gives(kernel, side, threads):
     alone = convolve(Runtime(threads=1), kernel, x, w)
     np.testing.assert_array_equal(convolve(Runtime(threads=threads), kernel, x, w), alone)
     assert_as_accurate_as_a_direct_sum(alone, x, w)
+
+
+# Each has a kernel, the sizes of the image and of the filters, and the attributes.
+OTHER_WINDOWS = {
+    "3-D": ("winograd_f4x3", (5, 9, 10), (3, 3, 3), {"pads": [1] * 6}),
+    "3-D, strided in depth": ("winograd_f2x3", (7, 6, 9), (2, 3, 3), {"strides": [2, 1, 1]}),
+    "dilated": ("winograd_f4x3", (19, 23), (3, 3), {"dilations": [2, 3], "pads": [2, 3, 2, 3]}),
+    "dilated beyond the image": ("winograd_f2x3", (7, 9), (3, 3), {"dilations": [8, 8], "pads": [8] * 4}),
+    "1-D": ("winograd_1d_f4x3", (301,), (3,), {"pads": [1, 1]}),
+    "1-D, one tap over": ("winograd_1d_f4x3", (301,), (7,), {"dilations": [3], "pads": [9, 9]}),
+    "1-D, two taps over": ("winograd_1d_f4x3", (301,), (11,), {"pads": [10, 0]}),
+    "rows": ("winograd_1d_f4x3", (9, 30), (4, 7), {"strides": [2, 1], "pads": [1, 3, 1, 3]}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", [None, AVX2], ids=["host", "avx2"])
+@pytest.mark.parametrize(("name", "sizes", "taps", "attributes"), OTHER_WINDOWS.values(), ids=OTHER_WINDOWS)
+def test_the_guard_holds_in_one_and_three_axes_and_with_dilation(runtime, isa, name, sizes, taps, attributes):
+    op = Op("Conv", **attributes)
+    w = normal(70, 37, *taps, seed=1)
+    even = normal(2, 37, *sizes)
+    chosen = np.random.default_rng(2).random((2, 1, *sizes)) < 0.02
+    large_pixels = np.where(chosen, even * 1e8, even)
+    large_elements = large_pixels.copy()
+    large_elements[:, 1:] = even[:, 1:]
+    kernel_id = f"numba/Conv/cpu/float32/channels_last/{name}"
+    alone, shared = (
+        Runtime(threads=threads, plugins={"numba": Plugin(isa)}).prepare(op, [even, w], [1], kernel=kernel_id)
+        for threads in (1, 16)
+    )
+
+    def in_float64(x, w):
+        with np.errstate(invalid="ignore"):
+            return runtime.run(op, [x.astype(np.float64), w.astype(np.float64)], backend="ref")
+
+    for x in (even, large_pixels, large_elements, np.where(chosen, even, 0)):
+        y = alone(x)
+        assert (abs(y - in_float64(x, w)) <= 64 * EPSILON * in_float64(abs(x), abs(w))).all()
+        np.testing.assert_array_equal(shared(x), y)
+    with_nan = np.where(chosen, np.nan, even)
+    np.testing.assert_array_equal(np.isnan(alone(with_nan)), np.isnan(in_float64(with_nan, w)))

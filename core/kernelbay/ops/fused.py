@@ -164,6 +164,7 @@ def _fused_conv_cases() -> Iterator[Case]:
         yield Case((2, 9, 6, 7), (19, 9, 3, 3), (19,), (2, 19, 6, 7), pads=[1, 1, 1, 1], **ending)
         yield Case((1, 19, 9, 10), (19, 1, 3, 3), None, (1, 19, 4, 4), group=19, strides=[2, 2], **ending)
     yield Case((1, 9, 7, 8), (5, 9, 5, 5), None, (1, 5, 7, 8), pads=[2, 2, 2, 2], activation="Relu")
+    yield Case((2, 9, 21), (5, 9, 7), (5,), (2, 5, 21), dilations=[3], pads=[9, 9], activation="Relu")
     yield Case((1, 6, 11), (4, 3, 3), (4,), None, group=2, activation="Relu")
 
 

@@ -69,6 +69,9 @@ def _conv_cases() -> Iterator[Case]:
     yield Case((1, 2, 9), (3, 2, 4), dilations=[3], auto_pad="SAME_LOWER")
     yield Case((2, 8, 37), (12, 8, 5), (12,), dilations=[2], pads=[4, 4])
     yield Case((1, 4, 4, 5, 6), (6, 2, 2, 3, 1), (6,), group=2, strides=[1, 2, 2], pads=[1, 0, 0, 0, 1, 0])
+    yield Case((2, 9, 4, 6, 5), (7, 9, 3, 3, 3), (7,), strides=[2, 1, 1], pads=[1] * 6)
+    yield Case((1, 10, 11, 14), (5, 10, 3, 3), dilations=[2, 3], pads=[2, 3, 2, 1])
+    yield Case((1, 9, 7, 12), (5, 9, 2, 7), (5,), strides=[2, 1], pads=[1, 3, 0, 3])
     yield Case((0, 3, 5, 5), (4, 3, 3, 3), (4,))
 
 

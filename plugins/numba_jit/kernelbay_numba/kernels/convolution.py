@@ -6,11 +6,17 @@ from math import prod
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import Address, GemmProblem, Matrices, NativeLaunch
 from kernelbay.ops import Window
-from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, epilogue_of
+from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, epilogue_of, gaps_of
 from kernelbay_numba.steps.direct import add_direct, default_record, pack_filters
 from kernelbay_numba.steps.operands import optional_input
 from kernelbay_numba.steps.panels import Panels
-from kernelbay_numba.steps.products import add_product, pack_for_product, product_packing, product_records
+from kernelbay_numba.steps.products import (
+    add_product,
+    add_product_with_gaps,
+    pack_for_product,
+    product_packing,
+    product_records,
+)
 from kernelbay_numba.steps.sliding import add_depthwise, pack_depthwise
 from kernelbay_numba.steps.views import scalar_view
 from kernelbay_numba.steps.windows import FEW_CHANNELS, with_long_taps
@@ -103,20 +109,26 @@ class Pointwise(ConvolutionKernel):
         launch = NativeLaunch()
         target = self.target(context)
         problem = _as_product(call, bias=optional_input(launch, target, call, 2))
-        add_product(launch, target, problem, call.outputs[0].dtype, prepared, record)
+        dtype = call.outputs[0].dtype
+        if gaps := gaps_of(call):
+            add_product_with_gaps(launch, target, problem, dtype, prepared, record, gaps)
+        else:
+            add_product(launch, target, problem, dtype, prepared, record)
         return launch
 
 
 def _as_product(call: Call, bias: Address | None) -> GemmProblem:
-    weights = call.input(1)
+    image, weights = call.input(0), call.input(1)
     filters, channels = weights.shape[:2]
+    # Settings are also asked for before the image has been brought into this kernel's layout.
+    pixel_stride = image.pixel_stride if image.is_slice_of_channels else channels
     filter_stride, channel_stride = weights.strides[:2]
     return GemmProblem(
         batch=(),
-        m=call.input(0).size // channels,
+        m=image.size // channels,
         n=filters,
         k=channels,
-        a=Matrices(Address.input(0), row_stride=channels, column_stride=1),
+        a=Matrices(Address.input(0), row_stride=pixel_stride, column_stride=1),
         b=Matrices(Address.input(1), row_stride=channel_stride, column_stride=filter_stride),
         c=Address.output(),
         constant_b=weights.value is not None,

@@ -5,11 +5,11 @@ from functools import reduce
 import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord
-from kernelbay.native import Address, NativeLaunch
+from kernelbay.native import NativeLaunch
 from kernelbay.ops import CHANNELS_LAST, Window, sliding_window
 from kernelbay_numba.dtypes import BYTES, FLOAT32
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.steps.operands import input_view
+from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.sliding import add_pool
 from kernelbay_numba.steps.windows import Windows, image_refusal
 from kernelbay_numba.target import NumbaKernel
@@ -20,6 +20,7 @@ class Pool(NumbaKernel):
 
     name = "sliding"
     layout = CHANNELS_LAST
+    takes_slices = True
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         super().__init__(op, isa)
@@ -36,7 +37,7 @@ class Pool(NumbaKernel):
         window = sliding_window(x.spec.shape[2:], call.attributes["kernel_shape"], call.attributes)
         windows = Windows.of(x, window)
         shares = _shares(call, window, windows) if self.op == "AveragePool" else None
-        add_pool(launch, self.target(context), windows, Address.output(), shares)
+        add_pool(launch, self.target(context), windows, output_view(call), shares)
         return launch
 
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelbay import Call, Context, PerfRecord
-from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay import Call, Context, PerfRecord, Spec
+from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import resize_samplings
 from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.operands import input_view, output_view
-from kernelbay_numba.steps.views import in_order_of_last, memory_order
+from kernelbay_numba.steps.views import in_order_of_last, memory_order, temporary
 from kernelbay_numba.target import NumbaKernel, ceil_div
 
 
@@ -28,6 +28,9 @@ class ResizeArguments(NamedTuple):
     outputs: Word
     taps: Word
     inner: Word
+    run: Word
+    """The elements of y that are contiguous, which divides `inner`. In a slice of channels, one pixel."""
+    run_stride: Word
     rows_per_task: Word
     """A row is the `inner` elements of one (outer, i)."""
 
@@ -38,6 +41,7 @@ class Resize(NumbaKernel):
     name = "blend"
     dtypes = FLOAT32
     follows_layout = True
+    takes_slices = True
 
     def declines(self, call: Call) -> str | None:
         crops = call.attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
@@ -58,31 +62,50 @@ class Resize(NumbaKernel):
         # From here on, axes are numbered as they lie in the output's memory.
         order = memory_order(y) if y.strided else list(range(y.ndim))
         innermost_first = sorted(samplings, key=lambda sampling: order.index(sampling.axis), reverse=True)
-        x, _ = in_order_of_last([input_view(call, 0), output_view(call)])
-        source = contiguous(launch, target, x).address
+        x, destination = in_order_of_last([input_view(call, 0), output_view(call)])
+        source = contiguous(launch, target, x)
         shape = list(x.spec.shape)
         for sampling in innermost_first:
             axis = order.index(sampling.axis)
             size = shape[axis]
             outputs, taps = sampling.indices.shape
             shape[axis] = outputs
-            is_last = sampling is innermost_first[-1]
-            result = Address.output() if is_last else launch.reserve(prod(shape) * y.dtype.itemsize)
+            inner = prod(shape[axis + 1 :])
+            runs = _runs(destination.spec, inner) if sampling is innermost_first[-1] else None
+            result = destination if runs else temporary(launch, Spec(tuple(shape), y.dtype))
+            run, run_stride = runs or (inner, inner)
             outer = prod(shape[:axis])
             rows_per_task = ceil_div(outer * outputs, target.task_count(prod(shape) * taps))
             arguments = ResizeArguments(
-                x=source,
-                y=result,
+                x=source.address,
+                y=result.address,
                 indices=np.ascontiguousarray(sampling.indices),
                 weights=sampling.weights.astype(y.dtype, order="C"),
                 outer=outer,
                 size=size,
                 outputs=outputs,
                 taps=taps,
-                inner=prod(shape[axis + 1 :]),
+                inner=inner,
+                run=run,
+                run_stride=run_stride,
                 rows_per_task=rows_per_task,
             )
             function = target.routine("resize.blend", call.dtype)
             launch.add(Step(function, arguments, tasks=ceil_div(outer * outputs, rows_per_task)))
             source = result
+        if source is not destination:
+            add_copy(launch, target, source, destination)
         return launch
+
+
+def _runs(y: Spec, inner: int) -> tuple[int, int] | None:
+    """The `run` and `run_stride` with which a pass can write `y`, or None if its strides allow none."""
+    if not y.strided:
+        return inner, inner
+    run = y.shape[-1]
+    with_channels_second = Spec(
+        (y.shape[0], run, *y.shape[1:-1]), y.dtype, (y.strides[0], y.strides[-1], *y.strides[1:-1])
+    )
+    if y.ndim < 2 or inner == 1 or not with_channels_second.is_slice_of_channels:
+        return None
+    return run, with_channels_second.pixel_stride

@@ -46,6 +46,7 @@ class Transposed(NumbaKernel):
     name = "phases"
     dtypes = FLOAT32
     layout = CHANNELS_LAST
+    takes_slices = True
 
     def declines(self, call: Call) -> str | None:
         if prod(_window(call).strides) > _MOST_PHASES:

@@ -4,6 +4,7 @@
 
 Here g is a filter and d the tile's (m + r - 1)² pixels. U = G g Gᵀ is worked out once. The polynomials
 behind the matrices are evaluated at 0, at ±root for each root, and at infinity, in that order.
+`steps/tiling.py` says how filters of one or three axes, and dilated ones, are brought into this form.
 
 The transforms mix all the pixels of a tile, so every output gets a rounding error in proportion to the
 largest of them, even if that lies outside its own window. A guard keeps this harmless. The mass of a window
@@ -19,23 +20,24 @@ weights are not transformed at all, and the whole convolution is direct.
 """
 
 from collections.abc import Iterable
-from math import prod, sqrt
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from kernelbay import Array, Call, Context, PerfRecord, Spec
+from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import CACHE_LINE, NativeLaunch, Step, weight_memory
-from kernelbay.ops import CHANNELS_LAST, Window, dtype_name
-from kernelbay_numba.arguments import Elements, Word, flat
+from kernelbay.ops import Window, dtype_name
+from kernelbay_numba.arguments import Elements, Word, Words, flat
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, estimated_cost
+from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, estimated_cost, window_of
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.direct import ConvolutionRecord, add_direct, default_record, pack_filters
 from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_of
 from kernelbay_numba.steps.panels import Panels
-from kernelbay_numba.steps.views import View, permuted
-from kernelbay_numba.steps.windows import FEW_CHANNELS, Grid, Windows, indirection_bytes
+from kernelbay_numba.steps.tiling import Algorithm, tiling
+from kernelbay_numba.steps.views import permuted
+from kernelbay_numba.steps.windows import FEW_CHANNELS, Grid, indirection_bytes
 from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, even_part, round_up
 
 MOST_MASS_RATIO = 32
@@ -52,9 +54,12 @@ _LEAST_STRENGTH = 2.0**-40
 # A filter or a channel that is so much weaker than the strongest has died in training.
 _DEAD = 2.0**-16
 # A weight that is so much smaller than is usual for its filter and channel counts as absent. One trained
-# weight in a few thousand is, and a filter may lack less than one of 5 × 5 taps.
+# weight in a few thousand is, and a filter may lack less than one of its taps.
 _NEGLIGIBLE = 2.0**-12
 _MOST_NEGLIGIBLE_SHARE = 1 / 32
+_MOST_NEGLIGIBLE_TAPS = 25 / 32
+# The room for direct sums grows with the taps. This admits 5 × 5 × 5.
+_MOST_TAPS = 128
 
 # Transforming one point of one channel of a tile takes the time of so many multiply-adds.
 _COST_PER_POINT = 14
@@ -67,51 +72,39 @@ PRODUCT_PHASE = 2
 OUTPUT_PHASE = 4
 
 
-class Algorithm(NamedTuple):
-    """F(m, r), where m is `outputs` and r is `taps`, both along one axis."""
-
-    outputs: int
-    taps: int
-
-    @property
-    def side(self) -> int:
-        """The pixels that a tile reads along one axis, which is also the number of points."""
-        return self.outputs + self.taps - 1
-
-    @property
-    def roots(self) -> tuple[float, ...]:
-        """Reciprocal roots this close to 1 give a quarter of the error of the usual 1 and 2."""
-        return (1.0,) if self.side == 4 else (sqrt(0.5), sqrt(2))
-
-    def filter_transform(self) -> Array:
-        """The matrix G. Each row is divided by the value at its point of the matching row of Bᵀ."""
-        points = [0.0]
-        for root in self.roots:
-            points += [root, -root]
-        rows = [
-            point ** np.arange(self.taps) / prod(point - other for other in points if other != point)
-            for point in points
-        ]
-        at_infinity = np.eye(self.taps)[-1]
-        return np.array([*rows, at_infinity])
-
-
-ALGORITHMS = (Algorithm(outputs=4, taps=3), Algorithm(outputs=2, taps=3), Algorithm(outputs=2, taps=5))
+ALGORITHMS = (
+    Algorithm(outputs=4, taps=3),
+    Algorithm(outputs=2, taps=3),
+    Algorithm(outputs=2, taps=5),
+    Algorithm(outputs=4, taps=3, axes=1),
+)
 
 
 class WinogradArguments(NamedTuple):
-    """The positions of both grids are tiles, and their taps are a tile's pixels."""
+    """The grids and the starts are those of a `Tiling`."""
 
     multiply: Word
-    x: Grid
-    y: Grid
+    inputs: Grid
+    outputs: Grid
+    starts_y: Words
+    starts_x: Words
+    y: Elements
+    y_stride: Word
+    residual_stride: Word
     epilogue: EpilogueArguments
     u: Elements
-    """The transformed filters, as [panels, points, channels, NR]."""
+    """The transformed filters, as [panels, points, layers × channels, NR]."""
     strengths: Elements
     """What an element of each channel counts for in a window's mass."""
     weights: Elements
-    """The filters as they were given, [filters, channels, r, r]. They are read only by direct sums."""
+    """The filters as they were given, [filters, channels, taps]. They are read only by direct sums."""
+    taps: Word
+    tap_pixels: Words
+    """For each of those taps, the pixel of a tile that it reads for the tile's first output."""
+    layers: Word
+    whole_layers: Word
+    short_taps: Word
+    """The taps of each layer after the whole ones."""
     tiles: Word
     channels: Word
     filters: Word
@@ -136,27 +129,38 @@ class Winograd(ConvolutionKernel):
 
     def __init__(self, op: str, isa: InstructionSet | None, algorithm: Algorithm) -> None:
         super().__init__(op, isa)
-        self.name = f"winograd_f{algorithm.outputs}x{algorithm.taps}"
+        self.name = algorithm.name
         self._algorithm = algorithm
 
     def _refusal(self, call: Call, window: Window, groups: int) -> str | None:
-        taps = self._algorithm.taps
-        is_spread = prod(window.strides) > 1 or prod(window.dilations) > 1
-        if window.kernel != (taps, taps) or is_spread or groups > 1:
-            return f"is for {taps}×{taps} filters with no stride, dilation or groups"
+        algorithm = self._algorithm
+        if groups > 1 or prod(window.kernel) > _MOST_TAPS:
+            return f"is for one group of filters of at most {_MOST_TAPS} taps"
+        if algorithm.axes == 2 and not _fits_in_two_axes(algorithm, window):
+            return f"is for filters that end in {algorithm.taps}×{algorithm.taps}, with no stride there"
+        if algorithm.axes == 1:
+            if window.kernel[-1] < algorithm.taps or window.strides[-1] > 1:
+                return f"is for {algorithm.taps} taps or more along the last axis, with no stride there"
+            if any(other.axes == 2 and _fits_in_two_axes(other, window) for other in ALGORITHMS):
+                return "leaves these filters to the algorithms for two axes"
         if call.input(1).value is None:
             return "needs constant weights"
         return None
 
     def cost(self, call: Call, context: Context) -> float:
-        batch, filters, *sizes = call.outputs[0].shape
+        algorithm = self._algorithm
+        window = window_of(call)
+        batch, filters = call.outputs[0].shape[:2]
         channels = call.input(0).shape[1]
-        tiles = batch * prod(ceil_div(size, self._algorithm.outputs) for size in sizes)
-        transforms = _COST_PER_POINT * (max(channels, FEW_CHANNELS) + filters)
-        per_point = estimated_cost(
-            multiply_adds=tiles * (channels * filters + transforms), weights=channels * filters
+        layers = algorithm.layers(window.kernel)
+        transformed_axes = list(zip(window.output, window.dilations))[-algorithm.axes :]
+        lines = batch * prod(window.output[: -algorithm.axes])
+        tiles = lines * prod(algorithm.tile_count(size, dilation) for size, dilation in transformed_axes)
+        transforms = _COST_PER_POINT * (layers * max(channels, FEW_CHANNELS) + filters)
+        weights = layers * channels * filters
+        return algorithm.points * estimated_cost(
+            multiply_adds=tiles * (weights + transforms), weights=weights
         )
-        return self._algorithm.side**2 * per_point
 
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
         return ConvolutionRecord(rows=36, kc=self.target(context).isa.depth).variations()
@@ -184,8 +188,12 @@ class Winograd(ConvolutionKernel):
             _add_winograd(launch, target, convolution, self._algorithm, packed, record)
 
 
+def _fits_in_two_axes(algorithm: Algorithm, window: Window) -> bool:
+    return window.kernel[-2:] == (algorithm.taps, algorithm.taps) and window.strides[-2:] == (1, 1)
+
+
 def _channel_strengths(weights: Array) -> Array | None:
-    """How strongly filters of [filters, channels, r, r] read each channel, or None if no guard suits them."""
+    """How strongly [filters, channels, ...taps] read each channel, or None if no guard suits them."""
     filters, channels = weights.shape[:2]
     taps = weights[0, 0].size
     magnitudes = np.abs(weights).reshape(filters, channels * taps)
@@ -204,7 +212,8 @@ def _channel_strengths(weights: Array) -> Array | None:
     is_read = strengths >= _DEAD * strengths.max()
     thresholds = np.where(is_read, _NEGLIGIBLE * strengths, 0).repeat(taps)
     most_negligible = max(np.count_nonzero(of_one_filter) for of_one_filter in magnitudes < thresholds)
-    if not most_negligible < _MOST_NEGLIGIBLE_SHARE * taps * np.count_nonzero(is_read):
+    allowed_taps = min(_MOST_NEGLIGIBLE_SHARE * taps, _MOST_NEGLIGIBLE_TAPS)
+    if not most_negligible < allowed_taps * np.count_nonzero(is_read):
         return None
     # With the largest weight as a factor, a limit on the mass is also one on the outputs.
     relative = np.maximum(strengths / strengths.max(), _LEAST_STRENGTH)
@@ -212,35 +221,28 @@ def _channel_strengths(weights: Array) -> Array | None:
 
 
 def _transformed(target: Target, algorithm: Algorithm, weights: Array) -> Array:
-    """[filters, channels, r, r] as U: [panels, points, channels, NR]. It is worked out in float64."""
-    filters, channels = weights.shape[:2]
+    """[filters, channels, ...taps] as U: [panels, points, layers × channels, NR], worked out in float64."""
+    filters, channels, *_ = weights.shape
+    kernel = weights.shape[2:]
+    layers = algorithm.layers(kernel)
+    layer, row, column = algorithm.places_of_taps(kernel)
     width = target.isa.panel_width(dtype_name(weights.dtype))
     g = algorithm.filter_transform()
-    along_both_axes = np.kron(g, g)
-    u = weight_memory((ceil_div(filters, width), algorithm.side**2, channels, width), weights.dtype)
+    u = weight_memory((ceil_div(filters, width), algorithm.points, layers * channels, width), weights.dtype)
     u[-1] = 0
     for panel, first in zip(u, range(0, filters, width)):
-        taps = weights[first : first + width].transpose(1, 2, 3, 0).astype(np.float64, order="C")
-        points = along_both_axes @ taps.reshape(channels, algorithm.taps**2, -1)
-        panel[..., : points.shape[-1]] = points.swapaxes(0, 1)
+        by_tap = weights[first : first + width].reshape(-1, channels, prod(kernel)).T
+        columns = by_tap.shape[-1]
+        taps = np.zeros((layers, channels, g.shape[1], columns))
+        taps[layer, :, row * algorithm.taps + column] = by_tap
+        panel[..., :columns] = (g @ taps.reshape(layers * channels, -1, columns)).swapaxes(0, 1)
     return u
 
 
-def _tiles(convolution: Convolution, algorithm: Algorithm) -> tuple[Windows, Windows]:
-    """The tiles, as windows on the input and on the output."""
-    windows = convolution.windows
-    outputs = algorithm.outputs
-    strides = (outputs, outputs)
-    counts = tuple(ceil_div(count, outputs) for count in windows.counts)
-    input_offsets = tuple(range(taps[0], taps[0] + algorithm.side) for taps in windows.offsets)
-    output_offsets = (range(outputs), range(outputs))
-    image = windows.image.spec
-    result = Spec((image.shape[0], convolution.filters, *windows.counts), image.dtype)
-    y = View(convolution.y, result.in_layout(CHANNELS_LAST))
-    return (
-        Windows(image=windows.image, offsets=input_offsets, strides=strides, counts=counts),
-        Windows(image=y, offsets=output_offsets, strides=strides, counts=counts),
-    )
+def _v_row_bytes(arguments: WinogradArguments, itemsize: int) -> int:
+    """The most that a row of V takes. Its last layer is written in whole vectors."""
+    layer_bytes = arguments.channels * itemsize
+    return round_up((arguments.layers - 1) * layer_bytes, CACHE_LINE) + round_up(layer_bytes, CACHE_LINE)
 
 
 def _split(target: Target, tiles: int, panels: int, most_tiles: int, wanted: int) -> tuple[int, int]:
@@ -266,7 +268,7 @@ def _task_count(algorithm: Algorithm, arguments: WinogradArguments, panels: int)
     return (
         ceil_div(arguments.tiles, arguments.tiles_per_task)
         * ceil_div(panels, arguments.panels_per_task)
-        * ceil_div(algorithm.side**2, arguments.points_per_task)
+        * ceil_div(algorithm.points, arguments.points_per_task)
     )
 
 
@@ -282,10 +284,10 @@ def _phase_by_phase(
 
     The transforms are split by tiles, and the products by points. So each weight is still read once.
     """
-    points = algorithm.side**2
+    points = algorithm.points
     panels = ceil_div(whole.filters, width)
     # As in a task's scratch, each point is padded by up to two cache lines.
-    v_bytes = points * (whole.tiles * round_up(whole.channels * itemsize, CACHE_LINE) + 2 * CACHE_LINE)
+    v_bytes = points * (whole.tiles * _v_row_bytes(whole, itemsize) + 2 * CACHE_LINE)
     m_bytes = panels * points * (whole.tiles * width * itemsize + 2 * CACHE_LINE)
     shared = whole._replace(
         shared_v=launch.reserve(v_bytes),
@@ -305,17 +307,15 @@ def _phase_by_phase(
 def _scratch_bytes(algorithm: Algorithm, arguments: WinogradArguments, width: int, itemsize: int) -> int:
     """The room for what `routines/winograd.py` describes."""
     tiles = arguments.tiles_per_task
-    points = algorithm.side**2
-    outputs = algorithm.outputs**2
-    indirection = indirection_bytes(points + outputs, tiles)
+    points = algorithm.points
+    outputs = algorithm.tile_outputs
+    indirection = indirection_bytes(arguments.layers * points + outputs, tiles)
     doubtful_outputs = 8 * 3 * outputs * tiles
-    # A row of V has whole vectors, and each point's V and M are padded by up to two cache lines.
-    row_bytes = round_up(arguments.channels * itemsize, CACHE_LINE) + width * itemsize
+    # Each point's V and M are padded by up to two cache lines.
+    row_bytes = _v_row_bytes(arguments, itemsize) + width * itemsize
     transforms = points * (tiles * row_bytes + 4 * CACHE_LINE)
     filters = arguments.panels_per_task * width
-    direct_sums = (
-        CHANNELS_PER_DIRECT_BLOCK * algorithm.taps**2 * width + filters * width + filters
-    ) * itemsize
+    direct_sums = (CHANNELS_PER_DIRECT_BLOCK * arguments.taps * width + filters * width + filters) * itemsize
     total: int = round_up(indirection + doubtful_outputs, CACHE_LINE) + max(transforms, direct_sums)
     return total
 
@@ -332,29 +332,44 @@ def _add_winograd(
     dtype = dtype_name(element)
     width = target.isa.panel_width(dtype)
     register_tile = target.isa.tiles[0]
-    inputs, outputs = _tiles(convolution, algorithm)
+    tiles = tiling(convolution.windows, algorithm)
+    kernel = convolution.weights.spec.shape[3:]
+    layers = algorithm.layers(kernel)
+    depth = layers * convolution.depth
+    layer, row, column = algorithm.places_of_taps(kernel)
+    whole_pieces, short_taps = divmod(kernel[-1], algorithm.taps)
     panels = len(packed.u)
-    points = algorithm.side**2
-    multiply_adds = inputs.positions * points * convolution.depth * convolution.filters
+    points = algorithm.points
+    multiply_adds = tiles.total * points * depth * convolution.filters
     wanted = min(target.threads, target.task_count(multiply_adds // FMAS_PER_OPERATION))
-    tiles_per_task, panels_per_task = _split(target, inputs.positions, panels, record.rows, wanted)
+    tiles_per_task, panels_per_task = _split(target, tiles.total, panels, record.rows, wanted)
     # Seen anew, weights that are in row-major order lose the strides that `by_group` spelled out.
     weights = permuted(convolution.weights, range(convolution.weights.spec.ndim))
     arguments = WinogradArguments(
         multiply=target.routine("microkernel.multiply", dtype, register_tile),
-        x=inputs.grid(inputs.blank()),
-        y=outputs.grid(None),
+        inputs=tiles.inputs,
+        outputs=tiles.outputs,
+        starts_y=tiles.starts_y,
+        starts_x=tiles.starts_x,
+        y=convolution.y,
+        y_stride=convolution.pixel_strides.result,
+        residual_stride=convolution.pixel_strides.residual,
         epilogue=convolution.epilogue_with_bias(),
         u=packed.u,
         strengths=packed.strengths,
         weights=contiguous(launch, target, weights).address,
-        tiles=inputs.positions,
+        taps=prod(kernel),
+        tap_pixels=layer * points + row * algorithm.side + column,
+        layers=layers,
+        whole_layers=whole_pieces * prod(kernel[: -algorithm.axes]),
+        short_taps=short_taps,
+        tiles=tiles.total,
         channels=convolution.depth,
         filters=convolution.filters,
         tiles_per_task=tiles_per_task,
         panels_per_task=panels_per_task,
         points_per_task=points,
-        depth_per_block=even_part(convolution.depth, record.kc),
+        depth_per_block=even_part(depth, record.kc),
     )
     function = target.routine(
         "winograd.convolve", dtype, width, algorithm, activation_of(convolution.epilogue)
@@ -369,5 +384,4 @@ def _add_winograd(
             0 if step.phases == PRODUCT_PHASE else _scratch_bytes(algorithm, step, width, element.itemsize)
         )
         launch.add(Step(function, flat(step), _task_count(algorithm, step, panels), scratch))
-    name = f"winograd_f{algorithm.outputs}x{algorithm.taps}"
-    launch.routine = f"{name}_{dtype}_{register_tile.rows}x{width}_{target.isa.name}"
+    launch.routine = f"{algorithm.name}_{dtype}_{register_tile.rows}x{width}_{target.isa.name}"

@@ -25,7 +25,6 @@ def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> R
         first_panel = task % tasks_across * arguments.panels_per_task
         rows = at_most(arguments.pixels - first_pixel, arguments.pixels_per_task)
         all_taps = arguments.grid.tap_count
-        y_stride = arguments.groups * arguments.filters
 
         unpacked = pointer_at(scratch, dtype)
         block_size = arguments.taps_per_block * arguments.depth_per_block * width
@@ -37,7 +36,7 @@ def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> R
             first_filter = panel % panels_per_group * width
             column = group * arguments.filters + first_filter
             columns = at_most(arguments.filters - first_filter, width)
-            corner = first_pixel * y_stride + column
+            corner = first_pixel * arguments.y_stride + column
             # A block is several whole taps or a part of one, so the weights are read in their order.
             for tap in loop(0, all_taps, arguments.taps_per_block):
                 for k in loop(0, arguments.depth, arguments.depth_per_block):
@@ -53,7 +52,7 @@ def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> R
                         b=unpacked if storage.is_narrow else b,
                         b_stride=width,
                         c=arguments.y + corner,
-                        c_stride=y_stride,
+                        c_stride=arguments.y_stride,
                         rows=rows,
                         columns=columns,
                         depth=depth,
@@ -66,7 +65,8 @@ def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> R
                         arguments,
                         product,
                         column=column,
-                        corner=corner,
+                        row=first_pixel,
+                        residual_stride=arguments.residual_stride,
                         is_first=(tap == 0) & (k == 0),
                         is_last=(tap + taps == all_taps) & (k + depth == arguments.depth),
                     )

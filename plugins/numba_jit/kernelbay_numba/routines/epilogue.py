@@ -41,18 +41,21 @@ def multiply_with_epilogue(
     product: MicrokernelArguments,
     *,
     column: Value,
-    corner: Value,
+    row: Value,
+    residual_stride: Value,
     is_first: Value,
     is_last: Value,
 ) -> None:
-    """Add one block along K to a part of C, which starts in `column`, at the element `corner` of C.
+    """Add one block along K to a part of C, which starts at this row and column.
 
     The first block brings in the bias and the residual, and the last clamps or activates.
     """
     epilogue = arguments.epilogue
+    residual = offset_unless_null(epilogue.residual, row * residual_stride + column)
     product = product._replace(
         bias=select(is_first, offset_unless_null(epilogue.bias, column), 0),
-        addend=select(is_first, offset_unless_null(epilogue.residual, corner), product.c),
+        addend=select(is_first, residual, product.c),
+        addend_stride=select(is_first, residual_stride, product.c_stride),
         low=select(is_last, epilogue.low, -inf),
         high=select(is_last, epilogue.high, inf),
     )

@@ -64,14 +64,14 @@ def product(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Ro
                 goes_on = column + width < end_column
                 next_k = select(goes_on, k, select(is_last, 0, k + kc))
                 next_column = select(goes_on, column + width, select(is_last, end_column % n, first_column))
-                corner = (batch * m + first_row) * n + column
+                row = batch * m + first_row
                 block = MicrokernelArguments(
                     a=a + k,
                     a_stride=arguments.a_stride,
                     b=panel,
                     b_stride=stride,
-                    c=arguments.c + corner,
-                    c_stride=n,
+                    c=arguments.c + (row * arguments.c_stride + column),
+                    c_stride=arguments.c_stride,
                     rows=rows,
                     columns=columns,
                     depth=depth,
@@ -81,7 +81,13 @@ def product(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Ro
                     ahead_stride=select(has_contiguous_rows, arguments.b_stride * b.itemsize, 0),
                 )
                 multiply_with_epilogue(
-                    arguments, block, column=column, corner=corner, is_first=k == 0, is_last=is_last
+                    arguments,
+                    block,
+                    column=column,
+                    row=row,
+                    residual_stride=arguments.residual_stride,
+                    is_first=k == 0,
+                    is_last=is_last,
                 )
 
     return emitted_step(GemmArguments, dtype, multiply_block, product_step)

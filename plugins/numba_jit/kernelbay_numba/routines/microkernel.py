@@ -3,7 +3,7 @@
     c[rows, columns] = clamp(alpha · a[rows, depth] · b[depth, columns] + bias + addend, low, high)
 
 `columns` is at most NR. The rows of `b` must be readable up to a whole number of vectors. `bias` is one
-row and `addend` is laid out as `c`, which it may be; either may be null. While it multiplies, the kernel
+row and `addend` is a matrix, which may be `c` itself; either may be null. While it multiplies, the kernel
 prefetches the `ahead_bytes` at `ahead`, which is where the next panel comes from.
 
 Only "strided" operands use `b_stride` and `ahead_stride`; otherwise the rows of `b` are NR apart.
@@ -65,6 +65,8 @@ class MicrokernelArguments(NamedTuple):
     alpha: Real = 1.0
     bias: Elements = None
     addend: Elements = None
+    addend_stride: Word = 0
+    """0 if it is the same as `c_stride`."""
     low: Real = -inf
     high: Real = inf
     ahead: Word = 0
@@ -247,8 +249,8 @@ def _finish(
             for vector, total in enumerate(row_sums):
                 yield total, start + vector * lanes
 
-    def rows_in(matrix: Ref) -> list[Ref]:
-        return _rows_from(matrix + (row * arguments.c_stride + column), arguments.c_stride, len(sums))
+    def rows_in(matrix: Ref, stride: Value = arguments.c_stride) -> list[Ref]:
+        return _rows_from(matrix + (row * stride + column), stride, len(sums))
 
     def add(row_starts: list[Ref]) -> None:
         for total, place in with_places(row_starts):
@@ -266,7 +268,8 @@ def _finish(
     with when(is_given(arguments.bias)):
         add([arguments.bias + column] * len(sums))
     with when(is_given(arguments.addend)):
-        add(rows_in(arguments.addend))
+        has_own_stride = arguments.addend_stride != 0
+        add(rows_in(arguments.addend, select(has_own_stride, arguments.addend_stride, arguments.c_stride)))
     if is_float:
         with when(arguments.low != -inf):
             limit(at_least, arguments.low)

@@ -22,6 +22,7 @@ def blend(isa: InstructionSet, dtype: str) -> Routine:
 
     def blend_rows(arguments: ResizeArguments, task: Value, _scratch: Ref) -> None:
         inner, outputs = arguments.inner, arguments.outputs
+        runs = inner // arguments.run
         # These two follow the rows along, which saves a division for each.
         first = task * arguments.rows_per_task
         x = Variable(arguments.x + first // outputs * arguments.size * inner)
@@ -30,10 +31,11 @@ def blend(isa: InstructionSet, dtype: str) -> Routine:
             with when(inner == 1):
                 arguments.y[row] = blended(arguments, x.value, output.value, lambda place: place[0])
             with when(inner > 1):
-                for span in spans(inner, isa.lanes(dtype)):
-                    span.store(
-                        arguments.y + row * inner, blended(arguments, x.value, output.value, span.load)
-                    )
+                for run in loop(0, runs):
+                    source = x.value + run * arguments.run
+                    y = arguments.y + (row * runs + run) * arguments.run_stride
+                    for span in spans(arguments.run, isa.lanes(dtype)):
+                        span.store(y, blended(arguments, source, output.value, span.load))
             output.value += 1
             with when(output.value == outputs):
                 x.value += arguments.size * inner

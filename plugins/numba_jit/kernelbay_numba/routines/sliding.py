@@ -50,7 +50,7 @@ def depthwise(isa: InstructionSet, dtype: str, reach: int, stride: int, activati
         epilogue = arguments.epilogue
         total = Variable(value)
         with when(is_given(epilogue.residual)):
-            total.value += span.load(epilogue.residual + pixel * arguments.channels)
+            total.value += span.load(epilogue.residual + pixel * arguments.residual_stride)
         return clamped_or_activated(epilogue, activation, total.value)
 
     body = _slide(isa, dtype, reach, stride, _Operation(start, combiners, finish))
@@ -100,7 +100,7 @@ def _slide(
                     keep_order()
             for output, total in enumerate(totals):
                 with when(outputs_left > output):
-                    y = arguments.y + (pixel + output) * arguments.channels
+                    y = arguments.y + (pixel + output) * arguments.y_stride
                     span.store(y, operation.finish(arguments, span, pixel + output, total.value))
 
     def slide(arguments: SlidingArguments, task: Value, scratch: Ref) -> None:

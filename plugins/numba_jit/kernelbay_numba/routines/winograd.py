@@ -1,8 +1,8 @@
 """Winograd convolution. A task takes its tiles from input to output while they are in cache.
 
 Its scratch starts with the indirection buffers of the tiles' inputs and outputs, and the list of the outputs
-that the guard doubts. The rest holds the transformed inputs V, as [point, tile, channel], and their products
-M, as [point, tile, one panel of filters]. When those are done with, the direct sums use the same room.
+that the guard doubts. The rest holds the transformed inputs V, as [point, tile, layer, channel], and their
+products M, as [point, tile, one panel of filters]. The direct sums later use the same room.
 
 Where the tiles are too few for the threads, the two transforms and the products are three steps, and V and M
 lie in the launch's workspace. The arithmetic is the same, and so are the results.
@@ -25,12 +25,11 @@ from kernelbay_numba.kernels.winograd import (
     MOST_SHARE_OF_ONE_ELEMENT,
     OUTPUT_PHASE,
     PRODUCT_PHASE,
-    Algorithm,
     WinogradArguments,
 )
 from kernelbay_numba.routines.epilogue import clamped_or_activated
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
-from kernelbay_numba.routines.windows import IndirectionBuffer, locate
+from kernelbay_numba.routines.windows import IndirectionBuffer, locate_listed
 from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
@@ -50,6 +49,7 @@ from kernelbay_numba.simd.values import (
     round_up,
     select,
 )
+from kernelbay_numba.steps.tiling import Algorithm
 
 # The guard's vectors are the same on every processor, so that its verdicts are too.
 _GUARD_LANES = 16
@@ -93,7 +93,7 @@ class _DoubtfulOutputs:
         self.count.value += 1
 
     def pixel(self, number: Value) -> Value:
-        """The address of the output."""
+        """The output's number, from 1 on."""
         return self._room[number * self.WORDS]
 
     def corner(self, number: Value) -> Ref:
@@ -111,13 +111,13 @@ class _Task:
     def __init__(self, variant: _Variant, arguments: WinogradArguments, task: Value, scratch: Ref) -> None:
         self.variant = variant
         self.arguments = arguments
-        side = variant.algorithm.side
-        outputs = variant.algorithm.outputs
+        points = variant.algorithm.points
+        outputs = variant.algorithm.tile_outputs
 
         panels = ceil_div(arguments.filters, variant.width)
-        point_blocks = ceil_div(as_value(side * side), arguments.points_per_task)
+        point_blocks = ceil_div(as_value(points), arguments.points_per_task)
         self.first_point = task % point_blocks * arguments.points_per_task
-        self.end_point = at_most(self.first_point + arguments.points_per_task, side * side)
+        self.end_point = at_most(self.first_point + arguments.points_per_task, points)
         task //= point_blocks
         tasks_across = ceil_div(panels, arguments.panels_per_task)
         self.first_tile = task // tasks_across * arguments.tiles_per_task
@@ -126,14 +126,17 @@ class _Task:
         self.end_panel = at_most(self.first_panel + arguments.panels_per_task, panels)
 
         self.inputs = IndirectionBuffer.at(pointer_at(scratch, "int64"), self.tiles)
-        self.outputs = IndirectionBuffer.at(self.inputs.row(side * side), self.tiles)
-        doubtful = self.outputs.row(outputs * outputs)
+        self.outputs = IndirectionBuffer.at(self.inputs.row(arguments.layers * points), self.tiles)
+        doubtful = self.outputs.row(outputs)
         self.doubtful = _DoubtfulOutputs(doubtful)
-        end_of_words = doubtful + self.tiles * (outputs * outputs * _DoubtfulOutputs.WORDS)
+        end_of_words = doubtful + self.tiles * (outputs * _DoubtfulOutputs.WORDS)
         self.room = pointer_at(
             scratch + round_up(end_of_words.address - scratch.address, CACHE_LINE), variant.dtype
         )
-        self.v_row = round_up(arguments.channels, variant.lanes)
+        self.depth = arguments.layers * arguments.channels
+        # Each layer is written in whole vectors, and the next overwrites what runs over.
+        last_layer = self.depth - arguments.channels
+        self.v_row = round_up(last_layer, variant.lanes) + round_up(arguments.channels, variant.lanes)
         self.is_shared = is_given(arguments.shared_v)
         v = select(self.is_shared, arguments.shared_v + self.first_tile * self.v_row, self.room)
         self.v = pointer_at(v, variant.dtype)
@@ -148,7 +151,7 @@ class _Task:
 
     def _m(self, panel: Value) -> Ref:
         """Where the products of the task's first tile with this panel start."""
-        points = self.variant.algorithm.side**2
+        points = self.variant.algorithm.points
         offset = panel * points * self.m_stride + self.first_tile * self.variant.width
         m = select(self.is_shared, self.arguments.shared_m + offset, self.room + points * self.v_stride)
         return pointer_at(m, self.variant.dtype)
@@ -159,11 +162,11 @@ class _Task:
 
     def run(self) -> None:
         with when(self._does(INPUT_PHASE | OUTPUT_PHASE)):
-            locate(self.arguments.x, self.first_tile, self.tiles, self.inputs)
-            locate(self.arguments.y, self.first_tile, self.tiles, self.outputs)
+            self._locate()
         for tile in loop(0, self.tiles):
             with when(self._does(INPUT_PHASE)):
-                self._transform_input(tile)
+                for layer in loop(0, self.arguments.layers):
+                    self._transform_input(tile, layer)
             with when(self._does(OUTPUT_PHASE)):
                 self._guard(tile)
         for panel in loop(self.first_panel, self.end_panel):
@@ -176,40 +179,58 @@ class _Task:
         with when(self.doubtful.count.value > 0):
             self._sum_directly()
 
-    def _input_pixel(self, tile: Value, y: Numeric, x: Numeric) -> Ref:
-        return pointer_at(self.inputs.row(y * self.variant.algorithm.side + x)[tile], self.variant.dtype)
+    def _locate(self) -> None:
+        arguments = self.arguments
+        output_starts_y = arguments.starts_y + arguments.outputs.count_y
+        for grid, starts_y, buffer in [
+            (arguments.inputs, arguments.starts_y, self.inputs),
+            (arguments.outputs, output_starts_y, self.outputs),
+        ]:
+            locate_listed(grid, starts_y, arguments.starts_x, self.first_tile, self.tiles, buffer)
 
-    def _output_address(self, tile: Value, y: Numeric, x: Numeric) -> Value:
-        """The address of an output pixel, or 0 where the tile reaches past the image."""
+    def _input_pixel(self, tile: Value, layer: Value, y: Numeric, x: Numeric) -> Ref:
+        algorithm = self.variant.algorithm
+        pixel = layer * algorithm.points + y * algorithm.side + x
+        return pointer_at(self.inputs.row(pixel)[tile], self.variant.dtype)
+
+    def _output_pixel(self, tile: Value, y: Numeric, x: Numeric) -> Value:
+        """The number of an output pixel from 1 on, or 0 where the tile reaches past the image."""
         return self.outputs.row(y * self.variant.algorithm.outputs + x)[tile]
 
-    def _transform_input(self, tile: Value) -> None:
-        """V = Bᵀ d B, first down the columns and then along the rows."""
+    def _transform_input(self, tile: Value, layer: Value) -> None:
+        """V = Bᵀ d B, first down the columns and then along the rows. With one axis there is one row."""
         lanes = self.variant.lanes
         side = self.variant.algorithm.side
         roots = self.variant.algorithm.roots
         halfway = stack(self.variant.dtype, side * side * lanes)
-        v = self.v + tile * self.v_row
+        v = self.v + (tile * self.v_row + layer * self.arguments.channels)
+
+        def transform_row(y: Numeric, row: Sequence[Value], span: Span) -> None:
+            for point, value in enumerate(_to_points(roots, row)):
+                (v + (self.v_stride * (y * side + point) + span.start)).store(value)
+
         for span in spans(self.arguments.channels, lanes):
-            for x in loop(0, side):
-                column = [span.load(self._input_pixel(tile, row, x)) for row in range(side)]
-                for point, value in enumerate(_to_points(roots, column)):
-                    (halfway + (x + point * side) * lanes).store(value)
-            for y in loop(0, side):
-                row = [(halfway + (y * side + column) * lanes).load(lanes) for column in range(side)]
-                for point, value in enumerate(_to_points(roots, row)):
-                    (v + ((y * side + point) * self.v_stride + span.start)).store(value)
+            if self.variant.algorithm.axes == 1:
+                transform_row(0, [span.load(self._input_pixel(tile, layer, 0, x)) for x in range(side)], span)
+            else:
+                for x in loop(0, side):
+                    column = [span.load(self._input_pixel(tile, layer, row, x)) for row in range(side)]
+                    for point, value in enumerate(_to_points(roots, column)):
+                        (halfway + (x + point * side) * lanes).store(value)
+                for y in loop(0, side):
+                    row = [(halfway + (y * side + column) * lanes).load(lanes) for column in range(side)]
+                    transform_row(y, row, span)
 
     def _multiply(self, panel: Value, products: Ref) -> None:
         """M = V · U, which is a matrix product for each point."""
         arguments = self.arguments
         width = self.variant.width
-        points = self.variant.algorithm.side**2
+        points = self.variant.algorithm.points
         columns = at_most(round_up(arguments.filters - panel * width, self.variant.lanes), width)
         for point in loop(self.first_point, self.end_point):
-            for k in loop(0, arguments.channels, arguments.depth_per_block):
-                depth = at_most(arguments.channels - k, arguments.depth_per_block)
-                u = arguments.u + ((panel * points + point) * arguments.channels + k) * width
+            for k in loop(0, self.depth, arguments.depth_per_block):
+                depth = at_most(self.depth - k, arguments.depth_per_block)
+                u = arguments.u + ((panel * points + point) * self.depth + k) * width
                 m = products + point * self.m_stride
                 product = MicrokernelArguments(
                     a=self.v + (point * self.v_stride + k),
@@ -235,82 +256,105 @@ class _Task:
         halfway = stack(self.variant.dtype, algorithm.outputs * side * lanes)
         first_filter = panel * self.variant.width
         end_filter = at_most(first_filter + self.variant.width, self.arguments.filters)
+
+        def transform_row(y: Numeric, row: Sequence[Value], span: Span, bias: Value) -> None:
+            for output, value in enumerate(_from_points(algorithm, row)):
+                pixel = self._output_pixel(tile, y, output)
+                with when(pixel != 0):
+                    self._finish(pixel, span, value + bias)
+
         for span in spans(end_filter, lanes, start=first_filter):
             m = products + (tile * self.variant.width + (span.start - first_filter))
-            for x in loop(0, side):
-                column = [(m + (x + row * side) * self.m_stride).load(lanes) for row in range(side)]
-                for output, value in enumerate(_from_points(algorithm, column)):
-                    (halfway + (x + output * side) * lanes).store(value)
             bias = span.load(self.arguments.epilogue.bias)
-            for y in loop(0, algorithm.outputs):
-                row = [(halfway + (y * side + column) * lanes).load(lanes) for column in range(side)]
-                for output, value in enumerate(_from_points(algorithm, row)):
-                    pixel = self._output_address(tile, y, output)
-                    with when(pixel != 0):
-                        self._finish(pixel, span, value + bias)
+            if algorithm.axes == 1:
+                transform_row(0, [(m + self.m_stride * x).load(lanes) for x in range(side)], span, bias)
+            else:
+                for x in loop(0, side):
+                    column = [(m + (x + row * side) * self.m_stride).load(lanes) for row in range(side)]
+                    for output, value in enumerate(_from_points(algorithm, column)):
+                        (halfway + (x + output * side) * lanes).store(value)
+                for y in loop(0, algorithm.outputs):
+                    row = [(halfway + (y * side + column) * lanes).load(lanes) for column in range(side)]
+                    transform_row(y, row, span, bias)
 
     def _finish(self, pixel: Value, span: Span, biased: Value) -> None:
-        """Apply the rest of the epilogue to some filters of the output at the address `pixel`, and store."""
-        epilogue = self.arguments.epilogue
-        dtype = self.variant.dtype
+        """Apply the rest of the epilogue to some filters of the output numbered `pixel`, and store them."""
+        arguments = self.arguments
+        epilogue = arguments.epilogue
         total = Variable(biased)
         with when(is_given(epilogue.residual)):
-            offset = pixel - self.arguments.y.image
-            total.value += span.load(pointer_at(epilogue.residual.address + offset, dtype))
+            total.value += span.load(epilogue.residual + (pixel - 1) * arguments.residual_stride)
         result = clamped_or_activated(epilogue, self.variant.activation, total.value)
-        span.store(pointer_at(pixel, dtype), result)
+        span.store(arguments.y + (pixel - 1) * arguments.y_stride, result)
 
     def _guard(self, tile: Value) -> None:
         """List the outputs of this tile that the transforms would not compute well enough."""
-        outputs = self.variant.algorithm.outputs
+        algorithm = self.variant.algorithm
+        outputs = algorithm.outputs
         masses, concentrated = self._weigh_windows(tile)
-        all_masses = masses.load(outputs * outputs)
+        all_masses = masses.load(algorithm.tile_outputs)
         greatest = across(all_masses, maximum)
         is_in_range = greatest <= MOST_MASS  # NaN is not.
 
         def is_doubtful(mass: Value, is_concentrated: Value) -> Value:
             return (mass < greatest / MOST_MASS_RATIO) | (is_concentrated != 0) | ~is_in_range
 
-        with when(any_lane(is_doubtful(all_masses, concentrated.load(outputs * outputs)))):
-            for y in loop(0, outputs):
+        with when(any_lane(is_doubtful(all_masses, concentrated.load(algorithm.tile_outputs)))):
+            for y in loop(0, algorithm.tile_outputs // outputs):
                 for x in loop(0, outputs):
-                    pixel = self._output_address(tile, y, x)
+                    pixel = self._output_pixel(tile, y, x)
                     window = y * outputs + x
                     with when((pixel != 0) & is_doubtful(masses[window], concentrated[window])):
-                        corner = self.inputs.row(y * self.variant.algorithm.side + x) + tile
+                        corner = self.inputs.row(y * algorithm.side + x) + tile
                         self.doubtful.append(pixel, corner, is_blank=masses[window] == 0)
+
+    def _weigh_row(self, tile: Value, y: Value, first_layer: Numeric, end_layer: Value) -> list[Value]:
+        """The mass of each pixel in one row of a tile, lane by lane, through these layers."""
+        side = self.variant.algorithm.side
+        totals = [Variable(filled(0, self.variant.dtype, _GUARD_LANES)) for _ in range(side)]
+        for layer in loop(first_layer, end_layer):
+            pixels = [self._input_pixel(tile, layer, y, x) for x in range(side)]
+            for span in spans(self.arguments.channels, _GUARD_LANES):
+                strengths = span.load(self.arguments.strengths)
+                for pixel, total in zip(pixels, totals):
+                    total.value = fma(abs(span.load(pixel)), strengths, total.value)
+        return [total.value for total in totals]
 
     def _weigh_windows(self, tile: Value) -> tuple[Ref, Ref]:
         """For each output, as [y, x]: its window's mass, and whether one element holds too much of that.
 
-        A pixel's channels are added up lane by lane, and each lane then counts as one element. Lanes are
-        combined last, since that is the slow part.
+        A pixel's channels and layers are added up lane by lane, and each lane then counts as one element.
+        Lanes are combined last, since that is the slow part.
         """
+        arguments = self.arguments
+        algorithm = self.variant.algorithm
         dtype = self.variant.dtype
         lanes = _GUARD_LANES
-        side = self.variant.algorithm.side
-        outputs, taps = self.variant.algorithm
+        outputs, taps = algorithm.outputs, algorithm.taps
+        input_rows = algorithm.points // algorithm.side
+        output_rows = algorithm.tile_outputs // outputs
+        taps_down = input_rows - output_rows + 1
 
-        row_masses = stack(dtype, side * outputs * lanes)
-        row_peaks = stack(dtype, side * outputs * lanes)
-        for y in loop(0, side):
-            pixels = [self._input_pixel(tile, y, x) for x in range(side)]
-            totals = [Variable(filled(0, dtype, lanes)) for _ in pixels]
-            for span in spans(self.arguments.channels, lanes):
-                strengths = span.load(self.arguments.strengths)
-                for pixel, total in zip(pixels, totals):
-                    total.value = fma(abs(span.load(pixel)), strengths, total.value)
+        row_masses = stack(dtype, input_rows * outputs * lanes)
+        row_peaks = stack(dtype, input_rows * outputs * lanes)
+        for y in loop(0, input_rows):
+            whole = self._weigh_row(tile, y, 0, arguments.whole_layers)
+            if algorithm.axes == 1:
+                short = self._weigh_row(tile, y, arguments.whole_layers, arguments.layers)
             for x in range(outputs):
-                under_taps = [total.value for total in totals[x : x + taps]]
+                under_taps = whole[x : x + taps]
+                if algorithm.axes == 1:
+                    for tap in range(taps - 1):
+                        under_taps[tap] += select(arguments.short_taps > tap, short[x + tap], 0)
                 offset = (y * outputs + x) * lanes
                 (row_masses + offset).store(reduce(operator.add, under_taps))
                 (row_peaks + offset).store(reduce(at_least, under_taps))
 
-        masses = stack(dtype, outputs * outputs)
-        concentrated = stack("int32", outputs * outputs)
-        for y in loop(0, outputs):
+        masses = stack(dtype, algorithm.tile_outputs)
+        concentrated = stack("int32", algorithm.tile_outputs)
+        for y in loop(0, output_rows):
             for x in range(outputs):
-                offsets = [((y + tap) * outputs + x) * lanes for tap in range(taps)]
+                offsets = [((y + tap) * outputs + x) * lanes for tap in range(taps_down)]
                 by_lane = reduce(operator.add, [(row_masses + offset).load(lanes) for offset in offsets])
                 peaks = reduce(at_least, [(row_peaks + offset).load(lanes) for offset in offsets])
                 mass = across(by_lane, operator.add)
@@ -329,7 +373,7 @@ class _Task:
         end_filter = at_most(self.end_panel * width, self.arguments.filters)
         filters = end_filter - first_filter
         gathered = self.room
-        sums = gathered + CHANNELS_PER_DIRECT_BLOCK * self.variant.algorithm.taps**2 * width
+        sums = gathered + self.arguments.taps * (CHANNELS_PER_DIRECT_BLOCK * width)
         of_one_output = sums + filters * width
         corners = stack("int64", width)
 
@@ -363,20 +407,19 @@ class _Task:
         """sums[filter, column] = the filter times the window that starts at `corners[column]`."""
         arguments = self.arguments
         width = self.variant.width
-        side = self.variant.algorithm.side
-        taps = self.variant.algorithm.taps
-        window_size = arguments.channels * (taps * taps)
+        taps = arguments.taps
+        window_size = arguments.channels * taps
         for first_channel in loop(0, arguments.channels, CHANNELS_PER_DIRECT_BLOCK):
             channels = at_most(arguments.channels - first_channel, CHANNELS_PER_DIRECT_BLOCK)
             for column in loop(0, columns):
                 corner = pointer_at(corners[column], "int64")
-                for tap in loop(0, taps * taps):
-                    address = corner[(tap // taps * side + tap % taps) * self.inputs.stride]
+                for tap in loop(0, taps):
+                    address = corner[arguments.tap_pixels[tap] * self.inputs.stride]
                     pixel = pointer_at(address, self.variant.dtype) + first_channel
                     for channel in loop(0, channels):
-                        gathered[(channel * (taps * taps) + tap) * width + column] = pixel[channel]
+                        gathered[(channel * taps + tap) * width + column] = pixel[channel]
             product = MicrokernelArguments(
-                a=arguments.weights + (first_filter * window_size + first_channel * (taps * taps)),
+                a=arguments.weights + (first_filter * window_size + first_channel * taps),
                 a_stride=window_size,
                 b=gathered,
                 b_stride=width,
@@ -384,7 +427,7 @@ class _Task:
                 c_stride=width,
                 rows=filters,
                 columns=columns,
-                depth=channels * (taps * taps),
+                depth=channels * taps,
                 addend=select(first_channel != 0, sums, 0),
                 ahead=gathered.address,
             )

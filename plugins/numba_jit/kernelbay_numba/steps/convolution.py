@@ -10,7 +10,7 @@ from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, Epilogue, NativeLaunch
 from kernelbay.ops import CHANNELS_LAST, Window, sliding_window
 from kernelbay_numba.dtypes import FLOAT32
-from kernelbay_numba.steps.epilogue import EpilogueArguments, epilogue_arguments
+from kernelbay_numba.steps.epilogue import EpilogueArguments, RowStrides, epilogue_arguments
 from kernelbay_numba.steps.operands import input_view, optional_input, optional_view
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.windows import Windows, image_refusal
@@ -27,6 +27,13 @@ class Convolution(NamedTuple):
     weights: View
     y: Address
     epilogue: Epilogue
+    gaps: RowStrides | None = None
+    """The strides of the pixels, if `y` or the residual is a slice of a tensor with more channels."""
+
+    @property
+    def pixel_strides(self) -> RowStrides:
+        channels = self.groups * self.filters
+        return self.gaps or RowStrides(result=channels, residual=channels)
 
     @property
     def groups(self) -> int:
@@ -74,7 +81,18 @@ def epilogue_of(call: Call, bias: Address | None) -> Epilogue:
     )
 
 
-def _window(call: Call) -> Window:
+def gaps_of(call: Call) -> RowStrides | None:
+    """The strides of the pixels of the result and the residual, or None if both are dense."""
+    result = call.outputs[0]
+    residual = optional_view(call, 3)
+    strides = RowStrides(
+        result=result.pixel_stride, residual=(residual.spec if residual else result).pixel_stride
+    )
+    channels = result.shape[1]
+    return None if strides == (channels, channels) else strides
+
+
+def window_of(call: Call) -> Window:
     return sliding_window(call.input(0).shape[2:], call.input(1).shape[2:], call.attributes)
 
 
@@ -84,9 +102,10 @@ class ConvolutionKernel(NumbaKernel):
     dtypes = FLOAT32
     layout = CHANNELS_LAST
     laid_out: tuple[int, ...] = (0, 3)
+    takes_slices = True
 
     def declines(self, call: Call) -> str | None:
-        return image_refusal(call) or self._refusal(call, _window(call), call.attributes["group"])
+        return image_refusal(call) or self._refusal(call, window_of(call), call.attributes["group"])
 
     def cost(self, call: Call, context: Context) -> float:
         return estimated_cost(multiply_adds=call.work / 2, weights=call.input(1).size)
@@ -107,10 +126,11 @@ class ConvolutionKernel(NumbaKernel):
             return launch
         target = self.target(context)
         convolution = Convolution(
-            windows=Windows.of(input_view(call, 0), _window(call)),
+            windows=Windows.of(input_view(call, 0), window_of(call)),
             weights=by_group(input_view(call, 1), call.attributes["group"]),
             y=Address.output(),
             epilogue=epilogue_of(call, bias=optional_input(launch, target, call, 2)),
+            gaps=gaps_of(call),
         )
         self._add_steps(launch, target, convolution, prepared, record)
         return launch

@@ -31,6 +31,8 @@ class DirectArguments(NamedTuple):
     epilogue: EpilogueArguments
     b: Elements
     y: Elements
+    y_stride: Word
+    residual_stride: Word
     pixels: Word
     groups: Word
     depth: Word
@@ -101,6 +103,8 @@ def add_direct(
         epilogue=epilogue_arguments(convolution.epilogue),
         b=packed.array,
         y=convolution.y,
+        y_stride=convolution.pixel_strides.result,
+        residual_stride=convolution.pixel_strides.residual,
         pixels=windows.positions,
         groups=convolution.groups,
         depth=convolution.depth,

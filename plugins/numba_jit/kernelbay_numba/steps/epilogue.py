@@ -26,6 +26,13 @@ class EpilogueArguments(NamedTuple):
     """The parameter of LeakyRelu."""
 
 
+class RowStrides(NamedTuple):
+    """The elements from one row to the next, in a result and in its residual. An image's rows are pixels."""
+
+    result: int
+    residual: int
+
+
 def epilogue_arguments(epilogue: Epilogue) -> EpilogueArguments:
     low, high = -inf, inf
     slope = 0.0

@@ -15,6 +15,7 @@ from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
 from kernelbay_numba.steps.epilogue import (
     EpilogueArguments,
+    RowStrides,
     activation_refusal,
     activation_routine,
     add_epilogue,
@@ -55,6 +56,8 @@ class GemmArguments(NamedTuple):
     b_stride: Word
     b_column_stride: Word
     """What one column further on adds to a panel's start."""
+    c_stride: Word
+    residual_stride: Word
     mc: Word
     nc: Word
     kc: Word
@@ -139,7 +142,7 @@ class Gemm(GemmRoutine):
         if packed is not None and _is_single_row(problem, packed):
             self._add_single_row(launch, problem, packed, record)
         else:
-            self._add_blocked(launch, problem, packed, record)
+            self.add_blocked(launch, problem, packed, record)
 
     def _nr(self, record: GemmRecord) -> int:
         return record.vectors * self._lanes
@@ -185,9 +188,15 @@ class Gemm(GemmRoutine):
         launch.add(Step(function, flat(arguments), tasks=ceil_div(problem.n, nc)))
         launch.routine = f"gemm_{packed.storage.name}_1x{nr}_{target.isa.name}"
 
-    def _add_blocked(
-        self, launch: NativeLaunch, problem: GemmProblem, packed: Panels | None, record: GemmRecord
+    def add_blocked(
+        self,
+        launch: NativeLaunch,
+        problem: GemmProblem,
+        packed: Panels | None,
+        record: GemmRecord,
+        strides: RowStrides | None = None,
     ) -> None:
+        """Multiply on the micro-kernel. With `strides`, C and the residual may have gaps between rows."""
         target = self._target
         itemsize = self._element.itemsize
         nr = self._nr(record)
@@ -203,6 +212,8 @@ class Gemm(GemmRoutine):
             multiply = target.routine("microkernel.multiply", self._dtype, tile)
         blocks = self._blocks(problem, record, kc, repacks=pack != 0)
         arguments = self._arguments(problem, packed, nr, blocks, multiply=multiply, pack=pack)
+        if strides is not None:
+            arguments = arguments._replace(c_stride=strides.result, residual_stride=strides.residual)
         function = target.routine("gemm.product", self._dtype, nr, storage)
         tasks = prod(problem.batch) * ceil_div(problem.m, blocks.mc) * ceil_div(problem.n, blocks.nc)
         scratch = kc * nr * itemsize if pack or storage.is_narrow else 0
@@ -279,6 +290,8 @@ class Gemm(GemmRoutine):
             a_stride=problem.a.row_stride,
             b_stride=nr if packed else problem.b.row_stride,
             b_column_stride=round_up(problem.k, packed.block or 1) if packed else problem.b.column_stride,
+            c_stride=problem.n,
+            residual_stride=problem.n,
             mc=blocks.mc,
             nc=blocks.nc,
             kc=blocks.kc,

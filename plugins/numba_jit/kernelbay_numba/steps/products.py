@@ -3,11 +3,14 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from kernelbay import Array, Context, KernelError, PerfRecord
-from kernelbay.native import Epilogue, GemmProblem, GemmRoutine, NativeLaunch
+from kernelbay import Array, Context, KernelError, PerfRecord, Spec
+from kernelbay.native import Address, Epilogue, GemmProblem, GemmRoutine, NativeLaunch
 from kernelbay.ops import DType, dtype_name
-from kernelbay_numba.steps.epilogue import add_epilogue
-from kernelbay_numba.steps.gemm import result_of
+from kernelbay_numba.steps.copy import add_copy, contiguous_copy
+from kernelbay_numba.steps.epilogue import RowStrides, add_epilogue
+from kernelbay_numba.steps.gemm import Gemm, GemmRecord, result_of
+from kernelbay_numba.steps.panels import Panels
+from kernelbay_numba.steps.views import View, temporary
 from kernelbay_numba.target import Target
 
 
@@ -55,6 +58,39 @@ def add_product(
     routine.add_steps(launch, _as_offered(routine, problem), packed, record.settings)
     if not routine.has_epilogue:
         add_epilogue(launch, target, problem.epilogue, result_of(problem, dtype))
+
+
+def add_product_with_gaps(
+    launch: NativeLaunch,
+    target: Target,
+    problem: GemmProblem,
+    dtype: DType,
+    packed: object,
+    record: PerfRecord,
+    strides: RowStrides,
+) -> None:
+    """As `add_product`, for a single C whose rows, or whose residual's, lie further apart than they need."""
+    assert isinstance(record, ProductRecord)
+    routine = _routine_of(target.context, dtype_name(dtype), record)
+    if isinstance(routine, Gemm) and isinstance(packed, Panels):
+        assert isinstance(record.settings, GemmRecord)
+        routine.add_blocked(launch, problem, packed, record.settings, strides)
+        return
+
+    # The delegates' contract knows no gaps, so any other product works on dense copies.
+    shape = (problem.m, problem.n)
+
+    def with_gaps(address: Address, stride: int) -> View:
+        return View(address, Spec(shape, dtype, (stride, 1)))
+
+    epilogue = problem.epilogue
+    if epilogue.residual is not None:
+        residual = contiguous_copy(launch, target, with_gaps(epilogue.residual, strides.residual))
+        epilogue = epilogue._replace(residual=residual.run_time_address)
+    result = temporary(launch, Spec(shape, dtype))
+    dense = problem._replace(c=result.run_time_address, epilogue=epilogue)
+    add_product(launch, target, dense, dtype, packed, record)
+    add_copy(launch, target, result, with_gaps(problem.c, strides.result))
 
 
 def _as_offered(routine: GemmRoutine, problem: GemmProblem) -> GemmProblem:

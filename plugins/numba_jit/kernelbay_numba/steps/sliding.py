@@ -10,8 +10,8 @@ from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.dtypes import lowest
 from kernelbay_numba.steps.convolution import Convolution
 from kernelbay_numba.steps.copy import contiguous
-from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_of, epilogue_arguments
-from kernelbay_numba.steps.views import Place, permuted
+from kernelbay_numba.steps.epilogue import EpilogueArguments, RowStrides, activation_of, epilogue_arguments
+from kernelbay_numba.steps.views import Place, View, permuted
 from kernelbay_numba.steps.windows import Grid, Windows, indirection_bytes
 from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, round_up
 
@@ -28,6 +28,8 @@ class SlidingArguments(NamedTuple):
     weights: Elements
     """For a convolution, [taps, channels]. For a mean, the share of each of an image's windows."""
     y: Elements
+    y_stride: Word
+    residual_stride: Word
     channels: Word
     lines: Word
     width: Word
@@ -62,12 +64,11 @@ def add_depthwise(
         weights=weights,
         epilogue=convolution.epilogue_with_bias(),
         y=convolution.y,
+        strides=convolution.pixel_strides,
     )
 
 
-def add_pool(
-    launch: NativeLaunch, target: Target, windows: Windows, y: Address, shares: Array | None
-) -> None:
+def add_pool(launch: NativeLaunch, target: Target, windows: Windows, y: View, shares: Array | None) -> None:
     """Write the largest element of each window or, with `shares`, its mean."""
     averages = shares is not None
     _add_sliding(
@@ -79,7 +80,8 @@ def add_pool(
         padding=0 if averages else lowest(dtype_name(windows.image.spec.dtype)),
         weights=shares,
         epilogue=epilogue_arguments(Epilogue()),
-        y=y,
+        y=y.run_time_address,
+        strides=RowStrides(result=y.spec.pixel_stride, residual=0),
     )
 
 
@@ -94,6 +96,7 @@ def _add_sliding(
     weights: Place | None,
     epilogue: EpilogueArguments,
     y: Address,
+    strides: RowStrides,
 ) -> None:
     image = windows.image.spec
     channels = image.shape[1]
@@ -111,6 +114,8 @@ def _add_sliding(
         epilogue=epilogue,
         weights=weights,
         y=y,
+        y_stride=strides.result,
+        residual_stride=strides.residual,
         channels=channels,
         lines=lines,
         width=width,
