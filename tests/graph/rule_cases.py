@@ -52,6 +52,15 @@ CASES = {
         "GroupNormalization<num_groups = 2>(x, four, four)",
         ("(x,", "(ReduceMax<keepdims = 0>(x, {2, 3}),"),
     ),
+    "group_norm_affine": (
+        "Mul(InstanceNormalization(x, four, four), Reshape(four, {4, 1, 1}))",
+        ("Reshape(four, {4, 1, 1})", "row"),
+        ("x, four", "x, ReduceMax<keepdims = 0>(z, {0, 2, 3})"),
+    ),
+    "group_norm_activation": (
+        "Clip(InstanceNormalization(x, four, four), .25, 1.)",
+        (".25", "ReduceMin<keepdims = 0>(z)"),
+    ),
     "gelu": ("Mul(Mul(x, Add(Erf(Div(x, 1.4142135)), 1.)), .5)", ("1.4142135", "1.414"), ("Div(x", "Div(z")),
     "gelu_tanh": (
         "Mul(Mul(x, .5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3.), .044715)), .7978846)), 1.))",
@@ -143,6 +152,10 @@ VARIANTS = {
     "rms_norm": [f"Mul(x, Reciprocal(Sqrt(Add({MEAN % 'Pow(x, 2.)'}, 1e-5))))"],
     "norm_scale": ["Mul(RMSNormalization(x, 1.), row)"],
     "group_norm": ["InstanceNormalization(x, four, four)"],
+    "group_norm_affine": ["Add(GroupNormalization<num_groups = 2>(x, four, four), Reshape(four, {4, 1, 1}))"],
+    "group_norm_activation": [
+        f"{op}(InstanceNormalization(x, four, four))" for op in (*ACTIVATIONS, "LeakyRelu")
+    ],
     "gelu_tanh": ["Div(Mul(x, Add(Tanh(Mul(Add(x, Mul(Pow(x, 3.), .044715)), .7978846)), 1.)), 2.)"],
     "hard_swish": ["Mul(x, HardSigmoid<alpha = 0.16666667>(x))"],
     "gated_unit": ["GeGLU(x, z)"],

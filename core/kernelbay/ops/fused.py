@@ -9,6 +9,7 @@ from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition,
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
 from kernelbay.ops.standard.convolution import conv, conv_shape
+from kernelbay.ops.standard.normalization import group_normalization
 from kernelbay.ops.standard.products import matmul
 from kernelbay.tensors import FLOATS, Spec, Tensor
 
@@ -24,7 +25,11 @@ ACTIVATIONS = {
 }
 """What an epilogue can end with, by the name that the attribute `activation` gives it."""
 PARAMETERS = {"Clip": 2, "LeakyRelu": 1}
-"""The further activations of a convolution, with how many `parameters` each takes."""
+"""The further activations of a convolution or a normalisation, with how many `parameters` each takes."""
+_ENDING = {
+    "activation": Attribute("str", None, (*ACTIVATIONS, *PARAMETERS)),
+    "parameters": Attribute("floats", None, examples=((0, 6), (1, -1), (-inf, 0.5), (0,), (-2,), (1.5,))),
+}
 CHAINABLE = {
     "Add": 2,
     "Sub": 2,
@@ -187,11 +192,7 @@ def _decompose_conv(
     "FusedConv",
     [*conv.inputs, Input("residual", FLOATS, optional=True)],
     domain=DOMAIN,
-    attributes={
-        **conv.attributes,
-        "activation": Attribute("str", None, (*ACTIVATIONS, *PARAMETERS)),
-        "parameters": Attribute("floats", None, examples=((0, 6), (1, -1), (-inf, 0.5), (0,), (-2,), (1.5,))),
-    },
+    attributes={**conv.attributes, **_ENDING},
     family="product",
     cases=_fused_conv_cases,
     work=conv.work,
@@ -204,6 +205,49 @@ def fused_conv(x: Spec, w: Spec, bias: Spec | None, residual: Spec | None, **att
     if residual and residual.shape != y.shape:
         raise ShapeError(f"residual must have the shape of the result, {y}")
     return y
+
+
+def _fused_group_norm_cases() -> Iterator[Case]:
+    yield Case((2, 18, 5, 7), (18,), (18,), num_groups=3, activation="Silu")
+    yield Case((1, 17, 3, 4, 3), (17,), (17,), num_groups=17, activation="LeakyRelu", parameters=[0.1])
+    yield Case((2, 4, 4500), (4,), (4,), num_groups=2, activation="Relu")
+    yield Case((1, 6, 9), (6,), (6,), num_groups=1, activation="Gelu", epsilon=0.5)
+    yield Case((0, 4, 3), (4,), (4,), num_groups=2)
+
+
+def _decompose_group_norm(
+    emit: Emit,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float,
+    activation: str | None,
+    parameters: Sequence[float] | None,
+) -> Tensor:
+    result = emit(Op("GroupNormalization", num_groups=num_groups, epsilon=epsilon), x, scale, bias)
+    return activated(emit, result, activation, parameters)
+
+
+@operator(
+    "FusedGroupNorm",
+    group_normalization.inputs,
+    domain=DOMAIN,
+    attributes={
+        "num_groups": group_normalization.attributes["num_groups"],
+        "epsilon": group_normalization.attributes["epsilon"],
+        **_ENDING,
+    },
+    family="reduction",
+    cases=_fused_group_norm_cases,
+    decompose=_decompose_group_norm,
+)
+def fused_group_norm(x: Spec, scale: Spec, bias: Spec, **attributes: Any) -> Spec:
+    """activation(GroupNormalization(X, scale, bias)). `parameters` are Clip's bounds or LeakyRelu's slope."""
+    check_parameters(attributes["activation"], attributes["parameters"] or ())
+    group_normalization.infer(x, scale, bias, num_groups=attributes["num_groups"])
+    return Spec(x.shape, x.dtype)
 
 
 def _elementwise_cases() -> Iterator[Case]:
@@ -251,4 +295,4 @@ def elementwise(*inputs: Spec, program: Program) -> Spec:
 
 
 def definitions() -> list[OpDefinition]:
-    return [fused_matmul, fused_conv, elementwise]
+    return [fused_matmul, fused_conv, fused_group_norm, elementwise]

@@ -24,6 +24,7 @@ from kernelbay_numba.kernels.gather import Gather
 from kernelbay_numba.kernels.gather_blocks import GatherBlocks
 from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
 from kernelbay_numba.kernels.grid_sample import GridSample
+from kernelbay_numba.kernels.group_norm import GroupNorm
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.linear_models import Linear
 from kernelbay_numba.kernels.local_response import LocalResponse
@@ -107,6 +108,7 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Pointwise: _CONVOLUTIONS,
     Depthwise: _CONVOLUTIONS,
     Transposed: ("ConvTranspose",),
+    GroupNorm: ("InstanceNormalization", "GroupNormalization", "kernelbay.FusedGroupNorm"),
     Pool: ("MaxPool", "AveragePool"),
     LocalResponse: ("LRN",),
     Resize: ("Resize",),

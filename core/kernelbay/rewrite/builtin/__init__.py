@@ -43,6 +43,7 @@ RULES = (
     images.batch_norm,
     images.grouped_instance_norm,
     images.group_norm,
+    images.group_norm_affine,
     activations.gelu,
     activations.gelu_tanh,
     activations.silu,
@@ -62,5 +63,6 @@ RULES = (
     convolutions.conv_affine,
     convolutions.conv_residual,
     convolutions.conv_activation,
+    images.group_norm_activation,
     chains.elementwise_chain,
 )

@@ -25,7 +25,7 @@ def _fused(conv: Apply, **changes: Any) -> Op:
     return Op("FusedConv", domain=DOMAIN, **conv.attributes | changes)
 
 
-def _by_channel(emit: EmitValue, term: Value, y: Value) -> Value | None:
+def by_channel(emit: EmitValue, term: Value, y: Value) -> Value | None:
     """Return a constant as one entry for each of y's channels, if it is finite and varies in no other way."""
     shape = (1,) * (y.ndim - term.ndim) + term.shape
     if any(size != 1 for axis, size in enumerate(shape) if axis != 1):
@@ -55,7 +55,7 @@ def conv_padding(
 def conv_affine(
     emit: EmitValue, x: Value, w: Value, conv: Apply, last: Apply, term: Value, bias: Value | None = None
 ) -> Value | None:
-    entries = _by_channel(emit, term, conv.outputs[0])
+    entries = by_channel(emit, term, conv.outputs[0])
     if entries is None or w.dtype.itemsize < 4:  # Narrow weights would be rounded a second time.
         return None
     if last.op == "Add":
@@ -69,23 +69,29 @@ def conv_residual(emit: EmitValue, conv: Apply, residual: Value) -> Value:
     return emit(_fused(conv), *conv.inputs, residual)
 
 
-@rule(
-    either(
-        node("Clip", _ANY_CONV, either(None, number("low")), either(None, number("high")), name="last"),
-        node((*ACTIVATION_OPS, "LeakyRelu"), _ANY_CONV, name="last"),
+def activation_after(operand: node) -> either:
+    """The pattern of an activation that an epilogue can end with. `ending` takes what it captures."""
+    return either(
+        node("Clip", operand, either(None, number("low")), either(None, number("high")), name="last"),
+        node((*ACTIVATION_OPS, "LeakyRelu"), operand, name="last"),
     )
-)
+
+
+def ending(last: Apply, low: float, high: float) -> dict[str, Any] | None:
+    """The attributes that make a fused operator end with this activation, if there are any."""
+    if last.op == "Clip":
+        return {"activation": "Clip", "parameters": (low, high)}
+    if last.op == "LeakyRelu":
+        return {"activation": "LeakyRelu", "parameters": (last.attributes["alpha"],)}
+    name = activation_name(last)
+    return {"activation": name} if name else None
+
+
+@rule(activation_after(_ANY_CONV))
 def conv_activation(
     emit: EmitValue, conv: Apply, last: Apply, low: float = -inf, high: float = inf
 ) -> Value | None:
-    if conv.attributes.get("activation"):
+    attributes = ending(last, low, high)
+    if attributes is None or conv.attributes.get("activation"):
         return None
-    if last.op == "Clip":
-        fused = _fused(conv, activation="Clip", parameters=(low, high))
-    elif last.op == "LeakyRelu":
-        fused = _fused(conv, activation="LeakyRelu", parameters=(last.attributes["alpha"],))
-    elif name := activation_name(last):
-        fused = _fused(conv, activation=name)
-    else:
-        return None
-    return emit(fused, *conv.inputs)
+    return emit(_fused(conv, **attributes), *conv.inputs)

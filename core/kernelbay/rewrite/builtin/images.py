@@ -1,10 +1,15 @@
-"""These rules turn the normalisations of images into arithmetic, which fuses and works in any layout.
+"""These rules turn the normalisations of images into forms that fuse and work in any layout.
 
-BatchNorm:               x · s + (bias - mean · s),  where s = scale / sqrt(variance + ε)
-GroupNorm, InstanceNorm: d · scale / sqrt(mean(d²) + ε) + bias,  where d = x - mean(x) over a group
+BatchNorm is arithmetic: x · s + (bias - mean · s), where s = scale / sqrt(variance + ε).
+GroupNorm and InstanceNorm become a FusedGroupNorm, which takes in a further scale, bias and activation.
 """
 
-from kernelbay.rewrite.builtin.identities import reshaped
+from math import inf
+from typing import Any
+
+from kernelbay.ops.fused import DOMAIN
+from kernelbay.ops.op import Op
+from kernelbay.rewrite.builtin.convolutions import activation_after, by_channel, ending
 from kernelbay.rewrite.patterns import constant, node
 from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tracing.dataflow import Apply, Value
@@ -41,27 +46,16 @@ def batch_norm(
     return emit("Add", scaled, _along_channels(emit, shift, x))
 
 
+def _fused_norm(**attributes: Any) -> Op:
+    return Op("FusedGroupNorm", domain=DOMAIN, **attributes)
+
+
 def _by_group(
     emit: EmitValue, x: Value, groups: int, scale: Value, bias: Value, epsilon: float
 ) -> Value | None:
     if not _is_wide(x) or x.ndim < 3 or not x.spec.size:
         return None
-    spatial_axes = list(range(2, x.ndim))
-    members = x.shape[1] // groups
-
-    def group_mean(values: Value) -> Value:
-        """Give each channel the mean of its group."""
-        means = emit("ReduceMean", values, spatial_axes)
-        if members == 1:
-            return means
-        grouped = reshaped(emit, means, (x.shape[0], groups, members))
-        repeated = emit("Expand", emit("ReduceMean", grouped, [2]), list(grouped.shape))
-        return reshaped(emit, repeated, means.shape)
-
-    deviations = emit("Sub", x, group_mean(x))
-    variance = group_mean(emit("Mul", deviations, deviations))
-    factor = emit("Div", _along_channels(emit, scale, x), emit("Sqrt", emit("Add", variance, epsilon)))
-    return emit("Add", emit("Mul", deviations, factor), _along_channels(emit, bias, x))
+    return emit(_fused_norm(num_groups=int(groups), epsilon=epsilon), x, scale, bias)
 
 
 @rule(
@@ -75,12 +69,39 @@ def grouped_instance_norm(emit: EmitValue, x: Value, scale: Value, bias: Value, 
     if x.ndim < 3 or x.shape[0] != batch or x.shape[1] % groups:
         return None
     for_each_channel = [groups, x.shape[1] // groups]
-    scale = emit("Expand", emit("Reshape", scale, [-1, 1]), for_each_channel)
-    bias = emit("Expand", emit("Reshape", bias, [-1, 1]), for_each_channel)
-    return _by_group(emit, x, groups, scale, bias, norm.attributes["epsilon"])
+
+    def spread(values: Value) -> Value:
+        return emit("Reshape", emit("Expand", emit("Reshape", values, [-1, 1]), for_each_channel), [-1])
+
+    return _by_group(emit, x, groups, spread(scale), spread(bias), norm.attributes["epsilon"])
 
 
 @rule(node(("GroupNormalization", "InstanceNormalization"), "x", "scale", "bias", name="norm"))
 def group_norm(emit: EmitValue, x: Value, scale: Value, bias: Value, norm: Apply) -> Value | None:
     groups = norm.attributes.get("num_groups", x.shape[1])
     return _by_group(emit, x, groups, scale, bias, norm.attributes["epsilon"])
+
+
+_NORM_WITH_CONSTANTS = node("kernelbay.FusedGroupNorm", "x", constant("scale"), constant("bias"), name="norm")
+
+
+@rule(node(("Mul", "Add"), _NORM_WITH_CONSTANTS, constant("term"), name="last"))
+def group_norm_affine(
+    emit: EmitValue, x: Value, scale: Value, bias: Value, norm: Apply, last: Apply, term: Value
+) -> Value | None:
+    entries = by_channel(emit, term, norm.outputs[0])
+    if entries is None or norm.attributes["activation"]:
+        return None
+    if last.op == "Add":
+        return emit(norm.changed(), x, scale, emit("Add", bias, entries))
+    return emit(norm.changed(), x, emit("Mul", scale, entries), emit("Mul", bias, entries))
+
+
+@rule(activation_after(node("kernelbay.FusedGroupNorm", ..., name="norm")))
+def group_norm_activation(
+    emit: EmitValue, norm: Apply, last: Apply, low: float = -inf, high: float = inf
+) -> Value | None:
+    attributes = ending(last, low, high)
+    if attributes is None or norm.attributes["activation"]:
+        return None
+    return emit(norm.changed(**attributes), *norm.inputs)

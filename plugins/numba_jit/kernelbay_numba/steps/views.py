@@ -60,6 +60,11 @@ def memory_order(spec: Spec) -> list[int]:
     return sorted(range(spec.ndim), key=lambda axis: -abs(strides[axis]))
 
 
+def has_dense_planes(spec: Spec) -> bool:
+    """Whether each channel of each sample is contiguous."""
+    return unless_dense(spec.shape[2:], spec.strides[2:]) is None
+
+
 def in_order_of_last(views: Sequence[View]) -> list[View]:
     """The views with their axes in the order that they have in the last one's memory."""
     last = views[-1].spec
