@@ -110,11 +110,7 @@ CASES = {
     "elementwise_chain": ("Mul(Exp(Neg(x)), z)", ("Exp(Neg(x))", "Exp(m)")),
     "empty_padding": ("Relu(Pad(m, {0, 0, 0, 0}))", ("{0, 0, 0, 0}", "{1, 0, -1, 0}")),
     "cast_like": ("CastLike(x, whole)", ("whole", "z")),
-    "einsum_as_transpose": (
-        'Einsum<equation = "i...j->...ji">(x)',
-        ("...ji", "...j"),
-        ("i...j->...ji", "...ii->...i"),
-    ),
+    "einsum_as_products": ('Einsum<equation = "i...j->...ji">(x)', ("i...j->...ji", "...ii->...i")),
     "gated_unit": ("SwiGLU<alpha = 0.5>(x, z)",),
     "narrow_levels": (
         "DequantizeLinear(QuantizeLinear(x, .2, zp), .2, zp)",
@@ -186,6 +182,7 @@ VARIANTS = {
         "QLinearMatMul(QuantizeLinear(x, .02, zp), .02, zp, QuantizeLinear(z, .02, zp), .02, zp, .11, zp)"
     ],
     "gathered_blocks": [f"{GATHER_BLOCKS}(table, Cast<to = 6>(m), column)"],
+    "einsum_as_products": ['Einsum<equation = "...ij,...kj->k...">(x, z)'],
     "elementwise_chain": [f"{op}({OPERANDS[count]})" for op, count in CHAINABLE.items()],
 }
 

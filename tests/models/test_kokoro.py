@@ -50,7 +50,7 @@ def test_the_quantised_file_speaks():
     ((name, waveform),) = model.run(FEEDS).items()
     assert np.isfinite(waveform).all() and waveform.std() > 0.01
     assert waveform.shape == pytest.approx(values[name].shape, rel=0.2)
-    assert not {"LSTM", "MatMul", "MatMulInteger", "ConvInteger", "Einsum"} & {
+    assert not {"LSTM", "MatMul", "MatMulInteger", "ConvInteger", "Einsum", "Sin", "Cos", "Atan", "STFT"} & {
         found.op for found in model.fallbacks
     }
     for node in nodes:

@@ -3,6 +3,7 @@
 The names here are public, for plugins that define operators or need their shape arithmetic.
 """
 
+from kernelbay.ops.contraction import EinsumStep, einsum_steps
 from kernelbay.ops.definition import (
     Attribute,
     Case,
@@ -76,6 +77,7 @@ __all__ = [
     "AxisSampling",
     "Case",
     "DType",
+    "EinsumStep",
     "Emit",
     "Forest",
     "Input",
@@ -100,6 +102,7 @@ __all__ = [
     "dense_strides",
     "dtype_name",
     "dtype_named",
+    "einsum_steps",
     "flag",
     "index",
     "normal_axes",

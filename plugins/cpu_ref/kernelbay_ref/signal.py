@@ -25,6 +25,14 @@ def _parts(numbers: Array, dtype: DType) -> Array:
     return np.stack(parts, axis=-1).astype(dtype)
 
 
+def _nan_unless_finite(spectra: Array, axis: int) -> Array:
+    """Make all of a spectrum NaN if its signal has a NaN or an infinity, which bin 0, their sum, shows.
+
+    Otherwise, which bins stayed finite would depend on the multiplications by zero that an FFT leaves out.
+    """
+    return np.where(np.isfinite(spectra.take([0], axis)), spectra, complex(np.nan, np.nan))
+
+
 @reference("DFT")
 def dft(x: Array, length: Array | None, axis: Array | None, *, inverse: int, onesided: int) -> Array:
     if onesided:
@@ -33,7 +41,8 @@ def dft(x: Array, length: Array | None, axis: Array | None, *, inverse: int, one
         transform = np.fft.ifft if inverse else np.fft.fft
     along = (-2 if axis is None else axis.item()) % x.ndim
     numbers = _numbers(x if inverse else x.astype(np.float64))
-    return _parts(transform(numbers, None if length is None else length.item(), along), x.dtype)
+    result = transform(numbers, None if length is None else length.item(), along)
+    return _parts(result if inverse else _nan_unless_finite(result, along), x.dtype)
 
 
 @reference("STFT")
@@ -47,7 +56,7 @@ def stft(signal: Array, step: Array, window: Array | None, length: Array | None,
         _lift_off_the_axis(spectra[..., 0], signal.dtype)
         if len(window) % 2 == 0:
             _lift_off_the_axis(spectra[..., len(window) // 2], signal.dtype)
-    return _parts(spectra, signal.dtype)
+    return _parts(_nan_unless_finite(spectra, axis=-1), signal.dtype)
 
 
 def _lift_off_the_axis(real_bins: Array, dtype: DType) -> None:

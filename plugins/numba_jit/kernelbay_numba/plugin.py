@@ -16,10 +16,12 @@ from kernelbay_numba.kernels.convolution import Depthwise, Direct, FewChannels, 
 from kernelbay_numba.kernels.cumulative import Cumulative
 from kernelbay_numba.kernels.deformable import Deformable
 from kernelbay_numba.kernels.distances import Distances
+from kernelbay_numba.kernels.einsum import Einsum
 from kernelbay_numba.kernels.elementwise import Chain, Elementwise
 from kernelbay_numba.kernels.extremes import ExtremePosition, Hardmax
 from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
 from kernelbay_numba.kernels.filling import ConstantOfShape, EyeLike, Pad
+from kernelbay_numba.kernels.fourier import CosineWindow, Fourier
 from kernelbay_numba.kernels.gather import Gather
 from kernelbay_numba.kernels.gather_blocks import GatherBlocks
 from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
@@ -39,7 +41,7 @@ from kernelbay_numba.kernels.pooling import Pool
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
 from kernelbay_numba.kernels.ranges import Range
 from kernelbay_numba.kernels.recurrent import Recurrent
-from kernelbay_numba.kernels.reduction import RECIPES, Reduce
+from kernelbay_numba.kernels.reduction import REDUCTIONS, Reduce
 from kernelbay_numba.kernels.regions import MaxRoiPool
 from kernelbay_numba.kernels.resize import Resize
 from kernelbay_numba.kernels.reversal import ReverseSequence
@@ -47,6 +49,7 @@ from kernelbay_numba.kernels.roi_align import RoiAlign
 from kernelbay_numba.kernels.rotary import RotaryEmbedding
 from kernelbay_numba.kernels.scatter import ScatterElements, ScatterND, TensorScatter
 from kernelbay_numba.kernels.softmax import Softmax
+from kernelbay_numba.kernels.standardization import LpNormalization, MeanVarianceNormalization
 from kernelbay_numba.kernels.suppression import Suppression
 from kernelbay_numba.kernels.top_k import TopK
 from kernelbay_numba.kernels.transposed import Transposed
@@ -74,7 +77,12 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     ExtremePosition: ("ArgMax", "ArgMin"),
     TopK: ("TopK",),
     Normalize: ("LayerNormalization", "RMSNormalization"),
-    Reduce: tuple(RECIPES),
+    Reduce: tuple(REDUCTIONS),
+    LpNormalization: ("LpNormalization",),
+    MeanVarianceNormalization: ("MeanVarianceNormalization",),
+    Einsum: ("Einsum",),
+    Fourier: ("DFT", "STFT"),
+    CosineWindow: ("HannWindow", "HammingWindow", "BlackmanWindow"),
     Rearrange: VIEW_OPERATORS,
     Concat: ("Concat",),
     Gather: ("Gather",),

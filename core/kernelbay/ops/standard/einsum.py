@@ -1,7 +1,7 @@
 """Einsum, and the reading of its equations."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from kernelbay.errors import ArgumentError, ShapeError
@@ -45,14 +45,20 @@ def _labelled(term: str, shape: Shape) -> dict[str, Shape]:
     return found
 
 
-def einsum_permutation(equation: str, rank: int) -> Shape | None:
-    """Return the order of axes that a valid equation of one input gives, if it does nothing but reorder."""
-    (term,), output = _parsed(equation)
-    if len(set(term)) < len(term):  # It takes a diagonal.
-        return None
-    axes = _labelled(term, tuple(range(rank)))
-    order = tuple(axis for label in output for axis in axes.get(label, ()))
-    return order if len(order) == rank else None
+def axis_labels(equation: str, shapes: Sequence[Shape]) -> tuple[list[list[str]], list[str]]:
+    """A label for every axis of each input and of the output, for a valid equation.
+
+    The axes of an ellipsis are numbered from its end, which is how they broadcast.
+    """
+
+    def spelled_out(term: str, spare: int) -> list[str]:
+        before, ellipsis, after = term.partition(_REST)
+        numbers = [str(number) for number in range(-spare, 0)] if ellipsis else []
+        return [*before, *numbers, *after]
+
+    terms, output = _parsed(equation)
+    spares = [len(shape) - len(term.replace(_REST, "")) for term, shape in zip(terms, shapes)]
+    return [spelled_out(term, spare) for term, spare in zip(terms, spares)], spelled_out(output, max(spares))
 
 
 def _cases() -> Iterator[Case]:

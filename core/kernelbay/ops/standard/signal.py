@@ -1,4 +1,7 @@
-"""Fourier transforms and their windows. A last axis of 1 holds real numbers, and one of 2 complex ones."""
+"""Fourier transforms and their windows. A last axis of 1 holds real numbers, and one of 2 complex ones.
+
+The spectrum of a signal or a frame that holds a NaN or an infinity is NaN in every bin.
+"""
 
 from collections.abc import Iterator
 from typing import Any

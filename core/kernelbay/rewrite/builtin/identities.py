@@ -1,7 +1,6 @@
 """These rules drop nodes that do nothing, and respell others that would hide later rules' patterns."""
 
 from kernelbay.ops.op import Op
-from kernelbay.ops.standard.einsum import einsum_permutation
 from kernelbay.rewrite.patterns import constant, either, node
 from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tensors import Shape
@@ -38,13 +37,6 @@ def empty_padding(emit: EmitValue, x: Value, pads: Value) -> Value | None:
 def cast_like(emit: EmitValue, x: Value, peer: Value, cast: Apply) -> Value:
     """The peer's dtype is known by now. A plain Cast has fast kernels, and that of a constant is folded."""
     return emit(Op("Cast", to=peer.dtype, **cast.attributes), x)
-
-
-@rule(node("Einsum", "x", name="einsum"))
-def einsum_as_transpose(emit: EmitValue, x: Value, einsum: Apply) -> Value | None:
-    """An equation with an ellipsis is how a graph transposes a tensor whose rank it does not know."""
-    order = einsum_permutation(einsum.attributes["equation"], x.ndim)
-    return None if order is None else emit(Op("Transpose", perm=order), x)
 
 
 @rule(node(("Mul", "Div"), "x", 1))

@@ -1,77 +1,51 @@
-"""Reductions over any axes, as one pass for each group of neighbouring axes."""
+"""The Reduce operators, and global pooling."""
 
-from itertools import groupby
-from math import prod
-from typing import NamedTuple
+from math import inf
 
-from kernelbay import Call, Context, PerfRecord
-from kernelbay.native import Address, NativeLaunch, Step
+import numpy as np
+
+from kernelbay import Call, Context, PerfRecord, Spec
+from kernelbay.native import NativeLaunch
 from kernelbay.ops import Shape, reduced_axes
-from kernelbay_numba.arguments import Elements, Real, Word
-from kernelbay_numba.dtypes import REALS
-from kernelbay_numba.steps.copy import contiguous
-from kernelbay_numba.steps.operands import input_view
-from kernelbay_numba.steps.views import View, memory_order, permuted
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.dtypes import BYTES, FLOAT32, REALS
+from kernelbay_numba.expression import INTEGERS
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.steps.elementwise import Formula, add_function
+from kernelbay_numba.steps.operands import input_view, output_view
+from kernelbay_numba.steps.reduction import Recipe, add_reduction, reduced_copy
+from kernelbay_numba.steps.views import View, scalar_view, temporary
+from kernelbay_numba.target import NumbaKernel, Target
 
-STRIP = 1024
-"""The number of columns whose totals are kept in the level 1 cache."""
-# A longer run than this is summed in pieces, which shares it out and bounds its rounding error.
-_LONGEST_PIECE = 2**18
+_INT64 = np.dtype(np.int64)
+_SUM = Recipe("sum")
+_NUMBERS = (*REALS, *INTEGERS)
+_ORDERED = (*_NUMBERS, *BYTES, "bool")
 
-
-class ReductionArguments(NamedTuple):
-    """From x[outer, size, inner] to y[outer, pieces, inner], where a piece is `piece_size` of the middle.
-
-    An item is one piece, or one strip of its columns.
-    """
-
-    x: Elements
-    y: Elements
-    divisor: Real
-    outer: Word
-    size: Word
-    inner: Word
-    pieces: Word
-    piece_size: Word
-    items_per_task: Word
-
-
-class Recipe(NamedTuple):
-    """How an operator combines its elements, and the functions that it applies before and after that."""
-
-    combination: str
-    before: str = "same"
-    after: str = "same"
-    averages: bool = False
-
-
-RECIPES = {
-    "ReduceSum": Recipe("sum"),
-    "ReduceMean": Recipe("sum", averages=True),
-    "ReduceSumSquare": Recipe("sum", before="square"),
-    "ReduceL1": Recipe("sum", before="abs"),
-    "ReduceL2": Recipe("sum", before="square", after="sqrt"),
-    "ReduceProd": Recipe("product"),
-    "ReduceMax": Recipe("max"),
-    "ReduceMin": Recipe("min"),
-    "GlobalAveragePool": Recipe("sum", averages=True),
-    "GlobalMaxPool": Recipe("max"),
+REDUCTIONS = {
+    "ReduceSum": (_SUM, _NUMBERS),
+    "ReduceMean": (Recipe("sum", averages=True), _NUMBERS),
+    "ReduceSumSquare": (Recipe("sum", before="square"), _NUMBERS),
+    "ReduceL1": (Recipe("sum", before="abs"), _NUMBERS),
+    "ReduceL2": (Recipe("sum", before="square", after="sqrt"), REALS),
+    "ReduceProd": (Recipe("product"), _NUMBERS),
+    "ReduceMax": (Recipe("max"), _ORDERED),
+    "ReduceMin": (Recipe("min"), _ORDERED),
+    "ReduceLogSum": (_SUM, FLOAT32),
+    "ReduceLogSumExp": (_SUM, FLOAT32),
+    "GlobalAveragePool": (Recipe("sum", averages=True), REALS),
+    "GlobalMaxPool": (Recipe("max"), REALS),
 }
-
-
-class _Pass(NamedTuple):
-    outer: int
-    size: int
-    inner: int
-    piece_size: int
+"""Each operator's recipe and dtypes."""
 
 
 class Reduce(NumbaKernel):
     """Vectorised, with blocked sums, and NaN kept by Max and Min."""
 
     name = "simd"
-    dtypes = REALS
+
+    def __init__(self, op: str, isa: InstructionSet | None) -> None:
+        super().__init__(op, isa)
+        self._recipe, self.dtypes = REDUCTIONS[op]
 
     def declines(self, call: Call) -> str | None:
         return "needs something to reduce" if call.outputs[0].size and not call.input(0).size else None
@@ -81,37 +55,47 @@ class Reduce(NumbaKernel):
         if not call.input(0).size:
             return launch
         target = self.target(context)
-        recipe = RECIPES[self.op]
-        x, reduced = _in_memory_order(input_view(call, 0), _reduced(call))
-        passes = _passes(x.spec.shape, reduced)
-        terms_per_output = x.spec.size // call.outputs[0].size
-        source = contiguous(launch, target, x).address
-        for number, (outer, size, inner, piece_size) in enumerate(passes):
-            is_first = number == 0
-            is_last = number == len(passes) - 1
-            pieces = ceil_div(size, piece_size)
-            result_bytes = outer * pieces * inner * x.spec.dtype.itemsize
-            result = Address.output() if is_last else launch.reserve(result_bytes)
-            items = outer * pieces * ceil_div(inner, STRIP)
-            items_per_task = ceil_div(items, target.task_count(outer * size * inner))
-            arguments = ReductionArguments(
-                x=source,
-                y=result,
-                divisor=float(terms_per_output) if is_last and recipe.averages else 1.0,
-                outer=outer,
-                size=size,
-                inner=inner,
-                pieces=pieces,
-                piece_size=piece_size,
-                items_per_task=items_per_task,
-            )
-            routine = "reduction.along_rows" if inner == 1 else "reduction.along_columns"
-            before = recipe.before if is_first else "same"
-            after = recipe.after if is_last else "same"
-            function = target.routine(routine, call.dtype, before, recipe.combination, after)
-            launch.add(Step(function, arguments, tasks=ceil_div(items, items_per_task), scratch=8 * STRIP))
-            source = result
+        x = input_view(call, 0)
+        reduced = _reduced(call)
+        kept_shape = tuple(1 if axis in reduced else size for axis, size in enumerate(x.spec.shape))
+        y = View(output_view(call).address, Spec(kept_shape, x.spec.dtype))
+        if self.op == "ReduceLogSumExp":
+            _add_log_sum_exp(launch, target, x, reduced, y)
+        elif self.op == "ReduceMean" and call.dtype in INTEGERS:
+            _add_integer_mean(launch, target, x, reduced, y)
+        else:
+            add_reduction(launch, target, self._recipe, x, reduced, y)
+        if self.op == "ReduceLogSum":
+            add_function(launch, target, "Log", y, y)
         return launch
+
+
+def _add_integer_mean(launch: NativeLaunch, target: Target, x: View, reduced: Shape, y: View) -> None:
+    totals = reduced_copy(launch, target, _SUM, x, reduced, _INT64)
+    formula = Formula(y.spec.dtype)
+    count = formula.operand(scalar_view(x.spec.size // y.spec.size, _INT64))
+    formula.apply("Cast", formula.apply("Div", formula.operand(totals), count))
+    formula.add_step(launch, target, y)
+
+
+def _add_log_sum_exp(launch: NativeLaunch, target: Target, x: View, reduced: Shape, y: View) -> None:
+    """The greatest element is taken out first, unless it is infinite: infinity less itself would be NaN."""
+    dtype = y.spec.dtype
+    shifts = reduced_copy(launch, target, Recipe("max"), x, reduced, dtype)
+    formula = Formula(dtype)
+    greatest = formula.operand(shifts)
+    is_finite = formula.apply("Less", formula.apply("Abs", greatest), formula.number(inf))
+    formula.apply("Where", is_finite, greatest, formula.number(0))
+    formula.add_step(launch, target, shifts)
+
+    powers = temporary(launch, Spec(x.spec.shape, dtype))
+    formula = Formula(dtype)
+    formula.apply("Exp", formula.apply("Sub", formula.operand(x), formula.operand(shifts)))
+    formula.add_step(launch, target, powers)
+
+    add_reduction(launch, target, _SUM, powers, reduced, y)
+    add_function(launch, target, "Log", y, y)
+    add_function(launch, target, "Add", y, shifts, y)
 
 
 def _reduced(call: Call) -> tuple[int, ...]:
@@ -120,33 +104,3 @@ def _reduced(call: Call) -> tuple[int, ...]:
         return tuple(range(2, rank))
     axes = call.inputs[1]
     return reduced_axes(rank, axes.tolist() if axes else None, call.attributes["noop_with_empty_axes"])
-
-
-def _in_memory_order(x: View, reduced: tuple[int, ...]) -> tuple[View, tuple[int, ...]]:
-    """Axes may be taken in any order that leaves the result's alone, so channels last needs no copy."""
-    order = memory_order(x.spec)
-    kept = [axis for axis in order if axis not in reduced and x.spec.shape[axis] > 1]
-    if not x.spec.strided or kept != sorted(kept):
-        return x, reduced
-    return permuted(x, order), tuple(order.index(axis) for axis in reduced)
-
-
-def _passes(shape: Shape, reduced: tuple[int, ...]) -> list[_Pass]:
-    """The passes, innermost group first. They do not depend on the thread count, so nor does the result."""
-    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    groups = [
-        (is_reduced, prod(shape[axis] for axis in axes))
-        for is_reduced, axes in groupby(long_axes, key=lambda axis: axis in reduced)
-    ]
-    passes = []
-    outer = prod(shape)
-    inner = 1
-    for is_reduced, size in reversed(groups):
-        outer //= size
-        piece_size = _LONGEST_PIECE // min(inner, STRIP)
-        while is_reduced and size > 1:
-            passes.append(_Pass(outer=outer, size=size, inner=inner, piece_size=min(size, piece_size)))
-            size = ceil_div(size, piece_size)
-        inner *= size
-    # With nothing to reduce, the functions before and after must still be applied.
-    return passes or [_Pass(outer=1, size=1, inner=inner, piece_size=1)]
