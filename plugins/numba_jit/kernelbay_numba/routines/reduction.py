@@ -10,9 +10,20 @@ import numpy as np
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, fold, in_groups, items_of_task, loop, spans, when
+from kernelbay_numba.simd.flow import Span, Variable, fold, in_groups, items_of_task, loop, spans, when
 from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, filled, maximum, minimum, sqrt
+from kernelbay_numba.simd.values import (
+    Value,
+    at_least,
+    at_most,
+    ceil_div,
+    filled,
+    is_nan,
+    maximum,
+    minimum,
+    select,
+    sqrt,
+)
 from kernelbay_numba.steps.reduction import STRIP, ReductionArguments
 
 # Each has its function and its identity.
@@ -22,6 +33,7 @@ _COMBINATIONS: dict[str, tuple[Callable[[Value, Value], Value], float]] = {
     "max": (maximum, -inf),
     "min": (minimum, inf),
 }
+_IGNORING_NAN = {"max": at_least, "min": at_most}
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "same": lambda x: x,
     "abs": abs,
@@ -53,7 +65,16 @@ def along_rows(
 
     def reduce_piece(x: Ref, size: Value) -> Value:
         start = filled(identity, dtype, isa.lanes(dtype))
-        return fold(size, start, lambda span: _FUNCTIONS[before](span.load(x).to(dtype)), combine)
+
+        def term(span: Span) -> Value:
+            return _FUNCTIONS[before](span.load(x).to(dtype))
+
+        if dtype not in REALS or combination not in _IGNORING_NAN:
+            return fold(size, start, term, combine)
+        # A sum of sizes is NaN only if a term is. That second pass costs less than a test of each term.
+        extreme = fold(size, start, term, _IGNORING_NAN[combination])
+        sizes = fold(size, filled(0, dtype, start.lanes), lambda span: abs(term(span)))
+        return select(is_nan(sizes), sizes, extreme)
 
     def reduce_pieces(arguments: ReductionArguments, task: Value, _scratch: Ref) -> None:
         for item in items_of_task(task, arguments.items_per_task, arguments.outer * arguments.pieces):

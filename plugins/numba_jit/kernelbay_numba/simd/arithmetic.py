@@ -9,6 +9,9 @@ from kernelbay_numba.simd.values import Value, any_lane, builder, constant, fma,
 
 # This mask leaves a float64 its first 24 digits.
 _FIRST_24_DIGITS = -(2**29)
+# With so many terms of each series, a power that fits float32 has a relative error below 1e-8.
+_LOG_TERMS = 6
+_EXP_TERMS = 9
 
 
 def quotient(a: Value, b: Value) -> Value:
@@ -52,8 +55,8 @@ def _float_power(x: Value, y: Value) -> Value:
     """The logarithm is taken in float64, because y multiplies its rounding error."""
     size = abs(x).to("float64")
     is_ordinary = (size > 0) & (size < math.inf)
-    logarithm = select(is_ordinary, doubles.log(size), select(size == 0, -math.inf, size))
-    result = doubles.exp(y * logarithm).to("float32")
+    logarithm = select(is_ordinary, doubles.log(size, _LOG_TERMS), select(size == 0, -math.inf, size))
+    result = doubles.exp(y * logarithm, _EXP_TERMS).to("float32")
     result = select((y == 0) | (x == 1) | ((x == -1) & (y == y)), 1.0, result)
     is_whole = nearest(y) == y
     is_odd = is_whole & (nearest(y * 0.5) != y * 0.5)

@@ -24,15 +24,15 @@ def _power_of_two(rounded: Value) -> Value:
     return (rounded.bits_as("int64") << 52).bits_as("float64")
 
 
-def exp(x: Value) -> Value:
-    """e^x within 2 units in the last place, down through the subnormals and up to infinity."""
+def exp(x: Value, terms: int = len(_EXP)) -> Value:
+    """e^x, down through the subnormals and up to infinity. All terms give 2 units in the last place."""
     x = at_most(at_least(x, -746.0), 710.0)
     rounded = fma(x, math.log2(math.e), _ROUNDER)
     n = rounded - _ROUNDER
     reduced = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     # 2^n itself may not fit, so it is applied in two halves.
     half = fma(n, 0.5, _ROUNDER)
-    return polynomial(reduced, _EXP) * _power_of_two(half) * _power_of_two(rounded - half + _ROUNDER)
+    return polynomial(reduced, _EXP[:terms]) * _power_of_two(half) * _power_of_two(rounded - half + _ROUNDER)
 
 
 def logistic(x: Value) -> Value:
@@ -45,13 +45,13 @@ def tanh(x: Value) -> Value:
     return fma(logistic(x * 2.0), 2.0, -1.0)
 
 
-def log(x: Value) -> Value:
+def log(x: Value, terms: int = len(_ATANH)) -> Value:
     """The logarithm of a positive number that is neither subnormal nor infinite."""
     bits = x.bits_as("int64") - _ROOT_HALF_BITS
     exponent = (bits >> 52).to("int32").to("float64")
     mantissa = ((bits & (2**52 - 1)) + _ROOT_HALF_BITS).bits_as("float64")
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    return fma(exponent, math.log(2), ratio * polynomial(ratio * ratio, _ATANH))
+    return fma(exponent, math.log(2), ratio * polynomial(ratio * ratio, _ATANH[:terms]))
 
 
 @cache
