@@ -48,7 +48,7 @@ def assert_as_accurate_as_a_direct_sum(y, x, w, pad=None, epsilons=64):
     assert np.count_nonzero(~(abs(y - exact(x, w, pad)) <= allowance)) == 0
 
 
-@pytest.mark.parametrize("value", [1e2, 1e4, 1e5, 1e8, -1e20, 1e37])
+@pytest.mark.parametrize("value", [1e2, 3e2, 1e3, 5e3, 1e4, 1e5, 1e8, -1e20, 1e37])
 def test_one_large_element_harms_no_other_window(runtime, kernel, value):
     x, w = normal(2, 37, 13, 14), filters_for(kernel)
     x[0, 3, 6, 7] = x[1, 36, 0, 13] = x[1, 20, 8, 3] = value

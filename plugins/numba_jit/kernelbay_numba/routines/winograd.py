@@ -295,11 +295,15 @@ class _Task:
         all_masses = masses.load(algorithm.tile_outputs)
         greatest = across(all_masses, maximum)
         is_in_range = greatest <= MOST_MASS  # NaN is not.
+        all_concentrated = concentrated.load(algorithm.tile_outputs)
+        # One large element spreads its rounding error over the tile, where no lighter window can absorb it.
+        greatest_concentrated = across(select(all_concentrated != 0, all_masses, 0), maximum)
+        least_mass = maximum(greatest / MOST_MASS_RATIO, greatest_concentrated)
 
         def is_doubtful(mass: Value, is_concentrated: Value) -> Value:
-            return (mass < greatest / MOST_MASS_RATIO) | (is_concentrated != 0) | ~is_in_range
+            return (mass < least_mass) | (is_concentrated != 0) | ~is_in_range
 
-        with when(any_lane(is_doubtful(all_masses, concentrated.load(algorithm.tile_outputs)))):
+        with when(any_lane(is_doubtful(all_masses, all_concentrated))):
             for y in loop(0, algorithm.tile_outputs // outputs):
                 for x in loop(0, outputs):
                     pixel = self._output_pixel(tile, y, x)
