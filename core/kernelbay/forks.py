@@ -5,6 +5,9 @@ moment would never be released there. Our own locks are therefore made anew in e
 on modules that are being imported are not ours to replace, so a fork waits for our imports to end.
 """
 
+# Finding the plugins imports logging, which has hooks of its own around a fork. Were it imported while a fork
+# waits, the hook that releases its lock would run without the one that takes it.
+import logging  # noqa: F401
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +16,11 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
 
-_LONGEST_DELAY = 5.0
-"""In seconds. A plugin that never finishes its import must not stop the process from forking."""
+_LONGEST_DELAY = 60.0
+"""In seconds. A plugin that never finishes its import must not stop the process from forking.
+
+A child that is forked sooner hangs on that import, and a busy machine can take many seconds over one.
+"""
 
 
 class ProcessLock:

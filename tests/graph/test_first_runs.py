@@ -103,4 +103,29 @@ def test_a_child_forked_while_another_thread_sets_the_runtime_up_works(tmp_path)
     (tmp_path / "model.onnx").write_bytes(NEGATE.SerializeToString())
     command = [sys.executable, "-W", "ignore", "-c", FORK_DURING_SETUP, tmp_path / "model.onnx"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+FORK_THAT_WAITS = """
+import os, threading, time
+from kernelbay.forks import delaying_forks
+
+def slow_import():
+    with delaying_forks():
+        has_begun.set()
+        time.sleep(0.2)
+        import logging
+
+has_begun = threading.Event()
+threading.Thread(target=slow_import).start()
+has_begun.wait()
+if os.fork() == 0:
+    os._exit(0)
+"""
+
+
+@needs_fork
+def test_a_fork_that_waits_for_imports_does_not_upset_loggings_lock():
+    command = [sys.executable, "-W", "ignore", "-c", FORK_THAT_WAITS]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    assert (done.returncode, done.stderr) == (0, "")
