@@ -24,12 +24,33 @@ SAME = Op("Conv", pads=[1, 1, 1, 1])
         ((1, 384, 3, 3), (384, 384, 3, 3), {}, "direct"),
         ((1, 48, 40, 40), (48, 48, 3, 3), {"strides": [2, 2]}, "direct"),
         ((1, 48, 40, 40), (48, 48, 1, 1), {}, "gemm"),
-        ((1, 48, 40, 40), (48, 1, 7, 7), {"group": 48}, "depthwise"),
+        ((1, 48, 20, 20), (48, 1, 7, 7), {"group": 48}, "depthwise"),
     ],
 )
 def test_the_cost_model(runtime, x, w, attributes, name):
     choice = runtime.explain(Op("Conv", **attributes), [floats(*x), floats(*w)], constants=[1])
     assert choice.chosen.id.endswith(f"/channels_last/{name}")
+
+
+def test_a_wide_image_keeps_the_layout_that_it_comes_in(runtime):
+    x = floats(1, 20, 40, 40)
+    for op, weights in [
+        (Op("Conv", group=20), [floats(20, 1, 3, 3)]),
+        (Op("MaxPool", kernel_shape=[2, 2]), []),
+    ]:
+        assert runtime.explain(op, [x, *weights]).chosen.id.endswith("/plain/planes")
+        channels_last = floats(1, 40, 40, 20).transpose(0, 3, 1, 2)
+        assert "/channels_last/" in runtime.explain(op, [channels_last, *weights]).chosen.id
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("storage_order", [0, 1])
+def test_the_indices_of_ties_and_of_values_that_are_not_finite(agree, storage_order):
+    x = np.random.default_rng(0).choice(
+        np.float32([-np.inf, 0, 1, np.nan]), (2, 3, 150, 71), p=[0.7, 0.1, 0.15, 0.05]
+    )
+    window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+    agree(Op("MaxPool", outputs=2, storage_order=storage_order, **window), x)
 
 
 def test_a_channels_last_view_is_not_copied_and_the_result_is_row_major(runtime):
@@ -80,3 +101,10 @@ def test_a_network_changes_layout_only_at_its_edges(runtime):
 def test_bad_geometry_names_the_attribute(runtime, w, attributes, error, named):
     with pytest.raises(error, match=named):
         runtime.run(Op("Conv", **attributes), [floats(1, 6, 5, 5), floats(*w)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("scale", [0.6, 1.1, 2, 3.7])
+def test_resizing_long_rows(agree, mode, scale):
+    agree(Op("Resize", mode=mode), floats(2, 3, 5, 43), None, np.float32([1, 1, 2, scale]), tolerance=1e-5)

@@ -37,6 +37,7 @@ from kernelbay_numba.kernels.matmul_nbits import MatMulNBits
 from kernelbay_numba.kernels.movement import Concat, DepthAndSpace, Rearrange, Tile
 from kernelbay_numba.kernels.normalization import Normalize
 from kernelbay_numba.kernels.one_hot import OneHot
+from kernelbay_numba.kernels.planes import Planes
 from kernelbay_numba.kernels.pooling import Pool
 from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
 from kernelbay_numba.kernels.ranges import Range
@@ -117,6 +118,7 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Depthwise: _CONVOLUTIONS,
     Transposed: ("ConvTranspose",),
     GroupNorm: ("InstanceNormalization", "GroupNormalization", "kernelbay.FusedGroupNorm"),
+    Planes: ("Conv", "MaxPool", "AveragePool"),
     Pool: ("MaxPool", "AveragePool"),
     LocalResponse: ("LRN",),
     Resize: ("Resize",),

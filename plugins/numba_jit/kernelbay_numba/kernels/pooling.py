@@ -36,12 +36,12 @@ class Pool(NumbaKernel):
             return launch
         window = sliding_window(x.spec.shape[2:], call.attributes["kernel_shape"], call.attributes)
         windows = Windows.of(x, window)
-        shares = _shares(call, window, windows) if self.op == "AveragePool" else None
+        shares = shares_of_windows(call, window, windows) if self.op == "AveragePool" else None
         add_pool(launch, self.target(context), windows, output_view(call), shares)
         return launch
 
 
-def _shares(call: Call, window: Window, windows: Windows) -> Array:
+def shares_of_windows(call: Call, window: Window, windows: Windows) -> Array:
     """One over the number of taps that count, for each of an image's windows."""
     counts = []
     for axis, size in enumerate(call.input(0).shape[2:]):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelbay import Call, Context, PerfRecord, Spec
+from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import resize_samplings
 from kernelbay_numba.arguments import Elements, Word, Words
@@ -13,7 +13,7 @@ from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import in_order_of_last, memory_order, temporary
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel, Target, ceil_div
 
 
 class ResizeArguments(NamedTuple):
@@ -33,6 +33,24 @@ class ResizeArguments(NamedTuple):
     run_stride: Word
     rows_per_task: Word
     """A row is the `inner` elements of one (outer, i)."""
+
+
+class StretchArguments(NamedTuple):
+    """A pass along the innermost axis, where each vector of outputs reads one vector of inputs for a tap."""
+
+    x: Elements
+    y: Elements
+    starts: Words
+    """[vectors, taps]: where that vector of inputs starts."""
+    offsets: Word
+    """The address of int32 [vectors, taps, lanes]: the lane of it that each output reads."""
+    weights: Elements
+    """[vectors, taps, lanes]."""
+    rows: Word
+    size: Word
+    outputs: Word
+    taps: Word
+    rows_per_task: Word
 
 
 class Resize(NumbaKernel):
@@ -91,11 +109,45 @@ class Resize(NumbaKernel):
                 rows_per_task=rows_per_task,
             )
             function = target.routine("resize.blend", call.dtype)
-            launch.add(Step(function, arguments, tasks=ceil_div(outer * outputs, rows_per_task)))
+            blending = Step(function, arguments, tasks=ceil_div(outer * outputs, rows_per_task))
+            launch.add(_as_stretch(target, call.dtype, arguments) or blending)
             source = result
         if source is not destination:
             add_copy(launch, target, source, destination)
         return launch
+
+
+def _as_stretch(target: Target, dtype: str, blend: ResizeArguments) -> Step | None:
+    """The pass with vectors along its axis, if that is the innermost and the inputs lie close enough."""
+    lanes = target.isa.lanes(dtype)
+    if blend.inner > 1 or blend.outputs < lanes:
+        return None
+
+    def by_vector(table: Array) -> Array:
+        whole = np.pad(table, [(0, -blend.outputs % lanes), (0, 0)], "edge")
+        return np.ascontiguousarray(whole.reshape(-1, lanes, blend.taps).swapaxes(1, 2))
+
+    indices = by_vector(blend.indices)
+    starts = indices.min(axis=2)
+    offsets = indices - starts[..., None]
+    if offsets.max() >= lanes:
+        return None
+    rows_per_task = ceil_div(blend.outer, target.task_count(blend.outer * blend.outputs * blend.taps))
+    arguments = StretchArguments(
+        x=blend.x,
+        y=blend.y,
+        starts=starts,
+        offsets=offsets.astype(np.int32),
+        weights=by_vector(blend.weights),
+        rows=blend.outer,
+        size=blend.size,
+        outputs=blend.outputs,
+        taps=blend.taps,
+        rows_per_task=rows_per_task,
+    )
+    return Step(
+        target.routine("resize.stretch", dtype), arguments, tasks=ceil_div(blend.outer, rows_per_task)
+    )
 
 
 def _runs(y: Spec, inner: int) -> tuple[int, int] | None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.kernels.resize import ResizeArguments
+from kernelbay_numba.kernels.resize import ResizeArguments, StretchArguments
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, fma
+from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at
+from kernelbay_numba.simd.values import Value, filled, fma, permuted_lanes
 
 
 def blend(isa: InstructionSet, dtype: str) -> Routine:
@@ -42,3 +42,24 @@ def blend(isa: InstructionSet, dtype: str) -> Routine:
                 output.value = 0
 
     return emitted_step(ResizeArguments, dtype, blend_rows)
+
+
+def stretch(isa: InstructionSet, dtype: str) -> Routine:
+    lanes = isa.lanes(dtype)
+
+    def stretch_rows(arguments: StretchArguments, task: Value, _scratch: Ref) -> None:
+        offsets = pointer_at(arguments.offsets, "int32")
+        for row in items_of_task(task, arguments.rows_per_task, arguments.rows):
+            x = arguments.x + row * arguments.size
+            for span in spans(arguments.outputs, lanes):
+                first = span.start // lanes * arguments.taps
+                # Unlike zero, negative zero changes the sign of nothing that is added to it.
+                total = Variable(filled(-0.0, dtype, lanes))
+                for entry in loop(first, first + arguments.taps):
+                    start = arguments.starts[entry]
+                    inputs = (x + start).load(lanes, first_lanes(arguments.size - start, lanes))
+                    chosen = permuted_lanes(inputs, (offsets + entry * lanes).load(lanes))
+                    total.value = fma(chosen, (arguments.weights + entry * lanes).load(lanes), total.value)
+                span.store(arguments.y + row * arguments.outputs, total.value)
+
+    return emitted_step(StretchArguments, dtype, stretch_rows)

@@ -274,6 +274,15 @@ def shuffle(first: Value, lanes: Sequence[int], second: Value | None = None) -> 
     return Value(builder().shuffle_vector(first.ir, other.ir, indices), Vector(first.element, len(lanes)))
 
 
+def permuted_lanes(vector: Value, lanes: Value) -> Value:
+    """As `shuffle`, with lanes that are known only at run time. LLVM makes one instruction of it."""
+    result = vector.ir
+    for lane in range(vector.lanes):
+        chosen = builder().extract_element(vector.ir, builder().extract_element(lanes.ir, I32(lane)))
+        result = builder().insert_element(result, chosen, I32(lane))
+    return Value(result, vector.kind)
+
+
 def joined(vectors: Sequence[Value]) -> Value:
     """A power of two of vectors as one. LLVM splits it again, and interleaves the work on its parts."""
     if len(vectors) == 1:
