@@ -6,6 +6,8 @@ import pytest
 from graph.helpers import assert_matches_reference, model_of, ops_of
 from kernelbay import Op
 
+pytestmark = pytest.mark.slow  # Nearly every test compiles a routine of its own.
+
 SIZES = [0.0, 1e-45, 1e-40, 0.1, 0.5, 1.0, 2.0, 2.5, 3.0, 2.0**24 - 1, 2.0**24, 3e38, np.inf]
 SPECIALS = np.float32([*SIZES, *(-size for size in SIZES), np.nan])
 
@@ -51,7 +53,7 @@ def test_powers_over_the_whole_range(runtime):
     np.testing.assert_allclose(runtime.run("Pow", [x, y], backend="numba"), expected, 2**-23, 2**-149)
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(np.int32, marks=pytest.mark.slow), np.int64])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize("op", [Op("Div"), Op("Mod"), Op("Mod", fmod=1), Op("Pow")], ids=repr)
 def test_integers_at_their_limits(agree, op, dtype):
     agree(op, *np.meshgrid(extremes(dtype), extremes(dtype)))

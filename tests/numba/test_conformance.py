@@ -19,6 +19,7 @@ OTHERS = [
     *("LRN", "Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
 SELECTING = ["GridSample", "RoiAlign", "TopK", "ArgMax", "NonMaxSuppression", "LogSoftmax"]
+MATHS = ["Sin", "Mod", "STFT"]
 INTEGER = ["QLinearConv", "ScaledMatMul", "QuantizedArithmetic"]
 TABULAR = ["TreeEnsembleClassifier", "LinearRegressor", "SVMRegressor", "Scaler", "Normalizer"]
 SPECIALS = [0.0, -0.0, 1.0, -1.5, 2.5, -7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
@@ -46,9 +47,15 @@ def test_typical_half_precision_kernels(conformance):
     conformance.run()
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in FUNCTIONS if op not in ("Cast", "Pow", "Where") and "Bit" not in op]
-)
+def functions_of_special_values():
+    """Bits have no special values. The rarer functions, which lack half precision of their own, are slow."""
+    for op, function in FUNCTIONS.items():
+        if op not in ("Cast", "Pow", "Where") and not op.startswith("Bit"):
+            is_rare = "float32" in function.dtypes and "float16" not in function.dtypes
+            yield pytest.param(op, marks=[pytest.mark.slow] if is_rare else [])
+
+
+@pytest.mark.parametrize("op", list(functions_of_special_values()))
 def test_each_function_on_special_values(runtime, agree, op):
     values = np.array(SPECIALS).astype(FUNCTIONS[op].dtypes[0])
     inputs = runtime.registry.catalog.find(op).inputs
@@ -79,6 +86,7 @@ def other_instruction_sets():
                 isa, [*OTHERS, *TABULAR, "Cast", "Where"], ["float32"], id=f"{isa.name}-others"
             )
             yield pytest.param(isa, SELECTING, ["float32"], id=f"{isa.name}-selecting")
+            yield pytest.param(isa, MATHS, ["float32"], id=f"{isa.name}-maths")
 
 
 def oldest_processor_with(isa):

@@ -28,10 +28,10 @@ def einsum_model(runtime, equation, inputs):
     return runtime.load(model_of(text)), feeds
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(400, marks=pytest.mark.slow)])
-def test_random_equations(runtime, count):
-    random = np.random.default_rng(count)
-    for _ in range(count):
+@pytest.mark.slow
+def test_random_equations(runtime):
+    random = np.random.default_rng(400)
+    for _ in range(400):
         equation, inputs = random_call(random)
         expected = np.einsum(equation, *inputs)
         alone = runtime.run(Op("Einsum", equation=equation), inputs, backend="numba")

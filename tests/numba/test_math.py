@@ -67,6 +67,7 @@ def test_stated_error(runtime, name, step):
     assert_within(runtime, *STATED[name], floats(step))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", RARER)
 def test_stated_error_of_a_rarer_function(runtime, op):
     function, count = RARER[op]

@@ -5,6 +5,8 @@ import pytest
 
 from kernelbay import Op
 
+pytestmark = pytest.mark.slow  # Nearly every test compiles a routine of its own.
+
 
 @pytest.mark.parametrize("op", ["ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"])
 def test_integers_at_their_limits(agree, op):
