@@ -92,7 +92,9 @@ def test_every_native_kernel_for_images_reads_and_writes_slices():
             f = Resize<mode = "linear">(half, , twice)
             g = ConvTranspose<pads = [1, 1, 1, 1]>(f, w)
             all = Concat<axis = 1>(a, b, c, d, e, f, g)
-            z = Conv(all, w112)  outside = Conv(z, v)  y = Add(outside, c)
+            z = Conv(all, w112)  z0 = Conv(z, v)  z1 = Add(z0, c)
+            z2 = {CONV}(z1, w)  z3 = Add(z2, a)
+            z4 = Conv<pads = [1, 1, 1, 1], group = 16>(z3, depthwise)  y = Add(z4, d)
         }}""",
         v=WEIGHTS["v"],
         w=WEIGHTS["w"],
