@@ -61,7 +61,8 @@ def test_every_edge(runtime, isa, tile, dtype):
                 *(a.ctypes.data, a.shape[1], panel.ctypes.data, panel.shape[1], c.ctypes.data, c.shape[1]),
                 *(rows, columns, depth, alpha, has_bias * bias.ctypes.data),
                 {"none": 0, "apart": addend.ctypes.data, "in place": c.ctypes.data}[added],
-                *bounds,
+                low=bounds[0],
+                high=bounds[1],
                 ahead_bytes=panel.nbytes,
             )
             assert np.array_equal(c, expected), (rows, columns, depth, epilogues[number])
