@@ -1,6 +1,5 @@
 """The routines compile as a GPU would compile them, which needs no GPU."""
 
-import re
 from functools import cache
 
 import numpy as np
@@ -16,6 +15,8 @@ from kernelbay_cuda.launch import Step
 
 language = pytest.importorskip("kernelbay_cuda.routines.language", reason="numba-cuda is not installed")
 ARCHITECTURES = {"sm_80": (8, 0), "sm_90": (9, 0)}
+# NVIDIA's own sine and cosine reduce a huge angle in float64, by this constant: π/2 times 2⁻⁶⁴.
+REDUCES_HUGE_ANGLES = "0d3BF921FB54442D19"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def ptx_of(routine, signature, threads, target):
 
 def compiled(step, target):
     ptx = ptx_of(step.routine, language.signature_of(step.arguments), step.grid.threads, target)
-    assert ".f64" not in ptx or step.routine.__name__ == "reduce" or re.search("__cudart_i2opi", ptx)
+    assert ".f64" not in ptx or step.routine.__name__ == "reduce" or REDUCES_HUGE_ANGLES in ptx
     return ptx
 
 
