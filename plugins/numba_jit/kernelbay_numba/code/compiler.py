@@ -1,9 +1,11 @@
 """Compile a routine with numba, into an object file that needs nothing of numba's to run."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import llvmlite.binding as llvm
+from numba import config
 from numba.core.compiler_lock import global_compiler_lock
 
 from kernelbay_numba.code.linker import ENTRY
@@ -23,10 +25,25 @@ def assembly(name: str, *parameters: Hashable) -> str:
     return str(target_machine().emit_assembly(_optimised_module(name, parameters)))
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging a program's own functions. Routines cannot run as Python."""
+    if not config.DISABLE_JIT:
+        yield
+        return
+    with global_compiler_lock:
+        config.DISABLE_JIT = False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = True
+
+
 def _optimised_module(name: str, parameters: tuple[Hashable, ...]) -> llvm.ModuleRef:
     file, _, builder_name = name.partition(".")
     build = getattr(import_module(f"kernelbay_numba.routines.{file}"), builder_name)
-    function = build(*parameters)
+    with _jit_enabled():
+        function = build(*parameters)
     module = llvm.parse_assembly(function.inspect_llvm())
     module.get_function(function.native_name).name = ENTRY
     # With everything else internal, LLVM sees that the wrapper's path for Python exceptions is dead.
