@@ -97,6 +97,6 @@ def test_the_oldest_versions_allowed_work(wheels, tmp_path):
     assert all("==" in need for need in oldest), "every dependency states its lowest version"
     fresh = Environment(tmp_path)
     packages = wheels["kernelbay"], wheels["kernelbay-numba"]
-    fresh("pip", "install", "--no-compile", *packages, *oldest, "pytest", "onnxruntime")
+    fresh("pip", "install", "--no-compile", *packages, *oldest, "pytest", "onnxruntime", "pillow")
     fresh.assert_runs_on("numba")
     fresh("pytest", "-p", "no:cacheprovider", *(ROOT / "tests" / name for name in ("core", "cli", "tuning")))
