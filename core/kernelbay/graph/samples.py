@@ -70,7 +70,8 @@ def _guessed_shape(info: ValueInfo, sizes: dict[str, int]) -> list[int]:
     return shape
 
 
-def _sample(info: ValueInfo, shape: Sequence[int], generator: np.random.Generator) -> Array:
+# The annotation is quoted, since merely naming np.random imports it, which every model would wait for.
+def _sample(info: ValueInfo, shape: Sequence[int], generator: "np.random.Generator") -> Array:
     if info.kind != "tensor" or info.dtype is None or info.dtype.hasobject:
         raise ArgumentError(f"input {info.name!r} is not a tensor of numbers, so it needs a real feed")
     if any(size < 0 for size in shape):
