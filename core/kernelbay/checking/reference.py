@@ -1,7 +1,6 @@
 """The right answer: the `ref` backend, run in float64 unless precision is the operator's point."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from kernelbay.dispatch.executable import Executable
 from kernelbay.dispatch.layouts import as_received
 from kernelbay.dispatch.request import Request
 from kernelbay.errors import KernelbayError
+from kernelbay.forks import cached_property
 from kernelbay.ops.call import Call, Operation
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.tensors import Array, dtype_name

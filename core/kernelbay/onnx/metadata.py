@@ -1,13 +1,13 @@
 """A session's inputs and outputs, described as ONNX Runtime describes them."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from math import prod
 from typing import Any
 
 from onnx import ModelProto, helper, shape_inference
 
 from kernelbay.errors import ModelError
+from kernelbay.forks import cached_property
 from kernelbay.graph.ir import ValueInfo
 from kernelbay.loading.values import type_string, value_info
 from kernelbay.onnx import peer

@@ -3,11 +3,12 @@
 import warnings
 from abc import ABCMeta
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from kernelbay._runtime import Runtime
 from kernelbay.errors import KernelbayError, KernelbayWarning
+from kernelbay.forks import cached_property
 from kernelbay.loading.loader import About
 from kernelbay.onnx import peer
 from kernelbay.onnx.background import Callback, run_in_background
