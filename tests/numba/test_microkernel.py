@@ -7,10 +7,11 @@ from itertools import product
 import numpy as np
 import pytest
 
+from kernelbay.ops import round_up
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.isa import INSTRUCTION_SETS
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
-from kernelbay_numba.target import host_isa, round_up
+from kernelbay_numba.target import host_isa
 
 GUARD = 12345
 KERNELS = [

@@ -29,6 +29,7 @@ from kernelbay.ops.shapes import (
     broadcast,
     broadcast_strides,
     broadcasts_to,
+    ceil_div,
     normal_axes,
     normal_axis,
     pad_widths,
@@ -57,6 +58,7 @@ from kernelbay.tensors import (
     dense_strides,
     dtype_name,
     dtype_named,
+    round_up,
     unless_dense,
 )
 
@@ -96,6 +98,7 @@ __all__ = [
     "broadcast",
     "broadcast_strides",
     "broadcasts_to",
+    "ceil_div",
     "coefficient",
     "compiled_pattern",
     "cubic_weights",
@@ -112,6 +115,7 @@ __all__ = [
     "range_length",
     "reduced_axes",
     "resize_samplings",
+    "round_up",
     "slice_ranges",
     "sliding_window",
     "split_sizes",

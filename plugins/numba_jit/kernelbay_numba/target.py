@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from kernelbay import Context, Kernel
+from kernelbay.ops import ceil_div
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.code.locks import using_linker
 from kernelbay_numba.isa import InstructionSet, best_for
@@ -61,14 +62,6 @@ class NumbaKernel(Kernel):
 
     def target(self, context: Context) -> Target:
         return Target(self.isa or host_isa(), context)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return (count + size - 1) // size
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size
 
 
 def even_part(count: int, most: int) -> int:

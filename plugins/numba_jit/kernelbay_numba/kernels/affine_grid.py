@@ -7,11 +7,12 @@ import numpy as np
 
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay.ops import ceil_div
 from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.operands import input_view
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 
 class GridArguments(NamedTuple):

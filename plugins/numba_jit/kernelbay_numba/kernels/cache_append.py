@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay.ops import ceil_div
 from kernelbay_numba.arguments import Elements, Word, Words, flat
 from kernelbay_numba.dtypes import FLOATS
 from kernelbay_numba.steps.heads import Heads, by_head, heads_of, with_whole_rows
 from kernelbay_numba.steps.operands import input_view, int64_input, optional_input
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 
 class CacheAppendArguments(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, GemmProblem, Matrices, NativeLaunch, Step
-from kernelbay.ops import sliding_window
+from kernelbay.ops import ceil_div, sliding_window
 from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
@@ -16,7 +16,7 @@ from kernelbay_numba.steps.elementwise import add_function
 from kernelbay_numba.steps.gemm import Gemm, default_gemm_record
 from kernelbay_numba.steps.operands import input_view, optional_input
 from kernelbay_numba.steps.views import View, permuted
-from kernelbay_numba.target import NumbaKernel, Target, ceil_div
+from kernelbay_numba.target import NumbaKernel, Target
 
 # The windows take `taps` times the memory of the image, so a large image is done a block at a time.
 _BLOCK_BYTES = 4 << 20

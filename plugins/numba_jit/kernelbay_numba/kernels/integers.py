@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import CACHE_LINE, Address, Epilogue, NativeLaunch, Step
-from kernelbay.ops import CHANNELS_LAST, DType, dense_strides, dtype_name, sliding_window
+from kernelbay.ops import CHANNELS_LAST, DType, ceil_div, dense_strides, dtype_name, round_up, sliding_window
 from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.dtypes import BYTES
 from kernelbay_numba.isa import InstructionSet
@@ -27,7 +27,7 @@ from kernelbay_numba.steps.windows import (
     indirection_bytes,
     with_long_taps,
 )
-from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel, Target, ceil_div, even_part, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel, Target, even_part
 
 _INT16 = np.dtype(np.int16)
 _INT32 = np.dtype(np.int32)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import CHANNELS_LAST
+from kernelbay.ops import CHANNELS_LAST, ceil_div
 from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.dtypes import FLOAT32
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 _COST_PER_ELEMENT = 6
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch
+from kernelbay.ops import ceil_div
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
 from kernelbay_numba.steps.operands import has_constants, input_view, optional_input
 from kernelbay_numba.steps.panels import Panels, as_panels
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 # A larger block is split into several with the same scale and zero point.
 _LARGEST_BLOCK = 128

@@ -6,14 +6,14 @@ import numpy as np
 
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import DType, dtype_name
+from kernelbay.ops import DType, ceil_div, dtype_name
 from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import BYTES, FLOAT32
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.elementwise import Formula, Term, add_function
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import View, scalar_view
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 _LEVELS = (*BYTES, "uint16", "int16")
 

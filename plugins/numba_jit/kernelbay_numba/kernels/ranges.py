@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay.ops import ceil_div, round_up
 from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import REALS
-from kernelbay_numba.target import NumbaKernel, ceil_div, round_up
+from kernelbay_numba.target import NumbaKernel
 
 _ELEMENT_MULTIPLE = 64
 

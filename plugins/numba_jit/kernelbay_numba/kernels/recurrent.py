@@ -9,6 +9,7 @@ import numpy as np
 
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.native import GemmProblem, Matrices, NativeLaunch, Step
+from kernelbay.ops import ceil_div
 from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, add_fill, contiguous
@@ -23,7 +24,7 @@ from kernelbay_numba.steps.operands import (
 )
 from kernelbay_numba.steps.panels import Panels, add_panels, as_panels
 from kernelbay_numba.steps.views import Place, View, permuted, sliced, temporary
-from kernelbay_numba.target import NumbaKernel, Target, ceil_div
+from kernelbay_numba.target import NumbaKernel, Target
 
 GRU_RESET_FIRST = "GRU, reset first"
 """The cell of a GRU that resets the state before multiplying it. The others are named as their operators."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, Epilogue, NativeLaunch
-from kernelbay.ops import CHANNELS_LAST, Window, transposed_window
+from kernelbay.ops import CHANNELS_LAST, Window, ceil_div, transposed_window
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.convolution import Convolution
 from kernelbay_numba.steps.copy import add_copy, add_fill
@@ -23,7 +23,7 @@ from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.sliding import add_depthwise, pack_depthwise
 from kernelbay_numba.steps.views import AxisRange, View, part, whole
 from kernelbay_numba.steps.windows import Windows, image_refusal
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 _MOST_PHASES = 4096
 

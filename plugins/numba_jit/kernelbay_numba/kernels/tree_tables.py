@@ -16,8 +16,7 @@ import numpy as np
 
 from kernelbay import Array
 from kernelbay.native import aligned_empty
-from kernelbay.ops import DType, Forest
-from kernelbay_numba.target import round_up
+from kernelbay.ops import DType, Forest, round_up
 
 WALKS = 8
 """The walks that advance together, each in a register. One alone would only wait for its loads."""

@@ -7,12 +7,12 @@ import numpy as np
 
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import Shape, Window, sliding_window
+from kernelbay.ops import Shape, Window, ceil_div, sliding_window
 from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32, FLOATS
 from kernelbay_numba.steps.copy import add_fill, contiguous
 from kernelbay_numba.steps.operands import input_view, int64_input, output_view
-from kernelbay_numba.target import NumbaKernel, ceil_div
+from kernelbay_numba.target import NumbaKernel
 
 
 class Patch(NamedTuple):

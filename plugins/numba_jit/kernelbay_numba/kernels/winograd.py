@@ -27,7 +27,7 @@ import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import CACHE_LINE, NativeLaunch, Step, weight_memory
-from kernelbay.ops import Window, dtype_name
+from kernelbay.ops import Window, ceil_div, dtype_name, round_up
 from kernelbay_numba.arguments import Elements, Word, Words, flat
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, estimated_cost, window_of
@@ -38,7 +38,7 @@ from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.tiling import Algorithm, tiling
 from kernelbay_numba.steps.views import permuted
 from kernelbay_numba.steps.windows import FEW_CHANNELS, Grid, indirection_bytes
-from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, even_part, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 
 MOST_MASS_RATIO = 32
 """How far a window's mass may lie below the greatest of its tile. Trained ResNets stay under 10."""

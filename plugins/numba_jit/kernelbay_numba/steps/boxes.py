@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 from kernelbay import KernelbayError
 from kernelbay.native import Step
-from kernelbay.ops import broadcast_strides
+from kernelbay.ops import broadcast_strides, ceil_div, round_up
 from kernelbay_numba.arguments import Block, Table, Word
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.walk import Axis, axis_table, merged_axes
-from kernelbay_numba.target import Target, ceil_div, round_up
+from kernelbay_numba.target import Target
 
 # Tasks that share rows get whole cache lines of 32-bit elements.
 _COLUMN_MULTIPLE = 16

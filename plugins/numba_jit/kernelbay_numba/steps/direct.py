@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelbay import Array, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step
-from kernelbay.ops import dtype_name
+from kernelbay.ops import ceil_div, dtype_name, round_up
 from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.steps.convolution import Convolution
 from kernelbay_numba.steps.copy import contiguous
@@ -17,7 +17,7 @@ from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_routine
 from kernelbay_numba.steps.panels import Panels, add_panels, pack_floats
 from kernelbay_numba.steps.views import View, permuted
 from kernelbay_numba.steps.windows import Grid, indirection_bytes
-from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, even_part, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 
 _MOST_INDIRECTION_WORDS = 2**16
 

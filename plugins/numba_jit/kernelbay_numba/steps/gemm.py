@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelbay import Array, PerfRecord, Spec
 from kernelbay.native import GemmProblem, GemmRoutine, Matrices, NativeLaunch, Step
-from kernelbay.ops import DType, Shape
+from kernelbay.ops import DType, Shape, ceil_div, round_up
 from kernelbay_numba.arguments import Elements, Real, Table, Word, flat
 from kernelbay_numba.isa import Tile
 from kernelbay_numba.steps.copy import contiguous_copy
@@ -26,7 +26,7 @@ from kernelbay_numba.steps.panels import Panels, add_panels, pack_floats
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.walk import axis_table, merged_axes
 from kernelbay_numba.storage import Storage
-from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, even_part, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 
 _LEVEL_1_BYTES = 32 * 1024
 # So many vectors of sums are enough to keep the FMA units busy on a single row.

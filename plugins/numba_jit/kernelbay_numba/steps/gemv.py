@@ -4,9 +4,10 @@ from math import prod
 from typing import NamedTuple
 
 from kernelbay.native import GemmProblem, NativeLaunch, Step
+from kernelbay.ops import ceil_div, round_up
 from kernelbay_numba.arguments import Elements, Table, Word
 from kernelbay_numba.steps.walk import axis_table, merged_axes
-from kernelbay_numba.target import Target, ceil_div, round_up
+from kernelbay_numba.target import Target
 
 _OUTPUT_MULTIPLE = 16
 _MOST_OUTPUTS_PER_TASK = 4096

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from kernelbay import Spec
 from kernelbay.native import NativeLaunch, Step
+from kernelbay.ops import ceil_div
 from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.views import View, memory_order, permuted, temporary
-from kernelbay_numba.target import Target, ceil_div
+from kernelbay_numba.target import Target
 
 STRIP = 64
 """So many neighbouring columns make one item of work."""

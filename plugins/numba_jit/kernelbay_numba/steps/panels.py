@@ -6,10 +6,11 @@ import numpy as np
 
 from kernelbay import Array, Spec
 from kernelbay.native import NativeLaunch, weight_memory
+from kernelbay.ops import ceil_div
 from kernelbay_numba.steps.copy import add_copy, add_fill
 from kernelbay_numba.steps.views import AxisRange, Place, View, part, temporary, whole
 from kernelbay_numba.storage import Storage
-from kernelbay_numba.target import Target, ceil_div
+from kernelbay_numba.target import Target
 
 # Fewer weights than this stay in cache anyway.
 _WORTH_NARROWING = 2**15

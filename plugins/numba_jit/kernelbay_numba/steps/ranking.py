@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from kernelbay import Call
+from kernelbay.ops import round_up
 from kernelbay_numba.arguments import Word
 from kernelbay_numba.dtypes import REALS
-from kernelbay_numba.target import round_up
 
 RANKED = (*REALS, "int32", "int64")
 """The dtypes that are ranked."""

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from kernelbay import Spec
 from kernelbay.native import NativeLaunch, Step
-from kernelbay.ops import DType, Shape, dtype_name
+from kernelbay.ops import DType, Shape, ceil_div, dtype_name
 from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.views import View, memory_order, permuted, temporary
-from kernelbay_numba.target import Target, ceil_div
+from kernelbay_numba.target import Target
 
 STRIP = 1024
 """The number of columns whose totals are kept in the level 1 cache."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from kernelbay import Call
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay.ops import Scoring, dtype_name
+from kernelbay.ops import Scoring, ceil_div, dtype_name
 from kernelbay_numba.arguments import Elements, Real, Word, Words
-from kernelbay_numba.target import Target, ceil_div
+from kernelbay_numba.target import Target
 
 FEATURE_DTYPES = ("float32", "float64", "int64", "int32")
 _SCORES_PER_TASK = 2048

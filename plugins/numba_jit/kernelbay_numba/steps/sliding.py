@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kernelbay import Array
 from kernelbay.native import Address, Epilogue, NativeLaunch, Step, aligned_empty
-from kernelbay.ops import dtype_name
+from kernelbay.ops import ceil_div, dtype_name, round_up
 from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.dtypes import lowest
 from kernelbay_numba.steps.convolution import Convolution
@@ -13,7 +13,7 @@ from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.epilogue import EpilogueArguments, RowStrides, activation_of, epilogue_arguments
 from kernelbay_numba.steps.views import Place, View, permuted
 from kernelbay_numba.steps.windows import Grid, Windows, indirection_bytes
-from kernelbay_numba.target import FMAS_PER_OPERATION, Target, ceil_div, round_up
+from kernelbay_numba.target import FMAS_PER_OPERATION, Target
 
 OUTPUTS_AT_ONCE = 7
 """The neighbouring outputs that are worked on together. With seven weights, they fit in 16 registers."""

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelbay import Array, Spec
-from kernelbay.ops import Shape
+from kernelbay.ops import Shape, ceil_div
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.windows import INDIRECTION_SLACK, MOST_AXES, Grid, Windows
-from kernelbay_numba.target import ceil_div
 
 # A tap with this offset lies outside any image, and so reads zeros.
 _NOWHERE = -(2**40)

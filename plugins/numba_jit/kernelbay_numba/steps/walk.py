@@ -5,10 +5,10 @@ from math import prod
 from typing import NamedTuple
 
 from kernelbay.native import Step
-from kernelbay.ops import Shape, broadcast_strides
+from kernelbay.ops import Shape, broadcast_strides, ceil_div, round_up
 from kernelbay_numba.arguments import Table, Word
 from kernelbay_numba.steps.views import View
-from kernelbay_numba.target import Target, ceil_div, round_up
+from kernelbay_numba.target import Target
 
 # A task's share is rounded up to whole squares, for the routines that transpose, and to whole cache lines.
 _ROW_MULTIPLE = 16
