@@ -64,6 +64,12 @@ class Kernel:
     """Whether inputs must be in row-major order. Others are then copied first."""
     in_place: bool = False
     """The first output may be the very memory of a contiguous input of the same shape and dtype."""
+    appends: Sequence[tuple[int, int]] = ()
+    """The positions of each input that is a cache, and of the output that extends it. The kernel takes any
+    strides for their outer axes. In a stream both begin at one address, and what is kept needs no copy."""
+    takes_recorded_sizes: bool = False
+    """Its methods may be given sizes that are not `int`s, but act as such and record what is done with them.
+    A model then works out its native launch for a new length from that record, without calling `reshape`."""
     shares_launches: bool = False
     """Only `prepare` reads constants of over 16 elements, and steps take the arrays that it returned as
     they are. One `reshape` then serves all the nodes of a model that differ only in their weights."""

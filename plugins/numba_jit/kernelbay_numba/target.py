@@ -54,6 +54,7 @@ class NumbaKernel(Kernel):
 
     priority = 100
     shares_launches = True
+    takes_recorded_sizes = True
     dispensable = True
 
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
