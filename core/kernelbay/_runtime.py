@@ -21,6 +21,7 @@ from kernelbay.forks import ProcessLock, cached_property, delaying_forks
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.ops.op import Op
+from kernelbay.ops.precision import HIGHEST, PRECISION_NAMES
 from kernelbay.plugins.backend import Backend
 from kernelbay.plugins.discovery import discover
 from kernelbay.plugins.registry import Registry
@@ -46,6 +47,8 @@ class Runtime:
         device: Where host inputs are computed.
         fallback: "allow", "warn" or "raise", for a call or a node that only the reference can serve.
         weights: "float16", "bfloat16" or "int8" rounds a float32 model's large weights and stores them so.
+        precision: "highest" computes each dtype as itself. "high" lets faster kernels serve, whose error is
+            that of inputs rounded to float16 or TF32, with exact sums.
         plugins: Backends that are not installed, such as modules under test, by name. They are always used.
     """
 
@@ -59,10 +62,12 @@ class Runtime:
         *,
         fallback: str = "allow",
         weights: str = "float32",
+        precision: str = HIGHEST,
         plugins: Mapping[str, object] | None = None,
     ) -> None:
         _check_one_of("fallback", fallback, POLICIES)
         _check_one_of("weights", weights, WEIGHT_TYPES)
+        _check_one_of("precision", precision, PRECISION_NAMES)
         _check_backends(backends)
         if not isinstance(device, str):
             raise ArgumentError(f"`device` takes a name, as in 'cuda', got {device!r}")
@@ -80,6 +85,8 @@ class Runtime:
         """What happens when only the reference can serve a call."""
         self.weights = weights
         """The type in which models' large weights are stored."""
+        self.precision = precision
+        """The precision that calls and models accept, unless a call names its own."""
         self.tunes = tune
         """Whether a call that has no perf record is tuned before it runs."""
         self._backend_order = None if backends is None else list(backends)
@@ -101,6 +108,7 @@ class Runtime:
             device=self.device,
             fallback=self.fallback,
             weights=self.weights,
+            precision=self.precision,
             plugins=self._plugins,
         )
         return rebuild, ()
@@ -113,6 +121,7 @@ class Runtime:
         out: Any = None,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str | None = None,
     ) -> Any:
         """Apply an operator. One output is an array; several are a tuple.
 
@@ -122,16 +131,19 @@ class Runtime:
             out: An array to write the result into, or one for each of several results.
             backend: The name of the only backend that may serve the call.
             kernel: The id of the only kernel that may serve the call.
+            precision: "highest" or "high", in place of the runtime's.
         """
+        if precision is None:
+            precision = self.precision
         # The runner looks for a shortcut too, but a call on small tensors would notice each detour.
         try:
-            shortcut = self._table.shortcuts.get(shortcut_key((op, backend, kernel), tensors))
+            shortcut = self._table.shortcuts.get(shortcut_key((op, backend, kernel, precision), tensors))
         except TypeError:  # An option cannot be hashed, and the runner will name it.
             shortcut = None
         try:
             if shortcut is not None and out is None:
                 return shortcut(tensors)
-            return self.runner.run(op, tensors, out=out, backend=backend, kernel=kernel)
+            return self.runner.run(op, tensors, out=out, backend=backend, kernel=kernel, precision=precision)
         except MemoryError as error:
             raise out_of_memory(error, op if isinstance(op, str) else op.name) from error
 
@@ -143,9 +155,12 @@ class Runtime:
         *,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str | None = None,
     ) -> Prepared:
         """A function of the other inputs, with its own packed copy of those at the positions `constants`."""
-        return self.runner.prepare(op, tensors, constants, backend=backend, kernel=kernel)
+        return self.runner.prepare(
+            op, tensors, constants, backend=backend, kernel=kernel, precision=self._accepted(precision)
+        )
 
     def explain(
         self,
@@ -155,9 +170,12 @@ class Runtime:
         *,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str | None = None,
     ) -> Choice:
         """The kernel that `run` would use, and why each of the others would not be. Nothing is run."""
-        return self.runner.explain(op, tensors, constants, backend=backend, kernel=kernel)
+        return self.runner.explain(
+            op, tensors, constants, backend=backend, kernel=kernel, precision=self._accepted(precision)
+        )
 
     def tune(
         self,
@@ -165,6 +183,7 @@ class Runtime:
         tensors: Sequence[Any],
         constants: Collection[int] = (),
         *,
+        precision: str | None = None,
         budget: float | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> Choice:
@@ -174,10 +193,11 @@ class Runtime:
             op: The operator, as for `run`.
             tensors: Inputs of the shapes to tune for. They are only read.
             constants: The positions of the inputs that will be constant, as for `prepare`.
+            precision: The precision of the calls to tune for, in place of the runtime's.
             budget: The seconds after which no further candidate is begun.
             progress: A function that is called with the steps done and their total.
         """
-        request = self.runner.request(op, tensors, constants)
+        request = self.request(op, tensors, constants, precision=precision)
         return self.tuner.tune(request.call, request.tensors, request.device.name, budget, progress)
 
     def load(
@@ -209,9 +229,12 @@ class Runtime:
         *,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str | None = None,
     ) -> Request:
         """The call, checked and with its tensors on the device where it will run."""
-        return self.runner.request(op, tensors, constants, backend=backend, kernel=kernel)
+        return self.runner.request(
+            op, tensors, constants, backend=backend, kernel=kernel, precision=self._accepted(precision)
+        )
 
     @property
     def backends(self) -> list[Backend]:
@@ -272,6 +295,9 @@ class Runtime:
             from kernelbay.tuning.tuner import Tuner
 
         return Tuner(self.dispatcher)
+
+    def _accepted(self, precision: str | None) -> str:
+        return self.precision if precision is None else precision
 
     def _runner_on(self, device: str, table: CallTable) -> Runner:
         return Runner(

@@ -80,6 +80,7 @@ class Model:
             runtime.host_runner,
             device=runtime.device,
             weights=runtime.weights,
+            precision=runtime.precision,
             disabled=disable,
             pins=Pins(checked_pins(pins, graph, runtime.registry), graph),
         )

@@ -15,6 +15,7 @@ from kernelbay.dispatch.request import Request
 from kernelbay.errors import KernelbayError
 from kernelbay.forks import cached_property
 from kernelbay.ops.call import Call, Operation
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.tensors import Array, dtype_name
 
@@ -30,6 +31,7 @@ class Reference:
         self._call = call
         self._inputs = inputs
         self._operation = Operation(call.definition, call.op)
+        self._expectations: dict[tuple[str, bool], list[Expected]] = {}
         self.dependable = True
         """False once a kernel that may not judge others has taken part."""
         self._is_rounded = call.definition.family not in ("exact", "random") and bool(call.outputs)
@@ -42,25 +44,29 @@ class Reference:
             self._wide_inputs = list(inputs)
             self._results = self._run(self._operation, self._wide_inputs)
 
-    @cached_property
-    def expected_strictly(self) -> list[Expected]:
-        """What each output must be, with no allowance for sums that cancel. Most results meet even this."""
-        return self._expected([])
+    def expected(self, precision: str = HIGHEST, *, strictly: bool = False) -> list[Expected]:
+        """What each output of a kernel of this precision must be.
+
+        With `strictly` there is no allowance for sums that cancel, which takes further runs to find. Most
+        results meet even that.
+        """
+        strictly = strictly or not self._is_rounded
+        if (precision, strictly) not in self._expectations:
+            call = self._call._replace(precision=precision)
+            self._expectations[precision, strictly] = self._expected(call, [] if strictly else self._nudges)
+        return self._expectations[precision, strictly]
 
     @cached_property
-    def expected(self) -> list[Expected]:
-        """What each output must be. The allowance for sums that cancel takes further runs to find."""
-        if not self._is_rounded:
-            return self.expected_strictly
-        return self._expected([self._slopes(seed) for seed in range(_NUDGES)])
+    def _nudges(self) -> list[list[Array | None]]:
+        """For each nudge of the inputs, the slope of each output."""
+        return [self._slopes(seed) for seed in range(_NUDGES)]
 
-    def _expected(self, nudges: Sequence[Sequence[Array | None]]) -> list[Expected]:
-        """`nudges` has, for each nudge of the inputs, the slope of each output."""
+    def _expected(self, call: Call, nudges: Sequence[Sequence[Array | None]]) -> list[Expected]:
         expected = []
         for position, result in enumerate(self._results):
             dtype = self._call.outputs[position].dtype if self._is_rounded else result.dtype
             slopes = [slope for nudge in nudges if (slope := nudge[position]) is not None]
-            expected.append(Expected(self._call, dtype, result, slopes, self._inputs))
+            expected.append(Expected(call, dtype, result, slopes, self._inputs))
         return expected
 
     def _slopes(self, seed: int) -> list[Array | None]:

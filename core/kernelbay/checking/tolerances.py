@@ -4,6 +4,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import HIGH
 from kernelbay.tensors import DType, dtype_name
 
 
@@ -34,10 +35,15 @@ PRECISIONS = {
 
 
 def tolerance(call: Call, dtype: DType) -> float:
-    """The largest error, relative to an element's scale, in a float output of an inexact operator."""
+    """The largest error, relative to an element's scale, in a float output of an inexact operator.
+
+    It is for a kernel that meets the call's precision.
+    """
     family = call.definition.family
     # A float32 result of half-precision inputs, or a float64 one of float32 inputs, is only as fine as they.
     names = [name for name in (dtype_name(dtype), call.dtype) if name in PRECISIONS]
+    if call.precision == HIGH:  # The error of float16 passes, and bfloat16's, eight times as much, does not.
+        names.append("float16")
     precision = max((PRECISIONS[name] for name in names), key=lambda found: found.epsilon)
     allowed = precision.allowance[family] * precision.epsilon
     if family == "elementwise":

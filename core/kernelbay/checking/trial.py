@@ -68,19 +68,21 @@ class Trial:
         return self._checked(executable, over, self._judged).fault
 
     def _checked(
-        self, executable: Executable, over: int | None, compare: Callable[[Sequence[Array]], Comparison]
+        self, executable: Executable, over: int | None, compare: Callable[[Sequence[Array], str], Comparison]
     ) -> Comparison:
+        # A kernel is held to the precision that it declares, though the caller may accept less.
+        precision = executable.entry.kernel.precision
         strides = {position: spec.strided for position, spec in enumerate(self.call.outputs)}
         outputs = [
             Guarded(self.device, expected.poison(), AROUND_OUTPUTS, strides.get(position))
-            for position, expected in enumerate(self._reference.expected_strictly)
+            for position, expected in enumerate(self._reference.expected(precision, strictly=True))
         ]
         if over is not None:
             outputs[0] = self._inputs[over]
         try:
             results = self._run(executable, outputs)
             fault = self._stray_write(outputs)
-            comparison = Comparison(None, fault) if fault else compare(results)
+            comparison = Comparison(None, fault) if fault else compare(results, precision)
         except KernelbayError as error:
             comparison = Comparison(None, self.cause(error, executable.entry))
         if comparison.fault or over is not None:
@@ -111,13 +113,13 @@ class Trial:
                 return f"wrote {side} of output {position}"
         return None
 
-    def _measured(self, results: Sequence[Array]) -> Comparison:
-        return self._compare(results, self._reference.expected)
+    def _measured(self, results: Sequence[Array], precision: str) -> Comparison:
+        return self._compare(results, self._reference.expected(precision))
 
-    def _judged(self, results: Sequence[Array]) -> Comparison:
+    def _judged(self, results: Sequence[Array], precision: str) -> Comparison:
         """As `_measured`, but quicker for results that need no allowance, whose error it overstates."""
-        strict = self._compare(results, self._reference.expected_strictly)
-        return self._measured(results) if strict.fault else strict
+        strict = self._compare(results, self._reference.expected(precision, strictly=True))
+        return self._measured(results, precision) if strict.fault else strict
 
     def _compare(self, results: Sequence[Array], expected: Sequence[Expected]) -> Comparison:
         if len(results) != len(expected):

@@ -103,6 +103,7 @@ def _kernel_fields(entry: Entry) -> dict[str, object]:
         "dtype": entry.place.dtype,
         "layout": entry.place.layout,
         "priority": entry.kernel.priority,
+        "precision": entry.kernel.precision,
         "summary": entry.kernel.summary,
     }
 

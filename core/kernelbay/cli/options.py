@@ -8,6 +8,7 @@ import click
 
 from kernelbay._runtime import WEIGHT_TYPES, Runtime
 from kernelbay.dispatch.fallback import POLICIES
+from kernelbay.ops.precision import HIGHEST, PRECISION_NAMES
 
 Command: TypeAlias = Callable[..., None]
 
@@ -25,6 +26,12 @@ def with_runtime(command: Command) -> Command:
     @click.option(
         "--weights", type=click.Choice(WEIGHT_TYPES), default="float32", help="Round a model's weights."
     )
+    @click.option(
+        "--precision",
+        type=click.Choice(PRECISION_NAMES),
+        default=HIGHEST,
+        help="high allows float16's error.",
+    )
     @wraps(command)
     def wrapper(
         *,
@@ -34,6 +41,7 @@ def with_runtime(command: Command) -> Command:
         cache_dir: str | None,
         fallback: str,
         weights: str,
+        precision: str,
         **other_options: object,
     ) -> None:
         runtime = Runtime(
@@ -43,6 +51,7 @@ def with_runtime(command: Command) -> Command:
             cache_dir=cache_dir,
             fallback=fallback,
             weights=weights,
+            precision=precision,
         )
         command(runtime, **other_options)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kernelbay.errors import NoKernelError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import describe
 
@@ -58,6 +59,11 @@ class Candidate:
         return self.entry.backend
 
     @property
+    def precision(self) -> str:
+        """The precision that the kernel meets."""
+        return self.entry.kernel.precision
+
+    @property
     def is_tuned_winner(self) -> bool:
         """Whether the kernel serves the call because a stored tuning says so."""
         return self.reason is None and self.measurement is not None
@@ -79,7 +85,7 @@ class Candidate:
 
     def as_json(self) -> dict[str, Any]:
         """The outcome as plain values."""
-        fields = ("id", "backend", "reason", "seconds", "spread", "error")
+        fields = ("id", "backend", "precision", "reason", "seconds", "spread", "error")
         trials = [
             {name: value for name, value in found.as_json().items() if name not in ("subject", "versions")}
             for found in self.trials
@@ -128,6 +134,7 @@ class Choice:
         """The choice as plain values."""
         return {
             "call": str(self.call),
+            "precision": self.call.precision,
             "chosen": self.chosen.id,
             "source": self.source,
             "candidates": [candidate.as_json() for candidate in self.candidates],
@@ -141,7 +148,10 @@ class Choice:
         # An untuned call has no settings, times or errors, so empty columns are left out.
         shown = [index for index in range(len(columns)) if not rows or any(row[index] for row in rows)]
         shown_rows = [[row[index] for index in shown] for row in rows]
-        return render(str(self.call), [columns[index] for index in shown], shown_rows)
+        title = str(self.call)
+        if self.call.precision != HIGHEST:
+            title += f" at precision {self.call.precision!r}"
+        return render(title, [columns[index] for index in shown], shown_rows)
 
     __repr__ = __str__
 

@@ -14,6 +14,7 @@ from kernelbay.kernels.function import Decomposition
 from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import meets
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.plugins.registry import Entry, Registry
 from kernelbay.records.index import RecordIndex
@@ -167,6 +168,8 @@ class Ranker:
             return "another backend was asked for"
         if entry.place.device != device:
             return f"runs on {entry.place.device}, and the tensors are on {device}"
+        if not meets(entry.kernel.precision, call.precision):
+            return f"needs precision={entry.kernel.precision!r}"
         if not can_lay_out(entry):
             return f"needs the layout {entry.place.layout!r}"
         for found in self._records.faults(entry):

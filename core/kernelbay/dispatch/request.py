@@ -12,6 +12,7 @@ from kernelbay.errors import ArgumentError, DTypeError, ShapeError
 from kernelbay.forks import cached_property
 from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.op import frozen
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import Spec, Tensor, dtype_name
 
 _MOST_BYTES = 2**62
@@ -31,8 +32,10 @@ class Request:
         devices: Collection[Device],
         default: Device,
         constants: Collection[int] = (),
+        precision: str = HIGHEST,
     ) -> None:
         self.operation = operation
+        self.precision = precision
         self._devices = devices
         self.constants = _checked_constants(operation, constants, given)
         self.tensors, self.home = take_inputs(operation, given, devices, default, self.constants)
@@ -52,13 +55,13 @@ class Request:
         """Equal for requests that one executable serves."""
         layouts = tuple(None if t is None else (t.shape, t.dtype, t.strides) for t in self.tensors)
         static_values = tuple(frozen(self.tensors[position]) for position in self.static)
-        return self.operation.key, self.device.name, layouts, static_values
+        return self.operation.key, self.device.name, layouts, static_values, self.precision
 
     @cached_property
     def call(self) -> Call:
         """The call as kernels see it, with its inputs checked and its outputs' shapes worked out."""
         specs = [self._spec(position, tensor) for position, tensor in enumerate(self.tensors)]
-        call = self.operation.bind(specs)
+        call = self.operation.bind(specs)._replace(precision=self.precision)
         for output in call.outputs:
             if output.nbytes > _MOST_BYTES:
                 raise ShapeError(f"{call.name}: the result would be {output}, which no memory can hold")

@@ -13,6 +13,7 @@ from kernelbay.dispatch.request import Request
 from kernelbay.dispatch.table import CallTable
 from kernelbay.errors import ArgumentError
 from kernelbay.ops.op import Op
+from kernelbay.ops.precision import HIGHEST, PRECISION_NAMES
 from kernelbay.plugins.backend import REFERENCE
 
 
@@ -20,6 +21,7 @@ class Runner:
     """Serves `Runtime`'s methods of the same names. A runtime has one for its device and one for the host.
 
     `before_choosing` is called with each new kind of request. A runtime with `tune` tunes it there.
+    A runner does not know its runtime's precision, so what kernels and plans ask of it is exact by default.
     """
 
     def __init__(
@@ -45,12 +47,13 @@ class Runner:
         out: Any = None,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str = HIGHEST,
     ) -> Any:
         """Apply an operator. One output is an array; several are a tuple."""
-        options = (op, backend, kernel)
+        options = (op, backend, kernel, precision)
         if out is None and (shortcut := self._table.shortcut(options, tensors)):
             return shortcut(tensors)
-        request = self.request(op, tensors, backend=backend, kernel=kernel)
+        request = self.request(op, tensors, backend=backend, kernel=kernel, precision=precision)
         signature = (request.signature, backend, kernel)
         bind = partial(self._bind, request, backend=backend, kernel=kernel)
         executable = self._table.executable(signature, bind)
@@ -72,9 +75,12 @@ class Runner:
         *,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str = HIGHEST,
     ) -> Prepared:
         """A function of the other inputs, with its own packed copy of those at the positions `constants`."""
-        make_request = partial(self.request, op, constants=constants, backend=backend, kernel=kernel)
+        make_request = partial(
+            self.request, op, constants=constants, backend=backend, kernel=kernel, precision=precision
+        )
         return Prepared(
             first=make_request(tensors),
             count=len(tensors),
@@ -91,9 +97,10 @@ class Runner:
         *,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str = HIGHEST,
     ) -> Choice:
         """The kernel that `run` would use, and why each of the others would not be."""
-        request = self.request(op, tensors, constants, backend=backend, kernel=kernel)
+        request = self.request(op, tensors, constants, backend=backend, kernel=kernel, precision=precision)
         return self.dispatcher.choose(request.call, request.device.name, backend, kernel)
 
     def request(
@@ -104,14 +111,19 @@ class Runner:
         *,
         backend: str | None = None,
         kernel: str | None = None,
+        precision: str = HIGHEST,
     ) -> Request:
         """The call, checked and with its tensors on the device where it will run."""
         for option, name in (("backend", backend), ("kernel", kernel)):
             if name is not None and not isinstance(name, str):
                 raise ArgumentError(f"`{option}` takes a string, got {name!r}")
+        if not isinstance(precision, str) or precision not in PRECISION_NAMES:
+            names = ", ".join(map(repr, PRECISION_NAMES))
+            raise ArgumentError(f"`precision` takes one of {names}, got {precision!r}")
         registry = self.dispatcher.registry
         device = self.dispatcher.context(self._device_for(backend, kernel)).device
-        return Request(registry.catalog.resolve(op), tensors, registry.devices.values(), device, constants)
+        operation = registry.catalog.resolve(op)
+        return Request(operation, tensors, registry.devices.values(), device, constants, precision)
 
     def _device_for(self, backend: str | None, kernel: str | None) -> str:
         """Where host inputs go: a kernel or backend that is asked for by name brings its device."""

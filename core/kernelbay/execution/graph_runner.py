@@ -181,7 +181,13 @@ class GraphRunner(Evaluator):
         """The step of a node that runs alone. Raises if no kernel serves it."""
         constants = [position for position, name in enumerate(node.inputs) if name in self._fixed]
         try:
-            choice = self._resources.host_runner.explain(node.op, inputs, constants, kernel=self._pin(node))
+            choice = self._resources.host_runner.explain(
+                node.op,
+                inputs,
+                constants,
+                kernel=self._pin(node),
+                precision=self._resources.planning.precision_of(node),
+            )
             choice.chosen  # noqa: B018  # It raises with each kernel's reason.
         except (KernelbayError, MemoryError) as error:
             raise at_node(error, node.op.name, node.name) from error.__cause__
@@ -198,7 +204,13 @@ class GraphRunner(Evaluator):
         return self._resources.planning.chooser.pins.for_lone_node(node)
 
     def _prepare_node(self, node: Node, inputs: list[Any], constants: list[int]) -> Callable[..., Any]:
-        return self._resources.host_runner.prepare(node.op, inputs, constants, kernel=self._pin(node))
+        return self._resources.host_runner.prepare(
+            node.op,
+            inputs,
+            constants,
+            kernel=self._pin(node),
+            precision=self._resources.planning.precision_of(node),
+        )
 
     def _for_subgraph(self, graph: Graph, outer: Mapping[str, Array]) -> Evaluator:
         return GraphRunner(self._resources, graph, outer)

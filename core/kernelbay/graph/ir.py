@@ -34,6 +34,8 @@ class Node:
     subgraphs: Mapping[str, "Graph"] = field(default_factory=dict)
     captures: tuple[str, ...] = ()
     """Names from the enclosing graphs that the subgraphs read."""
+    precision: str | None = None
+    """The precision that this node accepts, or None for the runtime's."""
 
     @property
     def reads(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call, output_keyword
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.ops.op import frozen
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import DType, Spec, Tensor, dtype_name
 
 Parameter = inspect.Parameter
@@ -34,6 +35,7 @@ class FunctionKernel(Kernel):
         dtypes: Sequence[str] | None = None,
         device: str = "cpu",
         priority: int = 50,
+        precision: str = HIGHEST,
         contiguous: bool = False,
         declines: Callable[[Call], str | None] | None = None,
     ) -> None:
@@ -44,6 +46,7 @@ class FunctionKernel(Kernel):
         self.dtypes = dtypes
         self.device = device
         self.priority = priority
+        self.precision = precision
         self.contiguous = contiguous
         self._declines = declines
 
@@ -205,6 +208,7 @@ def kernel(
     domain: str = "",
     device: str = "cpu",
     priority: int = 50,
+    precision: str = HIGHEST,
     contiguous: bool = False,
     declines: Callable[[Call], str | None] | None = None,
 ) -> Callable[[Callable[..., Any]], FunctionKernel]:
@@ -220,6 +224,7 @@ def kernel(
         domain: The operator's domain.
         device: The device whose tensors it takes.
         priority: Higher wins where there is no perf record.
+        precision: The precision that it meets. One that is "high" serves only callers who accept that.
         contiguous: Whether inputs must be row-major. Others are then copied first.
         declines: A function of the call that gives the reason not to serve it, or None.
     """
@@ -233,6 +238,7 @@ def kernel(
             dtypes=dtypes,
             device=device,
             priority=priority,
+            precision=precision,
             contiguous=contiguous,
             declines=declines,
         )

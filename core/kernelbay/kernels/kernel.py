@@ -9,6 +9,7 @@ from kernelbay.devices.workspace import Workspace
 from kernelbay.kernels.delegates import Delegates
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import Tensor
 
 
@@ -60,6 +61,9 @@ class Kernel:
     pixels may lie further apart than their channels need, in the inputs of `laid_out` too."""
     priority: int = 50
     """Where there is no perf record, the kernel with the highest priority wins."""
+    precision: str = HIGHEST
+    """The precision that it meets. A "high" kernel may be as far off as if its inputs had been rounded to
+    float16 or TF32, and serves only callers who accept that."""
     contiguous: bool = False
     """Whether inputs must be in row-major order. Others are then copied first."""
     in_place: bool = False

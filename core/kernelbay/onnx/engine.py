@@ -21,6 +21,7 @@ from kernelbay.onnx.profiling import Profiler
 from kernelbay.onnx.settings import Settings
 from kernelbay.onnx.source import ModelSource
 from kernelbay.onnx.values import contents_of
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import Array, Spec
 
 
@@ -28,7 +29,7 @@ class Engine:
     """Loads a model under a session's settings, describes it and runs it."""
 
     def __init__(self, source: ModelSource, settings: Settings, runtime: Runtime | None) -> None:
-        runtime = runtime or _runtime_with(settings.threads)
+        runtime = runtime or _runtime_with(settings)
         began = perf_counter()
         self.model = runtime.load(source.given, initializers=settings.initializers)
         self.profiler = None if settings.profile_prefix is None else Profiler(settings.profile_prefix, began)
@@ -134,11 +135,13 @@ def _without_ort_values(feeds: Mapping[str, Any]) -> Mapping[str, Any]:
     return feeds
 
 
-def _runtime_with(threads: int) -> Runtime:
-    return _shared_runtime(min(threads, MAX_THREADS)) if threads else kernelbay.runtime
+def _runtime_with(settings: Settings) -> Runtime:
+    if not settings.threads and settings.precision == HIGHEST:
+        return kernelbay.runtime
+    return _shared_runtime(min(settings.threads, MAX_THREADS), settings.precision)
 
 
 @cache
-def _shared_runtime(threads: int) -> Runtime:
-    """Sessions with one thread count share a runtime, and so its plugins and choices."""
-    return Runtime(threads=threads)
+def _shared_runtime(threads: int, precision: str) -> Runtime:
+    """Sessions with one thread count and precision share a runtime, and so its plugins and choices."""
+    return Runtime(threads=threads or None, precision=precision)

@@ -63,7 +63,7 @@ def replace_onnxruntime(*, strict: bool = False, runtime: Runtime | None = None)
 
     Args:
         strict: Whether to raise an error for such a session instead.
-        runtime: The runtime to run on, whatever thread count a session's options give.
+        runtime: The runtime to run on, whatever thread count and precision a session's options give.
     """
     try:
         import onnxruntime

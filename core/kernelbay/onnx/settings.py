@@ -13,7 +13,11 @@ from kernelbay.onnx.errors import UnsupportedSessionError
 from kernelbay.onnx.options import Additions
 from kernelbay.onnx.source import ModelSource, external_tensors, stored_tensors
 from kernelbay.onnx.values import contents_of
+from kernelbay.ops.precision import HIGHEST, PRECISION_NAMES
 from kernelbay.tensors import Array
+
+PRECISION_ENTRY = "kernelbay.precision"
+"""The config entry that asks for a precision. ONNX Runtime itself passes over it."""
 
 # Most config entries steer ONNX Runtime's memory, threads and optimiser, or let it be less exact, and can be
 # passed over. These tables hold the others, each with the value that asks for nothing.
@@ -46,6 +50,7 @@ class Settings:
 
     threads: int = 0
     """Zero leaves the count to the runtime."""
+    precision: str = HIGHEST
     profile_prefix: str | None = None
     """How the name of the profile's file begins, or None for no profile."""
     initializers: dict[str, Array] = field(default_factory=dict)
@@ -76,6 +81,7 @@ def settings_for(source: ModelSource, options: Any) -> Settings:
         initializers, input_sizes = _initializers(additions, outline), _input_sizes(additions, outline)
     return Settings(
         threads=max(options.intra_op_num_threads, 0),
+        precision=_precision(options),
         profile_prefix=options.profile_file_prefix if options.enable_profiling else None,
         initializers=initializers,
         input_sizes=input_sizes,
@@ -101,6 +107,17 @@ def _known_additions(options: Any) -> Additions | None:
     if peer.onnxruntime() is None or not isinstance(options, peer.onnxruntime().SessionOptions):
         raise ArgumentError(f"`sess_options` takes a SessionOptions, got {type(options).__name__}")
     return recording.recorded_additions(options)
+
+
+def _precision(options: Any) -> str:
+    try:
+        precision: str = options.get_session_config_entry(PRECISION_ENTRY)
+    except RuntimeError:  # there is no such entry
+        return HIGHEST
+    if precision not in PRECISION_NAMES:
+        names = " or ".join(map(repr, PRECISION_NAMES))
+        raise ArgumentError(f"the config entry {PRECISION_ENTRY} takes {names}, got {precision!r}")
+    return precision
 
 
 def _entries_set(options: Any, neutral_values: dict[str, str]) -> list[str]:

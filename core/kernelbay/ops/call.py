@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, ShapeError, suggestion
 from kernelbay.ops.definition import REQUIRED, OpDefinition
 from kernelbay.ops.op import Op, frozen
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import Spec, dtype_name
 
 
@@ -24,6 +25,8 @@ class Call(NamedTuple):
     output_count: int | None
     dtype: str
     """The dtype under which kernels for this call are registered."""
+    precision: str = HIGHEST
+    """The precision that the caller accepts: "highest" or "high"."""
 
     def input(self, position: int) -> Spec:
         """The input at this position, which must be present."""

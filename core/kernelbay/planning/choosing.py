@@ -5,6 +5,7 @@ from kernelbay.dispatch.choice import Candidate, Choice
 from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.kernels.function import Decomposition
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import meets
 from kernelbay.planning.pinning import Pins
 from kernelbay.plugins.registry import Entry
 
@@ -43,9 +44,13 @@ class KernelChooser:
         return self.dispatcher.choose(call, device, kernel=pin)
 
     def entries(self, call: Call) -> list[Entry]:
-        """The kernels for the call's operator and dtype on the devices that the model may use."""
+        """The kernels for the call's operator, dtype and precision on the devices that the model may use."""
         entries = self.dispatcher.registry.entries(call.definition, call.dtype)
-        return [entry for entry in entries if entry.place.device in self._devices]
+        return [
+            entry
+            for entry in entries
+            if entry.place.device in self._devices and meets(entry.kernel.precision, call.precision)
+        ]
 
     def has_records(self, call: Call) -> bool:
         """Whether anything that a tuning stored bears on this call."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kernelbay.dispatch.runner import Runner
+from kernelbay.graph.ir import Node
 from kernelbay.ops.catalog import Catalog
 from kernelbay.planning.choosing import KernelChooser
 from kernelbay.planning.packs import PackedWeights
@@ -24,12 +25,20 @@ class PlanningContext:
     rules: RuleSet
     constants: Constants
     packs: PackedWeights
+    precision: str
 
     @classmethod
     def create(
-        cls, host_runner: Runner, *, device: str, weights: str, disabled: Collection[str], pins: Pins
+        cls,
+        host_runner: Runner,
+        *,
+        device: str,
+        weights: str,
+        precision: str,
+        disabled: Collection[str],
+        pins: Pins,
     ) -> "PlanningContext":
-        """`device` and `weights` are the runtime's options of those names."""
+        """`device`, `weights` and `precision` are the runtime's options of those names."""
         dispatcher = host_runner.dispatcher
         return cls(
             catalog=dispatcher.registry.catalog,
@@ -37,7 +46,12 @@ class PlanningContext:
             rules=RuleSet(dispatcher.registry.rewrites, weights, disabled),
             constants=Constants(partial(host_runner.run, backend=REFERENCE)),
             packs=PackedWeights(),
+            precision=precision,
         )
+
+    def precision_of(self, node: Node) -> str:
+        """The precision that the node accepts."""
+        return node.precision or self.precision
 
     def new_tracer(self) -> Tracer:
         return Tracer(self.catalog, self.constants, self.rules.disabled)

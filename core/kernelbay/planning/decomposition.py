@@ -20,6 +20,7 @@ def expand_decompositions(tracer: Tracer, policy: FusionPolicy) -> None:
         if policy.is_pinned(apply) or policy.has_whole_kernel(apply):
             continue
         tracer.position = apply.position
+        tracer.precision = apply.bound.precision
         tracer.added = []
         replacements = dict(zip(apply.outputs, _decomposed(tracer, apply)))
         if replace(tracer, replacements, [apply], approve=lambda old, new: True):

@@ -67,6 +67,7 @@ class _StageTracer:
             return False
         self._tracer.position = (position,)
         self._tracer.nodes = (node.name,)
+        self._tracer.precision = self._context.precision_of(node)
         as_written = self._context.chooser.pins.wants_as_written(node)
         try:
             inputs = [self._value(name) if name else None for name in node.inputs]

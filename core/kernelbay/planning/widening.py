@@ -71,6 +71,7 @@ def _widen(
 ) -> dict[Value, Value]:
     """Replace the call if a fast kernel serves it in float32. Gives the wide value behind each new output."""
     tracer.position = apply.position
+    tracer.precision = apply.bound.precision
     tracer.added = []
     inputs: list[Value | None] = []
     for value in apply.inputs:

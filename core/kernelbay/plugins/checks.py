@@ -8,6 +8,7 @@ from kernelbay.errors import PluginError, suggestion
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.ops.definition import OpDefinition, qualified
+from kernelbay.ops.precision import PRECISION_NAMES
 from kernelbay.plugins.backend import Backend, Offer
 from kernelbay.tensors import EVERY
 
@@ -73,6 +74,9 @@ def _check_kernel(kernel: Kernel) -> None:
     for field in ("name", "device", "layout"):
         _expect_name(f"{label}: its {field}", getattr(kernel, field))
     _expect_priority(label, kernel.priority)
+    if not isinstance(kernel.precision, str) or kernel.precision not in PRECISION_NAMES:
+        names = " or ".join(map(repr, PRECISION_NAMES))
+        raise PluginError(f"{label}: precision is {names}, got {kernel.precision!r}")
     if kernel.dtypes is not None and not isinstance(kernel.dtypes, list | tuple | set | frozenset):
         raise PluginError(f"{label}: dtypes is a list of names, as in ['float32'], got {kernel.dtypes!r}")
     for dtype in kernel.dtypes or ():

@@ -14,6 +14,7 @@ from kernelbay.errors import KernelbayWarning, StoreError
 from kernelbay.forks import ProcessLock, delaying_forks
 from kernelbay.kernels.ids import KernelId
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.plugins.registry import Entry, Registry
 from kernelbay.records.codec import EncodedRecord, delegates_in
 from kernelbay.records.signature import KERNELS, signature
@@ -152,11 +153,17 @@ class RecordIndex:
         return op in self._lookup.operators
 
     def rankings(self, call: Call, device: str, topic: str = KERNELS) -> Sequence[list[Measurement]]:
-        """The ranking from each tuning of calls like this one, newest first."""
+        """The ranking from each tuning of calls like this one, newest first.
+
+        Kernels that were ranked at the highest precision may serve any call, so those rankings follow.
+        """
         lookup = self._lookup
         if call.definition.qualified_name not in lookup.operators:  # This saves making the signature.
             return ()
-        return lookup.rankings.get(_Key(topic=topic, call=signature(call), device=device), ())
+        own = lookup.rankings.get(_Key(topic=topic, call=signature(call), device=device), ())
+        if call.precision == HIGHEST or topic != KERNELS:
+            return own
+        return [*own, *self.rankings(call._replace(precision=HIGHEST), device)]
 
     def faults(self, entry: Entry) -> Sequence[Measurement]:
         """What is known against the kernel, its settings and the delegates it could use, at any shape."""

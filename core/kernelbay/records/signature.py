@@ -1,7 +1,8 @@
 """The signature of a call: the key under which calls that are alike share their records.
 
 An example is `MatMul(float32[64,128], const float32[128,128])`. Signatures are stored, so their spelling
-is part of the format of records.
+is part of the format of records. A call that accepts less than the highest precision says so at the end, as
+in `MatMul(...) at high`, so what was tuned for it is never found for a stricter call.
 """
 
 from math import ceil, isfinite
@@ -9,6 +10,7 @@ from math import ceil, isfinite
 import numpy as np
 
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import Spec, dtype_name
 
 KERNELS = "kernel"
@@ -37,7 +39,8 @@ def signature(call: Call) -> str:
     parts += [f"{name}={_attribute(value)}" for name, value in call.attributes.items() if value is not None]
     if call.output_count != 1:
         parts.append(f"outputs={call.output_count}")
-    return f"{definition.qualified_name}({', '.join(parts)})"
+    precision = "" if call.precision == HIGHEST else f" at {call.precision}"
+    return f"{definition.qualified_name}({', '.join(parts)}){precision}"
 
 
 def _input(spec: Spec, role: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kernelbay.dispatch.fallback import fallback_reason
 from kernelbay.execution.watching import watched_by
 from kernelbay.ops.call import Call
+from kernelbay.ops.precision import HIGH, HIGHEST
 from kernelbay.planning.plan import Transfer
 from kernelbay.planning.steps import PlannedStep, StepKey
 from kernelbay.tables import render
@@ -58,6 +59,8 @@ class Explanation:
     def __str__(self) -> str:
         rows = [row for step in self.steps for row in _rows(step)]
         title = f"{len(self.steps)} steps; nodes on the reference: {len(self.fallbacks)}"
+        if high := sum(step.choice.chosen.precision == HIGH for step in self.steps):
+            title += f"; steps at precision {HIGH!r}: {high}"
         return render(title, ("node", "kernel", "shapes", "why"), rows)
 
     __repr__ = __str__
@@ -73,6 +76,8 @@ def _step_as_json(step: PlannedStep) -> dict[str, Any]:
 def _rows(step: PlannedStep) -> list[tuple[str, ...]]:
     """The step's row, between those of its copies."""
     why = fallback_reason(step.choice) or step.choice.source
+    if step.choice.chosen.precision != HIGHEST:
+        why += f", at precision {step.choice.chosen.precision!r}"
     rows = [_copy_row(transfer) for transfer in step.before]
     rows.append((label(step.nodes), step.choice.chosen.id, shapes(step.choice.call), why))
     rows += [_copy_row(transfer) for transfer in step.after]

@@ -11,6 +11,7 @@ from kernelbay.execution.watching import watched_by
 from kernelbay.graph.interpreter import Interpreter, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
+from kernelbay.ops.precision import HIGH
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.reports.explanation import Explanation, label
@@ -19,6 +20,8 @@ from kernelbay.tensors import FLOATS, Array, Spec, dtype_name
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 """Of a tensor's largest finite value. They leave room for errors that add up from layer to layer."""
+HIGH_TOLERANCE = 1e-2
+"""The least tolerance for the results of a "high" kernel, and for all that is computed after them."""
 
 
 class TensorCheck(NamedTuple):
@@ -71,8 +74,12 @@ class Verification:
         names = [name for name in (*planned, *(info.name for info in graph.outputs)) if name in repeatable]
         expected = Interpreter(runner, graph, REFERENCE).run(values, list(dict.fromkeys(names)))
         comparisons = []
+        least = 0.0
 
         def check(step: PlannedStep, inputs: Sequence[Any], run: Callable[[], Sequence[Any]]) -> None:
+            nonlocal least
+            if step.choice.chosen.precision == HIGH:
+                least = HIGH_TOLERANCE
             call = step.choice.call
             wanted = [expected.get(name) for name in step.outputs]
             if call.definition.family == "random":
@@ -81,13 +88,15 @@ class Verification:
                 own = runner.run(call.op, step.on_host(inputs), backend=REFERENCE)
                 wanted = list(own) if isinstance(own, tuple) else [own]
             for name, got, right in zip(step.outputs, step.on_host(run()), wanted):
-                comparisons.append(_compare(step.nodes, step.choice.chosen.id, name, got, right, tolerance))
+                comparisons.append(
+                    _compare(step.nodes, step.choice.chosen.id, name, got, right, tolerance, least)
+                )
 
         with watched_by(check):
             results = run_model()
         for name, got in results.items():
             if name in expected and name not in planned and isinstance(got, np.ndarray):
-                comparisons.append(_compare(("(output)",), "", name, got, expected[name], tolerance))
+                comparisons.append(_compare(("(output)",), "", name, got, expected[name], tolerance, least))
         return cls(tuple(comparisons))
 
     @property
@@ -159,8 +168,15 @@ def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
 
 
 def _compare(
-    nodes: tuple[str, ...], kernel: str, name: str, got: Any, right: Any, tolerance: float | None
+    nodes: tuple[str, ...],
+    kernel: str,
+    name: str,
+    got: Any,
+    right: Any,
+    tolerance: float | None,
+    least: float,
 ) -> TensorCheck:
+    """Without a `tolerance`, the dtype's own holds, or `least` if that is more."""
     finite = np.zeros(0)
     not_finite = 0
     if got.shape != right.shape or got.dtype.kind in "Oc":  # Text and complex numbers have no order.
@@ -174,7 +190,7 @@ def _compare(
         not_finite = ours.size - finite.size
         dtype = dtype_name(got.dtype)
         if dtype in FLOATS:
-            passed = error <= (TOLERANCES[dtype] if tolerance is None else tolerance)
+            passed = error <= (max(TOLERANCES[dtype], least) if tolerance is None else tolerance)
         else:
             passed = got.tobytes() == right.tobytes()
     with np.errstate(all="ignore"):

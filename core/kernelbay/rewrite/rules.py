@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from kernelbay.errors import KernelbayError, PluginError
 from kernelbay.ops.op import Op
+from kernelbay.ops.precision import strictest
 from kernelbay.rewrite.patterns import Match, Pattern, matches, root_ops
 from kernelbay.tracing.dataflow import Apply, Value
 from kernelbay.tracing.tracer import Tracer, Untraceable
@@ -58,6 +59,7 @@ def _apply(tracer: Tracer, current: Rule, root: Apply, approve: Approve) -> None
         if sum(len(apply.nodes) for apply in match.applies) > _MOST_NODES:
             continue
         tracer.position = root.position
+        tracer.precision = _joint_precision(match.applies)
         tracer.added = []
         result = _proposal(tracer, current, root, match)
         if result is None or _reads_inner_value(tracer.added, match):
@@ -92,6 +94,10 @@ def replace(
     fitting = {old: new for old, new in replacements.items() if isinstance(new, Value) and _fits(new, old)}
     producers = [old.producer for old in replacements if old.producer]
     old_applies = list(dict.fromkeys(matched + producers))
+    precision = _joint_precision(old_applies)
+    for apply in tracer.added:  # A rule may replace more than it matched, which is known only now.
+        if apply.bound.precision != precision:
+            apply.bound = apply.bound._replace(precision=precision)
     if len(fitting) < len(replacements) or not approve(old_applies, tracer.added):
         flow.prune(tracer.added)
         return False
@@ -101,6 +107,15 @@ def replace(
     _record_origin(tracer.added, old_applies, stem=next(iter(fitting)).name)
     flow.prune(old_applies + tracer.added)
     return True
+
+
+def _joint_precision(applies: Sequence[Apply]) -> str:
+    """The precision of a call that does the work of all these: the strictest that a product among them has.
+
+    A bias or an activation has no say, so a product keeps its precision through any fusion.
+    """
+    products = [apply for apply in applies if apply.bound.definition.family == "product"]
+    return strictest(apply.bound.precision for apply in products or applies)
 
 
 def _fits(new: Value, old: Value) -> bool:

@@ -73,6 +73,7 @@ class Attempt:
             return self._trial(self.call, weights)
 
     def _trial(self, call: Call, constants: tuple[int, ...], seed: int = 0) -> Trial:
+        call = call._replace(precision=self._entry.kernel.precision)
         arrays = self._sample.arrays(call, self._scenario.values, seed)
         self._require_acceptance(call, arrays, constants)
         try:

@@ -32,10 +32,9 @@ def spec_key(spec: Spec | None, *, whole: bool = False) -> Hashable:
 
 
 def call_key(call: Call) -> Hashable:
-    """A key for the call's inputs. A static input's contents always count, since they decide shapes."""
-    return tuple(
-        spec_key(spec, whole=_is_static(call, position)) for position, spec in enumerate(call.inputs)
-    )
+    """A key for the call's precision and inputs. A static input's contents count: they decide shapes."""
+    inputs = [spec_key(spec, whole=_is_static(call, position)) for position, spec in enumerate(call.inputs)]
+    return call.precision, *inputs
 
 
 def _is_static(call: Call, position: int) -> bool:

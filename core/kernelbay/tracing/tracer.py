@@ -11,6 +11,7 @@ from kernelbay.ops.call import Call, Operation
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.ops.op import Op
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.tensors import DType, Spec, dtype_named
 from kernelbay.tracing.constants import Constants, known
 from kernelbay.tracing.dataflow import Apply, Dataflow, Value
@@ -40,6 +41,8 @@ class Tracer:
         """Where in the running order the next applies go. The caller sets it."""
         self.nodes: tuple[str, ...] = ()
         """The names of the model's nodes whose work the next applies do. The caller sets it."""
+        self.precision = HIGHEST
+        """The precision that the next applies accept. The caller sets it."""
         self.added: list[Apply] = []
         """The applies made since the caller last emptied this list."""
         self._catalog = catalog
@@ -65,7 +68,7 @@ class Tracer:
             value if value is None or type(value) is Value else self._literal(operation, arranged, position)
             for position, value in enumerate(arranged)
         ]
-        key = (operation.key, *map(_identity, inputs))
+        key = (operation.key, self.precision, *map(_identity, inputs))
         if not as_written and (earlier := self._earlier_outputs(key)) is not None:
             return earlier
         call = self._bind(operation, inputs)
@@ -124,7 +127,8 @@ class Tracer:
             call = self._calls[key] = _bound(operation, specs)
         if not call.outputs or any(spec.dtype.hasobject for spec in call.outputs):
             raise Untraceable
-        return call._replace(inputs=specs)  # the remembered call may hold another layer's weights
+        # The remembered call may hold another layer's weights and precision.
+        return call._replace(inputs=specs, precision=self.precision)
 
     def _folded(self, operation: Operation, call: Call, inputs: Sequence[Value | None]) -> list[Value] | None:
         """The outputs, if they can be worked out now."""
