@@ -1,4 +1,7 @@
-"""`Model`: an ONNX model, loaded on a runtime."""
+"""`Model`: an ONNX model, loaded on a runtime.
+
+Reading ONNX files and planning are imported where they are first needed. A saved model starts without both.
+"""
 
 import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -7,19 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from kernelbay.bounded import remember
-from kernelbay.execution.graph_runner import GraphRunner
-from kernelbay.execution.resources import Resources
-from kernelbay.execution.shortcuts import Shortcuts, shortcut_key
 from kernelbay.execution.stopping import stopped_by
 from kernelbay.execution.watching import current_watcher
 from kernelbay.forks import delaying_forks
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
-from kernelbay.graph.ir import Graph
+from kernelbay.graph.ir import About, Graph
 from kernelbay.graph.samples import sample_feeds
-from kernelbay.loading.loader import About, load_model
-from kernelbay.planning.context import PlanningContext
-from kernelbay.planning.pinning import Pins
-from kernelbay.planning.pins import checked_pins, pins_of, write_pins
 from kernelbay.records.signature import bucket
 from kernelbay.tensors import Array
 
@@ -60,6 +56,9 @@ class Model:
         pins: GivenPins = None,
         initializers: Mapping[str, Array] | None = None,
     ) -> None:
+        with delaying_forks():
+            from kernelbay.loading.loader import load_model
+
         graph, about = load_model(source, runtime.registry.catalog, initializers)
         self.__setstate__(_State(runtime, graph, about, disable, pins))
 
@@ -75,6 +74,14 @@ class Model:
         )
 
     def __setstate__(self, state: _State) -> None:
+        with delaying_forks():
+            from kernelbay.execution.graph_runner import GraphRunner
+            from kernelbay.execution.resources import Resources
+            from kernelbay.execution.shortcuts import Shortcuts
+            from kernelbay.planning.context import PlanningContext
+            from kernelbay.planning.pinning import Pins
+            from kernelbay.planning.pins import checked_pins
+
         runtime, graph, about, disable, pins = state
         planning = PlanningContext.create(
             runtime.host_runner,
@@ -120,7 +127,7 @@ class Model:
         """
         key = None
         if should_stop is None and current_watcher.get() is None:
-            key = shortcut_key(feeds, outputs)
+            key = self._shortcuts.key_of(feeds, outputs)
             if shortcut := self._shortcuts.find(key):
                 return shortcut.run(feeds)
         values = checked_feeds(self.graph, feeds)
@@ -191,6 +198,8 @@ class Model:
 
     def save_pins(self, path: str | os.PathLike[str], feeds: Feeds | None = None) -> None:
         """Write the plan's kernel ids to a file, for `runtime.load(..., pins=path)`."""
+        from kernelbay.planning.pins import pins_of, write_pins
+
         write_pins(path, pins_of(self.explain(feeds).steps))
 
     def _values(self, feeds: Feeds | None) -> dict[str, Any]:

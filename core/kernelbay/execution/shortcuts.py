@@ -133,6 +133,8 @@ class TextShortcut:
 class Shortcuts:
     """A model's latest shortcuts. They are dropped whenever the perf records change."""
 
+    key_of = staticmethod(shortcut_key)
+
     def __init__(self, runner: GraphRunner, dispatcher: Dispatcher) -> None:
         self._runner = runner
         self._dispatcher = dispatcher

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kernelbay.planning.steps import PlannedStep
+if TYPE_CHECKING:  # A saved model starts without importing plans.
+    from kernelbay.planning.steps import PlannedStep
 
-Watcher: TypeAlias = Callable[[PlannedStep, Sequence[Any], Callable[[], Sequence[Any]]], object]
+Watcher: TypeAlias = Callable[["PlannedStep", Sequence[Any], Callable[[], Sequence[Any]]], object]
 """Called with a step, its inputs and a function that runs it. It must call that function once.
 
 The arrays are valid only until it returns.

@@ -11,6 +11,18 @@ from kernelbay.ops.op import Op
 from kernelbay.tensors import Array, DType
 
 
+class About(NamedTuple):
+    """What a model says of itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
 class ValueInfo(NamedTuple):
     """An input or output as the model declares it."""
 

@@ -77,6 +77,9 @@ class Kernel:
     shares_launches: bool = False
     """Only `prepare` reads constants of over 16 elements, and steps take the arrays that it returned as
     they are. One `reshape` then serves all the nodes of a model that differ only in their weights."""
+    can_be_saved: bool = False
+    """Its packs and steps may be written to a saved model, and used by another process. So they hold no
+    handle, and no address except as an `Address`, an array or a routine from a backend's code store."""
     widens: bool = False
     """It only wraps a float32 kernel in conversions. A plan does that itself, once for a run of nodes."""
     dispensable: bool = False

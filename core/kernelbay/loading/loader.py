@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from onnx import ModelProto
 from onnx.defs import onnx_opset_version
@@ -11,7 +10,7 @@ from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, a
 from kernelbay.graph.feeds import required_inputs
 from kernelbay.graph.file_copies import FileCopy
 from kernelbay.graph.interpreter import is_tensor_node
-from kernelbay.graph.ir import Graph, Node
+from kernelbay.graph.ir import About, Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.graph.weights import WeightStore
@@ -28,18 +27,6 @@ from kernelbay.ops.definition import qualified
 from kernelbay.tensors import Array
 
 _GATHERS = ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized")
-
-
-class About(NamedTuple):
-    """What a model says of itself, under ONNX Runtime's names."""
-
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
 
 
 def load_model(

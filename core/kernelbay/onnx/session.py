@@ -9,7 +9,7 @@ from typing import Any
 from kernelbay._runtime import Runtime
 from kernelbay.errors import KernelbayError, KernelbayWarning
 from kernelbay.forks import cached_property
-from kernelbay.loading.loader import About
+from kernelbay.graph.ir import About
 from kernelbay.onnx import peer
 from kernelbay.onnx.background import Callback, run_in_background
 from kernelbay.onnx.binding import IOBinding, run_bound

@@ -31,10 +31,8 @@ class PackedWeights:
         pack = self._packs.get(key)
         if pack is not None:
             return pack
-        assert winner.record is not None, "a winner has settings"
         start = perf_counter()
-        with blamed_on(winner.entry):
-            prepared = winner.entry.kernel.prepare(call, winner.record, context)
+        prepared = self.prepare(call, winner, context, packing)
         if prepared is None:
             return _NOTHING_PACKED
         pack = self._packs[key] = Pack(prepared, perf_counter() - start)
@@ -42,6 +40,12 @@ class PackedWeights:
             if spec is not None and spec.value is not None:
                 release(spec.value)
         return pack
+
+    def prepare(self, call: Call, winner: Candidate, context: Context, packing: Hashable) -> object:
+        """Pack the call's constants. A saved model looks for the result in its file first."""
+        assert winner.record is not None, "a winner has settings"
+        with blamed_on(winner.entry):
+            return winner.entry.kernel.prepare(call, winner.record, context)
 
     def in_use(self) -> list[Pack]:
         return list(self._packs.values())

@@ -54,6 +54,7 @@ class NumbaKernel(Kernel):
 
     priority = 100
     shares_launches = True
+    can_be_saved = True
     takes_recorded_sizes = True
     dispensable = True
 
