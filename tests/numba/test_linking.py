@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 
 import pytest
@@ -93,15 +94,16 @@ def test_avx_is_not_used_when_it_is_switched_off(python):
 
 
 @on_x86
-def test_a_feature_that_the_processor_lacks_is_an_error(monkeypatch):
-    from kernelbay import KernelError
-    from kernelbay_numba.code import linker, machine
-
+def test_a_feature_that_the_processor_lacks_is_an_error(python):
+    script = f"""{ACTIVATE}
+    try:
+        activate("Relu", 1)
+    except kernelbay.KernelError as error:
+        print(json.dumps(str(error)))
+    """
     # XOP went out with AMD's Excavator, and SHA came in after it.
-    impossible = machine.processor()._replace(features="+xop,+sha")
-    monkeypatch.setattr(machine, "processor", lambda: impossible)
-    with pytest.raises(KernelError, match=r"NUMBA_CPU_FEATURES asks for .*(sha|xop)"):
-        linker._engine.__wrapped__()
+    message = python(script, NUMBA_CPU_FEATURES="+xop,+sha")
+    assert re.search(r"NUMBA_CPU_FEATURES asks for .*(sha|xop)", message)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kernelbay import Context, Kernel
 from kernelbay.ops import ceil_div
 from kernelbay_numba.code.cache import address_of
-from kernelbay_numba.code.locks import using_linker
+from kernelbay_numba.code.host import host_level
 from kernelbay_numba.isa import InstructionSet, best_for
 
 FMAS_PER_OPERATION = 6
@@ -22,10 +22,7 @@ _TASKS_PER_THREAD = 16
 @cache
 def host_isa() -> InstructionSet:
     """The best instruction set that this machine's processor has."""
-    with using_linker():
-        from kernelbay_numba.code.machine import processor
-
-        return best_for(processor().enabled)
+    return best_for(host_level().features)
 
 
 class Target(NamedTuple):

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelbay.native import compiling
+from kernelbay_numba.code.host import host_level
 from kernelbay_numba.code.locks import using_compiler, using_linker
 from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports
+from kernelbay_numba.levels import Level
 
 Key = tuple[str, tuple[Hashable, ...]]
 """A routine's name, and the parameters that its code is specialised on."""
@@ -52,7 +54,7 @@ def _load(cache_dir: Path, key: Key) -> bool:
     with using_linker():
         from kernelbay_numba.code import disk
 
-        name = _stored_name(key)
+        name = _stored_name(key, host_level())
         stored = disk.read(cache_dir, name)
         if stored is not None:
             _link(key, stored)
@@ -84,12 +86,12 @@ def _link(key: Key, machine_code: bytes) -> None:
             _per_process[key] = _Loaded(linker.link(machine_code), machine_code, offered_to=set())
 
 
-def _stored_name(key: Key) -> str:
+def _stored_name(key: Key, level: Level) -> str:
     """The routine's name on disk, which changes with any source that can affect its code."""
     name, parameters = key
     file, _, _ = name.partition(".")
     modules = {f"{PACKAGE}.routines.{file}", f"{PACKAGE}.code.compiler", *_defining_modules(parameters)}
-    return f"{digest_with_imports(frozenset(modules))} {key!r}"
+    return f"{digest_with_imports(frozenset(modules))} {level.name} {key!r}"
 
 
 def _defining_modules(parameter: object) -> Iterator[str]:

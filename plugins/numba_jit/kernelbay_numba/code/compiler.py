@@ -1,62 +1,73 @@
-"""Compile a routine with numba, into an object file that needs nothing of numba's to run."""
+"""Compile a routine into an object file that needs nothing of numba's to run."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from importlib import import_module
 
 import llvmlite.binding as llvm
-from numba import config
-from numba.core.compiler_lock import global_compiler_lock
 
-from kernelbay_numba.code.linker import ENTRY
-from kernelbay_numba.code.locks import hold_during_forks
+from kernelbay_numba.code.linker import ENTRY, FLUSHING_ENTRY, link
+from kernelbay_numba.code.locks import using_compiler, using_linker
 from kernelbay_numba.code.machine import target_machine
 
-hold_during_forks(global_compiler_lock)
+
+class Routine:
+    """A C function that is yet to be compiled. Each part gives a module, and one of them defines `ENTRY`."""
+
+    def __init__(self, *parts: Callable[[], llvm.ModuleRef]) -> None:
+        self.parts = parts
+
+    @cached_property
+    def address(self) -> int:
+        """The function in this process, compiled without the code cache."""
+        with using_compiler():
+            machine_code = self.machine_code()
+        with using_linker():
+            return link(machine_code)
+
+    def machine_code(self) -> bytes:
+        machine = target_machine()
+        machine_code: bytes = machine.emit_object(self._optimised(machine))
+        return machine_code
+
+    def assembly(self) -> str:
+        machine = target_machine()
+        return str(machine.emit_assembly(self._optimised(machine)))
+
+    def _optimised(self, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+        module, *others = [part() for part in self.parts]
+        for each in (module, *others):
+            each.triple = machine.triple
+            each.data_layout = str(machine.target_data)
+        for other in others:
+            module.link_in(other)
+        module.verify()
+        # With everything else internal, LLVM sees that numba's path for Python exceptions is dead.
+        for function in module.functions:
+            if function.name not in (ENTRY, FLUSHING_ENTRY) and not function.is_declaration:
+                function.linkage = "internal"
+        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = True
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+
+        declared = [function.name for function in module.functions if function.is_declaration]
+        imports = [symbol for symbol in declared if not symbol.startswith("llvm.")]
+        assert not imports, f"a routine may raise or allocate: it needs {imports}"
+        return module
 
 
 def compile_object(name: str, parameters: tuple[Hashable, ...]) -> bytes:
-    machine_code: bytes = target_machine().emit_object(_optimised_module(name, parameters))
-    return machine_code
+    return _built(name, parameters).machine_code()
 
 
 def assembly(name: str, *parameters: Hashable) -> str:
     """The routine's machine code as text, for reading."""
-    return str(target_machine().emit_assembly(_optimised_module(name, parameters)))
+    return _built(name, parameters).assembly()
 
 
-@contextmanager
-def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT is for debugging a program's own functions. Routines cannot run as Python."""
-    if not config.DISABLE_JIT:
-        yield
-        return
-    with global_compiler_lock:
-        config.DISABLE_JIT = False
-        try:
-            yield
-        finally:
-            config.DISABLE_JIT = True
-
-
-def _optimised_module(name: str, parameters: tuple[Hashable, ...]) -> llvm.ModuleRef:
+def _built(name: str, parameters: tuple[Hashable, ...]) -> Routine:
     file, _, builder_name = name.partition(".")
     build = getattr(import_module(f"kernelbay_numba.routines.{file}"), builder_name)
-    with _jit_enabled():
-        function = build(*parameters)
-    module = llvm.parse_assembly(function.inspect_llvm())
-    module.get_function(function.native_name).name = ENTRY
-    # With everything else internal, LLVM sees that the wrapper's path for Python exceptions is dead.
-    for other in module.functions:
-        if other.name != ENTRY and not other.is_declaration:
-            other.linkage = "internal"
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = False
-    options.loop_unrolling = False
-    passes = llvm.create_pass_builder(target_machine(), options)
-    passes.getModulePassManager().run(module, passes)
-
-    declared = [other.name for other in module.functions if other.is_declaration]
-    imports = [symbol for symbol in declared if not symbol.startswith("llvm.")]
-    assert not imports, f"{name} may raise or allocate: it needs {imports}"
-    return module
+    routine: Routine = build(*parameters)
+    return routine

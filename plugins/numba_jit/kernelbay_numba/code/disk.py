@@ -6,6 +6,7 @@ numba's own `cache=True` keeps stale code after a helper in another file changes
 import hashlib
 import os
 import re
+import sys
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -16,7 +17,6 @@ import llvmlite
 
 from kernelbay import KernelbayWarning
 from kernelbay.native import report_unstored
-from kernelbay_numba.code.machine import processor
 from kernelbay_numba.fingerprint import source_is_unchanged
 
 MOST_BYTES = 64 * 2**20
@@ -70,12 +70,12 @@ def _replace_whole(path: Path, content: bytes) -> None:
 
 @cache
 def _toolchain() -> str:
-    """What a routine's code depends on, other than our own source."""
+    """What a routine's code depends on, other than our own source and the level."""
     numba = find_spec("numba")
     assert numba and numba.origin
     # Reading its version from the file saves importing it.
     numba_version = Path(numba.origin).with_name("_version.py").read_text("utf-8")
-    return f"{numba_version} {llvmlite.__version__} {processor()}"
+    return f"{numba_version} {llvmlite.__version__} {sys.platform}"
 
 
 def _path(cache_dir: Path, key: str) -> Path:

@@ -1,79 +1,75 @@
 """The processor that code is generated for, and the form of its object files."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from kernelbay_numba.code.host import architecture, host_level
 from kernelbay_numba.code.locks import hold_during_forks
+from kernelbay_numba.levels import Level
 
 hold_during_forks(llvm.ffi.lib._lock)
 
 HAS_JIT_LINK = os.name != "nt"
 """Whether llvmlite offers LLVM's newer linker, which keeps all the sections of an object together."""
 
-# Switching off an x86 feature switches off every feature that builds on it. These are the ones that
-# routines ask about, each with those that it directly builds on.
-_BUILDS_ON = {
-    "avx512vnni": ("avx512f",),
-    "avx512bw": ("avx512f",),
-    "avx512vl": ("avx512f",),
-    "avx512f": ("avx2", "fma", "f16c"),
-    "avxvnni": ("avx2",),
-    "avx2": ("avx",),
-    "fma": ("avx",),
-    "f16c": ("avx",),
-    "avx": ("sse4.2",),
-    "sse4.2": ("sse4.1",),
-    "sse4.1": ("ssse3",),
-    "ssse3": ("sse3",),
-}
+_other_level: ContextVar[Level | None] = ContextVar("level", default=None)
 
 
 class Processor(NamedTuple):
+    """What code is generated for: a processor that has a level's features and no others."""
+
+    level: Level
     triple: str
-    name: str
-    features: str
-    """As LLVM takes them: "+avx2,-avx512f"."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.level.architecture == "x86_64"
 
     @property
     def enabled(self) -> set[str]:
         """The features that code can count on."""
-        switched_off = _marked(self.features, "-")
+        return set(self.level.features)
 
-        def is_usable(feature: str) -> bool:
-            return feature not in switched_off and all(map(is_usable, _BUILDS_ON.get(feature, ())))
+    @property
+    def features(self) -> str:
+        """As LLVM takes them: "+avx2,+fma"."""
+        return ",".join([*(f"+{feature}" for feature in self.level.features), *self.level.tuning])
 
-        return set(filter(is_usable, _marked(self.features, "+")))
+
+@contextmanager
+def generating_for(level: Level) -> Iterator[None]:
+    """Make this thread generate code for `level`, which this machine need not be able to run."""
+    token = _other_level.set(level)
+    try:
+        yield
+    finally:
+        _other_level.reset(token)
 
 
-def _marked(features: str, sign: str) -> set[str]:
-    return {feature[1:] for feature in features.split(",") if feature.startswith(sign)}
+def processor() -> Processor:
+    return _processor_at(_other_level.get() or host_level())
 
 
 @cache
-def processor() -> Processor:
-    """This machine's processor, unless numba's own environment variables describe another."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    triple = llvm.get_process_triple()
-    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
-    if os.environ.get("NUMBA_ENABLE_AVX") == "0" and triple.startswith("x86"):
-        features += ",-avx"
-    return Processor(triple, name, features)
-
-
-def features_that_the_host_lacks() -> set[str]:
-    """What NUMBA_CPU_FEATURES asks for in vain. Such code can be read, but running it ends the process."""
-    return processor().enabled & _marked(llvm.get_host_cpu_features().flatten(), "-")
+def _processor_at(level: Level) -> Processor:
+    _, _, system = llvm.get_process_triple().partition("-")
+    return Processor(level, triple=f"{level.architecture}-{system}")
 
 
 def target_machine() -> llvm.TargetMachine:
-    triple, name, features = processor()
+    level, triple = processor()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    if level.architecture != architecture():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     if HAS_JIT_LINK:
         relocation, code_model = "pic", "small"
     else:
@@ -84,5 +80,5 @@ def target_machine() -> llvm.TargetMachine:
         triple += "-elf"  # The unwinding tables of Windows' own format hold 32-bit distances.
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(
-        cpu=name, features=features, opt=3, reloc=relocation, codemodel=code_model
+        cpu=level.model, features=processor().features, opt=3, reloc=relocation, codemodel=code_model
     )

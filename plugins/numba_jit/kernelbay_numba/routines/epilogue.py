@@ -9,15 +9,7 @@ from kernelbay_numba.arguments import Word
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.elementwise import CHAINS, FUNCTIONS
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
-from kernelbay_numba.simd.bridge import (
-    NumbaRef,
-    Routine,
-    call,
-    call_with,
-    inline,
-    offset_unless_null,
-    routine,
-)
+from kernelbay_numba.simd.bridge import Routine, call, call_with, inline, offset_unless_null, routine
 from kernelbay_numba.simd.flow import loop, spans, when
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import pointer, scalar
@@ -89,9 +81,4 @@ def activation(isa: InstructionSet, dtype: str, function: str) -> Routine:
                 for chain, start in enumerate(starts):
                     span.store(start, shuffle(results, range(chain * lanes, (chain + 1) * lanes)))
 
-    @routine(pointer(dtype), types.int64, types.int64, types.int64, scalar(dtype))
-    def activate(block: NumbaRef, stride: int, rows: int, columns: int, slope: float) -> int:
-        activate_block(block, stride, rows, columns, slope)
-        return 0
-
-    return activate
+    return routine(pointer(dtype), types.int64, types.int64, types.int64, scalar(dtype))(activate_block)

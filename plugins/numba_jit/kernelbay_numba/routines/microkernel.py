@@ -127,7 +127,7 @@ def multiply(
             _multiply_narrow(arguments, variant._replace(unroll=2))
         return constant(0)
 
-    return routine(WORDS)(lambda words: multiply_panel(words))
+    return routine(WORDS)(multiply_panel)
 
 
 def _multiply_wide(arguments: MicrokernelArguments, variant: _Variant, tile: Tile) -> None:

@@ -7,7 +7,7 @@ the last column to the end of its vector.
 from numba import types
 
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd.bridge import Inline, NumbaRef, Routine, inline, routine
+from kernelbay_numba.simd.bridge import Inline, Routine, inline, routine
 from kernelbay_numba.simd.flow import loop, spans, when
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import pointer
@@ -15,12 +15,7 @@ from kernelbay_numba.simd.values import Value, at_most, transposed
 
 
 def _as_routine(dtype: str, pack: Inline) -> Routine:
-    @routine(pointer(dtype), types.int64, pointer(dtype), types.int64, types.int64)
-    def entry(source: NumbaRef, stride: int, panel: NumbaRef, depth: int, columns: int) -> int:
-        pack(source, stride, panel, depth, columns)
-        return 0
-
-    return entry
+    return routine(pointer(dtype), types.int64, pointer(dtype), types.int64, types.int64)(pack)
 
 
 def from_rows(isa: InstructionSet, dtype: str, width: int) -> Routine:

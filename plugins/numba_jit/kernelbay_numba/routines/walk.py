@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kernelbay_numba.simd.bridge import NumbaRef, Routine, inline, reader, step
-from kernelbay_numba.simd.flow import Variable, loop
+from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd.flow import Variable, endless, loop
 from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Numeric, Value
+from kernelbay_numba.simd.values import Numeric, Value, at_most
 from kernelbay_numba.steps.walk import WalkArguments
 
 
@@ -41,14 +41,12 @@ def outer_offsets(table: Ref, axes: Value, index: Value, operands: int) -> list[
 
 def walk(dtypes: Sequence[str], visit: Callable[[list[Plane], Value, Value], None]) -> Routine:
     """A step that calls `visit(planes, rows, columns)` on the pieces of planes that make up each task."""
-    read = reader(WalkArguments, "int64")
     operands = len(dtypes)
     # These are positions in the table, which starts with the operands' addresses.
     column_axis = operands
     row_axis = column_axis + operands + 1
     first_outer_axis = row_axis + operands + 1
 
-    @inline
     def visit_piece(
         arguments: WalkArguments, plane: Value, row: Value, rows: Value, column: Value, columns: Value
     ) -> None:
@@ -62,19 +60,18 @@ def walk(dtypes: Sequence[str], visit: Callable[[list[Plane], Value, Value], Non
             planes.append(Plane(start, row_stride, column_stride, dtypes[operand]))
         visit(planes, rows, columns)
 
-    @step
-    def walk_task(words: NumbaRef, task: int, _scratch: NumbaRef) -> int:
-        arguments = read(words)
+    def walk_task(arguments: WalkArguments, task: Value, _scratch: Ref) -> None:
         width = arguments.table[column_axis]
         height = arguments.table[row_axis]
         column = task % arguments.column_tasks * arguments.columns_per_task
-        row = task // arguments.column_tasks * arguments.rows_per_task
-        end = min(row + arguments.rows_per_task, arguments.rows)
-        while row < end:
-            rows = min(end - row, height - row % height)
-            columns = min(arguments.columns_per_task, width - column)
+        columns = at_most(arguments.columns_per_task, width - column)
+        next_row = Variable(task // arguments.column_tasks * arguments.rows_per_task)
+        end = at_most(next_row.value + arguments.rows_per_task, arguments.rows)
+        with endless() as leave_if:
+            row = next_row.value
+            leave_if(row >= end)
+            rows = at_most(end - row, height - row % height)
             visit_piece(arguments, row // height, row % height, rows, column, columns)
-            row += rows
-        return 0
+            next_row.value = row + rows
 
-    return walk_task
+    return emitted_step(WalkArguments, "int64", walk_task)

@@ -4,7 +4,7 @@ from numba import types
 
 from kernelbay_numba.simd.bridge import inline
 from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, builder
+from kernelbay_numba.simd.values import Numeric, Value, as_value, builder
 
 
 @inline
@@ -13,17 +13,17 @@ def acquire(word: Ref) -> Value:
 
 
 @inline
-def release(word: Ref, value: Value) -> None:
-    builder().store_atomic(value.ir, word.ir, "release", 8)
+def release(word: Ref, value: Numeric) -> None:
+    builder().store_atomic(as_value(value).ir, word.ir, "release", 8)
 
 
 @inline
-def fetch_add(word: Ref, amount: Value) -> Value:
-    return Value(builder().atomic_rmw("add", word.ir, amount.ir, "acq_rel"), types.int64)
+def fetch_add(word: Ref, amount: Numeric) -> Value:
+    return Value(builder().atomic_rmw("add", word.ir, as_value(amount).ir, "acq_rel"), types.int64)
 
 
 @inline
-def swap_if(word: Ref, expected: Value, new: Value) -> Value:
+def swap_if(word: Ref, expected: Numeric, new: Numeric) -> Value:
     """Whether `word` held `expected`, and so now holds `new`."""
-    outcome = builder().cmpxchg(word.ir, expected.ir, new.ir, "acq_rel", "acquire")
+    outcome = builder().cmpxchg(word.ir, as_value(expected).ir, as_value(new).ir, "acq_rel", "acquire")
     return Value(builder().extract_value(outcome, 1), types.boolean)

@@ -1,31 +1,36 @@
-"""Make `@inline` functions callable from numba code, and numba functions into C functions."""
+"""Make C functions of `@inline` functions and of numba functions, and let the latter call the former."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from itertools import count
 from typing import Any, Protocol, Self, TypeAlias, TypeVar, get_type_hints
 
+import llvmlite.binding as llvm
 from llvmlite import ir
-from numba import cfunc, types
+from numba import cfunc, config, types
 from numba.core import cgutils
 from numba.core.base import BaseContext
-from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import Signature, signature
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
 from kernelbay_numba.arguments import Block, Elements, Real, Table, Words
+from kernelbay_numba.code.compiler import Routine as Routine
+from kernelbay_numba.code.linker import ENTRY
+from kernelbay_numba.code.locks import hold_during_forks
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.memory import Ref, call_address, is_given, pointer_at, stack, wrap
-from kernelbay_numba.simd.types import BYTES, WORDS, Pointer, llvm_type
-from kernelbay_numba.simd.values import Value, as_kind, constant, current_builder, select
+from kernelbay_numba.simd.types import BYTES, I64, WORDS, Pointer, llvm_type
+from kernelbay_numba.simd.values import Value, as_kind, current_builder, select
+
+hold_during_forks(global_compiler_lock)
 
 BlockT = TypeVar("BlockT", bound=Block)
 FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 
-Routine: TypeAlias = CFunc
-"""A compiled C function."""
 Inline: TypeAlias = Callable[..., Any]
 """An inline function. Its callers in numba code see plain numbers where its body sees `Value`s."""
 Traced: TypeAlias = "Value | tuple[Traced, ...] | None"
@@ -42,6 +47,9 @@ class NumbaRef(Protocol):
 
 StepBody: TypeAlias = Callable[[NumbaRef, int, NumbaRef], int]
 """A native step as a numba function: `(arguments, task, scratch)`, which gives a status."""
+STEP_PARAMETERS = (WORDS, types.int64, BYTES)
+
+_inline_functions: set[Inline] = set()
 
 
 def _kind_of(result: Traced) -> types.Type:
@@ -134,8 +142,9 @@ def _register(function: Inline, accepted: tuple[type, ...] | None = None) -> Non
 
 
 def inline(function: Inline) -> Inline:
-    """Let numba code call `function`, whose instructions are then emitted in place."""
+    """Mark a function that emits instructions. numba code can call it, and a routine can be made of it."""
     _register(function)
+    _inline_functions.add(function)
     return function
 
 
@@ -151,15 +160,61 @@ def subroutine(function: FunctionT) -> FunctionT:
     return registered
 
 
-def routine(*parameters: types.Type) -> Callable[[Callable[..., int]], Routine]:
-    """Compile a function that returns a word. Nothing in it may raise or allocate."""
-    decorator: Callable[[Callable[..., int]], Routine] = cfunc(types.int64(*parameters), error_model="numpy")
+def routine(*parameters: types.Type) -> Callable[[Callable[..., Any]], Routine]:
+    """Make a C function that returns a word. Nothing in it may raise or allocate.
+
+    An inline function is emitted as it is, and may return None for 0. Any other goes through numba's typing
+    and lowering, which take many times as long.
+    """
+
+    def decorator(function: Callable[..., Any]) -> Routine:
+        if function in _inline_functions:
+            return Routine(partial(emitted_module, ENTRY, function, parameters))
+        return Routine(partial(_lowered_module, function, parameters))
+
     return decorator
 
 
+def emitted_module(name: str, function: Inline, parameters: Sequence[types.Type]) -> llvm.ModuleRef:
+    """A module that defines a C function, whose body is what `function` emits."""
+    module = ir.Module()
+    defined = ir.Function(module, ir.FunctionType(I64, [llvm_type(kind) for kind in parameters]), name)
+    defined.attributes.add("nounwind")
+    builder = ir.IRBuilder(defined.append_basic_block())
+
+    def give_word(*arguments: Value) -> None:
+        result = function(*arguments)
+        builder.ret(as_kind(0 if result is None else result, types.int64).ir)
+
+    _trace(builder, give_word, [wrap(argument, kind) for argument, kind in zip(defined.args, parameters)])
+    return llvm.parse_assembly(str(module))
+
+
+def _lowered_module(function: Callable[..., int], parameters: Sequence[types.Type]) -> llvm.ModuleRef:
+    with _jit_enabled():
+        compiled = cfunc(types.int64(*parameters), error_model="numpy")(function)
+    module = llvm.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = ENTRY
+    return module
+
+
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging a program's own functions. Routines cannot run as Python."""
+    if not config.DISABLE_JIT:
+        yield
+        return
+    with global_compiler_lock:
+        config.DISABLE_JIT = False
+        try:
+            yield
+        finally:
+            config.DISABLE_JIT = True
+
+
 def step(function: StepBody) -> Routine:
-    """Compile a native step."""
-    return routine(WORDS, types.int64, BYTES)(function)
+    """Make a native step."""
+    return routine(*STEP_PARAMETERS)(function)
 
 
 def _annotations(block_type: type[Block]) -> list[Any]:
@@ -217,11 +272,10 @@ def emitted_step(
     """A native step that is all inline code: `body(arguments, task, scratch)`, which may give a status."""
 
     @inline
-    def run(words: Ref, task: Value, scratch: Ref) -> Value:
-        status = body(read_block(block_type, dtype, words), task, scratch)
-        return constant(0) if status is None else status
+    def run(words: Ref, task: Value, scratch: Ref) -> Value | None:
+        return body(read_block(block_type, dtype, words), task, scratch)
 
-    return compile_step(lambda words, task, scratch: run(words, task, scratch))
+    return compile_step(run)
 
 
 def caster(dtype: str) -> Callable[[int | NumbaRef], NumbaRef]:

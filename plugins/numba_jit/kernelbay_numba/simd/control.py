@@ -1,32 +1,38 @@
 """The processor's own controls, on x86-64 and AArch64: waiting, its clock and the floating-point mode."""
 
+from functools import partial
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kernelbay_numba.code.linker import ENTRY, FLUSHING_ENTRY
 from kernelbay_numba.code.machine import processor
-from kernelbay_numba.simd.bridge import NumbaRef, Routine, StepBody, inline, step, subroutine
+from kernelbay_numba.simd.bridge import STEP_PARAMETERS, Routine, StepBody, emitted_module, inline, step
+from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import I8, I32, I64
-from kernelbay_numba.simd.values import Value, builder, call_llvm
+from kernelbay_numba.simd.values import Value, builder, call_llvm, constant
 
-_IS_X86 = processor().triple.startswith("x86")
-
-MOMENT = 2**28 if _IS_X86 else 2**23
-"""The ticks in about a tenth of a second. ARM's counters run at anything from 24 MHz to 1 GHz."""
-IEEE_MODE = 0x1F80 if _IS_X86 else 0
-"""This mode rounds to nearest, keeps subnormal numbers and traps nothing."""
+# These are bits of x86's MXCSR register.
+_TRAPS_MASKED = 0x1F80
 _FLUSH_TO_ZERO = 0x8000
 _DENORMALS_ARE_ZERO = 0x40
-FLUSHING_MODE = IEEE_MODE | _FLUSH_TO_ZERO | _DENORMALS_ARE_ZERO
-"""On x86, subnormal operands and results count as zero."""
-SUBNORMALS_ARE_SLOW = _IS_X86 and not processor().name.startswith("znver")
-"""Intel's cores hand such a multiplication to microcode, which takes over a hundred cycles."""
+
+
+def moment() -> int:
+    """The ticks in about a tenth of a second. ARM's counters run at anything from 24 MHz to 1 GHz."""
+    return 2**28 if processor().is_x86 else 2**23
+
+
+def ieee_mode() -> Value:
+    """The mode that rounds to nearest, keeps subnormal numbers and traps nothing."""
+    return constant(_TRAPS_MASKED if processor().is_x86 else 0)
 
 
 @inline
 def pause() -> None:
     """Tell the processor that this thread is spinning."""
-    if _IS_X86:
+    if processor().is_x86:
         call_llvm("llvm.x86.sse2.pause", ir.VoidType())
     else:
         call_llvm("llvm.aarch64.isb", ir.VoidType(), I32(15))  # `yield` takes no time on most cores.
@@ -40,7 +46,7 @@ def ticks() -> Value:
 @inline
 def swap_float_mode(mode: Value) -> Value:
     """Set this thread's mode, and give the one that it had."""
-    if not _IS_X86:
+    if not processor().is_x86:
         previous = call_llvm("llvm.aarch64.get.fpcr", I64)
         call_llvm("llvm.aarch64.set.fpcr", ir.VoidType(), mode.ir)
         return Value(previous, types.int64)
@@ -54,16 +60,19 @@ def swap_float_mode(mode: Value) -> Value:
 
 
 def product_step(function: StepBody) -> Routine:
-    """As `step`, for sums of products. Where subnormal numbers would stall it, they count as zero."""
-    if not SUBNORMALS_ARE_SLOW:
-        return step(function)
-    body = subroutine(function)
+    """As `step`, for sums of products. Where subnormal numbers would stall it, they count as zero.
 
-    @step
-    def flushing(words: NumbaRef, task: int, scratch: NumbaRef) -> int:
-        mode = swap_float_mode(FLUSHING_MODE)
-        status = body(words, task, scratch)
-        swap_float_mode(mode)
-        return status
+    That depends on the processor's maker and not on its level, so the code has an entry for each case.
+    """
+    plain = step(function)
+    if not processor().is_x86:
+        return plain
+    return Routine(*plain.parts, partial(emitted_module, FLUSHING_ENTRY, _call_flushing, STEP_PARAMETERS))
 
-    return flushing
+
+def _call_flushing(words: Ref, task: Value, scratch: Ref) -> Value:
+    entry = ir.Function(builder().module, builder().function.ftype, ENTRY)
+    mode = swap_float_mode(constant(_TRAPS_MASKED | _FLUSH_TO_ZERO | _DENORMALS_ARE_ZERO))
+    status = builder().call(entry, [words.ir, task.ir, scratch.ir], attrs=["noinline"])
+    swap_float_mode(mode)
+    return Value(status, types.int64)

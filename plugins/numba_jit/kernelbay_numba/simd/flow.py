@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Generic, NamedTuple, TypeVar, cast, overload
 
 from llvmlite import ir
@@ -54,6 +54,36 @@ def when(condition: Value) -> Iterator[None]:
     """As `if`, on a condition that is known only at run time."""
     with builder().if_then(condition.ir):
         yield
+
+
+@contextmanager
+def branches(condition: Value) -> Iterator[tuple[AbstractContextManager[None], AbstractContextManager[None]]]:
+    """As `if` with `else`. It gives the two branches, each of which is entered by a `with` of its own."""
+    with builder().if_else(condition.ir) as (then, otherwise):
+        yield then, otherwise
+
+
+@contextmanager
+def section() -> Iterator[Callable[[Value], None]]:
+    """Code that can be left early, from any depth of loops. It gives `leave_if(condition)`."""
+    after = builder().append_basic_block("after")
+
+    def leave_if(condition: Value) -> None:
+        rest = builder().append_basic_block("rest")
+        builder().cbranch(condition.ir, after, rest)
+        builder().position_at_end(rest)
+
+    yield leave_if
+    builder().branch(after)
+    builder().position_at_end(after)
+
+
+@contextmanager
+def endless() -> Iterator[Callable[[Value], None]]:
+    """As `while True`. It gives `leave_if(condition)`, which is its `break`."""
+    with section() as leave_if, repeated() as goes_on:
+        yield leave_if
+        goes_on.value = True
 
 
 def loop(start: Numeric, stop: Numeric, step: Numeric = 1) -> Iterator[Value]:

@@ -10,8 +10,6 @@ from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import Vector, llvm_type
 from kernelbay_numba.simd.values import Value, builder, filled, is_nan, select
 
-_HAS_FLOAT16 = bool({"f16c", "neon"} & processor().enabled)
-
 # The bits of a float16.
 _SIGN = 0x8000
 _INFINITY = 0x7C00
@@ -24,11 +22,15 @@ _BITS_OF_A_HALF = 126 << 23
 _BFLOAT16_QUIET = 0x40
 
 
+def _has_float16() -> bool:
+    return bool({"f16c", "neon"} & processor().enabled)
+
+
 def widened(bits: Value, dtype: str) -> Value:
     """A vector of halves as float32."""
     if dtype == "bfloat16":
         return (bits.to("int32") << 16).bits_as("float32")
-    if _HAS_FLOAT16:
+    if _has_float16():
         kind = Vector(types.float32, bits.lanes)
         halves = builder().bitcast(bits.ir, ir.VectorType(ir.HalfType(), bits.lanes))
         return Value(builder().fpext(halves, llvm_type(kind)), kind)
@@ -49,7 +51,7 @@ def narrowed(x: Value, dtype: str) -> Value:
     if dtype == "bfloat16":
         # Rounding could carry a NaN into infinity.
         return select(is_nan(x), (bits >> 16) | _BFLOAT16_QUIET, _rounded_shift(bits, 16)).to("uint16")
-    if _HAS_FLOAT16:
+    if _has_float16():
         kind = Vector(types.uint16, x.lanes)
         halves = builder().fptrunc(x.ir, ir.VectorType(ir.HalfType(), x.lanes))
         return Value(builder().bitcast(halves, llvm_type(kind)), kind)
