@@ -93,6 +93,7 @@ class Runtime:
         self._plugins = dict(plugins or {})
         self._given_threads = threads
         self._given_cache_dir = cache_dir
+        self._level: str | None = None
         self._setup_lock = ProcessLock()
         self._registry: Registry | None = None
         self._table = CallTable()
@@ -241,6 +242,26 @@ class Runtime:
         """Every installed backend, with its status and the reason if it is not ready."""
         return self.registry.backends
 
+    @property
+    def levels(self) -> list[str]:
+        """The levels of processor features, such as "x86-64-v3", that `at_level` takes."""
+        return list(dict.fromkeys(level for backend in self.backends for level in backend.offer.levels))
+
+    def at_level(self, level: str) -> "Runtime":
+        """A runtime like this one, which stores code for machines of another level as it runs.
+
+        It chooses kernels as such a machine would without a tuning. They still run on this machine, whatever
+        its own level, though perhaps slowly.
+        """
+        if not isinstance(level, str) or level not in self.levels:
+            known = ", ".join(self.levels) or "none, since no backend that compiles is ready"
+            raise ArgumentError(f"there is no level {level!r}: the levels are {known}")
+        rebuild, _ = self.__reduce__()
+        other = rebuild()
+        other.tunes = False
+        other._level = level
+        return other
+
     @cached_property
     def cache_dir(self) -> Path:
         """The folder that holds compiled code and perf records."""
@@ -274,6 +295,7 @@ class Runtime:
                 threads=self.threads,
                 cache_dir=self.cache_dir,
                 run_on_host=self._run_on_host,
+                level=self._level,
             )
 
     @cached_property

@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -178,6 +179,36 @@ def test_after_warming_a_process_neither_compiles_nor_tunes(shell):
     assert "Ran 6 shapes" in shell("warm m.onnx --shape batch=1..8 --tune")
     done = subprocess.run([sys.executable, "-c", AFTER_WARMING], capture_output=True, text=True)
     assert done.stdout.split() == ["0", "0", "False"], done.stderr
+
+
+def test_warming_skips_the_sizes_that_a_model_refuses(shell):
+    text = """pairs (float[n] x) => (float[m, 2] y)
+        <int64[2] shape = {-1, 2}> { y = Reshape(x, shape) }"""
+    onnx.save(parse(text), "pairs.onnx")
+    *skipped, summary = shell("warm pairs.onnx --shape n=2..5 --backends ref").splitlines()
+    assert [line.partition(": ")[0] for line in skipped] == ["Skipped n=3", "Skipped n=5"]
+    assert all("Reshape" in line for line in skipped) and "Ran 2 shapes" in summary
+    report = shell.json("warm pairs.onnx --shape n=2..3 --backends ref")
+    assert (report["shapes"], report["skipped"][0]["shapes"]) == ([{"n": 2}], {"n": 3})
+    assert "Reshape" in shell.failure("warm pairs.onnx --shape n=3 --backends ref")
+    assert "'lenght'" in shell.failure("warm pairs.onnx --shape lenght=2..5 --backends ref")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+def test_after_warming_for_a_level_its_machines_do_not_compile(shell):
+    shell("warm m.onnx --shape batch=1..8 --level x86-64-v2 --level aarch64")
+    program = AFTER_WARMING.replace("tune=True", "")
+    for name in ("nehalem", "znver1"):
+        environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": "+sse4.2"}
+        done = subprocess.run(
+            [sys.executable, "-c", program], capture_output=True, text=True, env=environment
+        )
+        assert done.stdout.split() == ["0", "0", "False"], done.stderr
+
+
+def test_an_unknown_level_is_refused_with_the_known_ones(shell):
+    assert re.search("no level 'avx2'.*x86-64-v3", shell.failure("warm m.onnx --level avx2"))
 
 
 def test_warming_fails_where_code_cannot_be_kept_but_a_run_goes_on(shell):

@@ -12,6 +12,14 @@ from kernelbay.ops.precision import HIGHEST, PRECISION_NAMES
 
 Command: TypeAlias = Callable[..., None]
 
+level_option = click.option(
+    "--level",
+    "levels",
+    multiple=True,
+    metavar="LEVEL",
+    help="Also compile for machines of this level, such as x86-64-v3 or aarch64.",
+)
+
 
 def with_runtime(command: Command) -> Command:
     """Add the arguments of `Runtime` as options, and pass the runtime first."""

@@ -45,10 +45,13 @@ class Dispatcher:
         threads: int,
         cache_dir: Path,
         run_on_host: Callable[..., Any],
+        level: str | None = None,
     ) -> None:
         self.registry = registry
         self.threads = threads
         self.cache_dir = cache_dir
+        self.level = level
+        """The level of the other machines that code is being prepared for, if any."""
         self.generation = 0
         """Counts the changes to the records. What was chosen under another value may be out of date."""
         self._last_change: dict[str | None, int] = {}
@@ -60,6 +63,8 @@ class Dispatcher:
         self._tables: WeakSet[CallTable] = WeakSet()
         self._lock = ProcessLock()
         self.records = RecordIndex(registry, threads, cache_dir, self._records_changed)
+        if level is None:  # What was measured on this machine does not hold on others.
+            self.records.reload()
         self._ranker = Ranker(registry, backend_order, self.records, self.context)
 
     def choose(
@@ -104,6 +109,7 @@ class Dispatcher:
                 delegates=Delegates(found for _, found in self.registry.delegates if found.device == device),
                 cache_dir=self.cache_dir,
                 emit=partial(_emit, self._run_on_host, backend),
+                level=self.level,
             )
         return self._contexts[key]
 

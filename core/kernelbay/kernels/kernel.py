@@ -28,6 +28,9 @@ class Context(NamedTuple):
     """The folder in which a backend may keep compiled code."""
     emit: Callable[..., Any]
     """`emit(op, *inputs)` runs another operator, on the backend that the caller asked for if any."""
+    level: str | None = None
+    """A level from `kernelbay_levels`, if code is being prepared for other machines. Launches are then made
+    as they would be there, and must still run here."""
 
 
 class Kernel:

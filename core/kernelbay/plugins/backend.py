@@ -28,6 +28,7 @@ class Offer:
     devices: list[Device] = field(default_factory=list)
     rewrites: "list[Rule]" = field(default_factory=list)
     fingerprint: str = ""
+    levels: list[str] = field(default_factory=list)
 
 
 @dataclass

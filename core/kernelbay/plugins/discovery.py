@@ -172,4 +172,5 @@ def _call_hooks(plugin: object) -> Offer:
         rewrites=list(result_of(hooks.kernelbay_rewrites)),
         perf_records=dict(result_of(hooks.kernelbay_perf_records)),
         fingerprint=str(result_of(hooks.kernelbay_fingerprint) or ""),
+        levels=[str(level) for level in result_of(hooks.kernelbay_levels)],
     )

@@ -53,3 +53,8 @@ def kernelbay_rewrites() -> "Iterable[Rule]":
 @hookspec
 def kernelbay_fingerprint() -> str:
     """A string that changes whenever the kernels do. Perf records are tied to it and to the version."""
+
+
+@hookspec
+def kernelbay_levels() -> Iterable[str]:
+    """The names of the levels of processor features for which the backend can compile ahead of time."""

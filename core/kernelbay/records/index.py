@@ -53,7 +53,7 @@ class RecordIndex:
     """The stored tuning results that hold on this machine, for looking up by call and by kernel.
 
     `changed` is called after the index has changed, with the qualified names of the operators whose
-    choice of kernel may now differ, or with None if that of any operator may.
+    choice of kernel may now differ, or with None if that of any operator may. It is empty until `reload`.
     """
 
     def __init__(
@@ -74,7 +74,6 @@ class RecordIndex:
         self._unsaved: list[TuningResult] = []
         self._lookup = _Lookup.empty()
         self._has_warned = False
-        self.reload()
 
     # Reading and writing
 

@@ -62,3 +62,10 @@ LEVELS = (
     Level(name="aarch64", architecture="aarch64", model="generic", marks=(), implied=("neon",)),
 )
 """Of an architecture's levels, the best comes first, and the last is one that all its processors have."""
+
+_BY_NAME = {level.name: level for level in LEVELS}
+
+
+def level_named(name: str | None) -> Level | None:
+    """The level that a context asks for. It is None for no name, and for that of another backend's level."""
+    return _BY_NAME.get(name) if name else None

@@ -59,11 +59,12 @@ from kernelbay_numba.kernels.triangles import Trilu
 from kernelbay_numba.kernels.unfolding import Col2Im, MaxUnpool
 from kernelbay_numba.kernels.widened import Widened, can_be_widened
 from kernelbay_numba.kernels.winograd import ALGORITHMS, Winograd
+from kernelbay_numba.levels import LEVELS
 from kernelbay_numba.pool import replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
 from kernelbay_numba.steps.products import ProductRecord
-from kernelbay_numba.target import NumbaKernel, Target, host_isa
+from kernelbay_numba.target import NumbaKernel, Target, isa_at
 
 _CONVOLUTIONS = ("Conv", "kernelbay.FusedConv")
 
@@ -171,7 +172,7 @@ class Plugin:
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:
         def gemm(context: Context, dtype: str) -> Gemm:
-            return Gemm(Target(self._isa or host_isa(), context), dtype)
+            return Gemm(Target(self._isa or isa_at(context.level), context), dtype)
 
         gemms = [Delegate("gemm", gemm, "numba", dtype, priority=NumbaKernel.priority) for dtype in REALS]
         return [*gemms, Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority)]
@@ -187,6 +188,10 @@ class Plugin:
     @kernelbay.hookimpl
     def kernelbay_fingerprint(self) -> str:
         return source_digest()
+
+    @kernelbay.hookimpl
+    def kernelbay_levels(self) -> list[str]:
+        return [level.name for level in LEVELS]
 
 
 plugin = Plugin()

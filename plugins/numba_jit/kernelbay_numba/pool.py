@@ -15,6 +15,7 @@ from kernelbay import Array, Context
 from kernelbay.native import Replay, Tape, aligned_empty, allowed_cores
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.code.lifetime import immortal
+from kernelbay_numba.levels import Level, level_named
 
 # The pool's state is one array of words, and the names below are positions in it. What different threads
 # write lies this many words apart, which is two cache lines.
@@ -107,12 +108,12 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _replay_method(cache_dir: Path) -> int:
+def _replay_method(cache_dir: Path, level: Level | None) -> int:
     """The address of a PyMethodDef for the native replay."""
-    _state[WORKER] = address_of(cache_dir, "pool.worker")
+    _state[WORKER] = address_of(cache_dir, "pool.worker", level=level)
     # A NumPy array's data pointer is the first field after the object header.
     data_word = object.__basicsize__ // 8
-    entry = address_of(cache_dir, "pool.replay", data_word)
+    entry = address_of(cache_dir, "pool.replay", data_word, level=level)
     method = _MethodDef(name=b"replay", function=entry, flags=_METH_FASTCALL, doc=None)
     return ctypes.addressof(immortal(method))
 
@@ -139,5 +140,6 @@ def replay_on_pool(context: Context, tape: Tape) -> Replay:
     bound = np.concatenate([header, tape.words()]).view(_BoundTape)
     bound.tape = tape
     bound.on_interrupt = on_interrupt
-    replay: Replay = _new_builtin_function(_replay_method(context.cache_dir), bound, None)
+    method = _replay_method(context.cache_dir, level_named(context.level))
+    replay: Replay = _new_builtin_function(method, bound, None)
     return replay

@@ -9,6 +9,7 @@ from kernelbay.ops import ceil_div
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.code.host import host_level
 from kernelbay_numba.isa import InstructionSet, best_for
+from kernelbay_numba.levels import level_named
 
 FMAS_PER_OPERATION = 6
 """The multiply-adds that the micro-kernel does in the time of one simple operation on an element."""
@@ -19,10 +20,16 @@ _OPERATIONS_PER_TASK = 16_384
 _TASKS_PER_THREAD = 16
 
 
-@cache
 def host_isa() -> InstructionSet:
     """The best instruction set that this machine's processor has."""
-    return best_for(host_level().features)
+    return isa_at(None)
+
+
+@cache
+def isa_at(level_name: str | None) -> InstructionSet:
+    """The instruction set for a context's `level`."""
+    level = level_named(level_name) or host_level()
+    return best_for(level.features)
 
 
 class Target(NamedTuple):
@@ -37,7 +44,8 @@ class Target(NamedTuple):
 
     def routine(self, name: str, *parameters: Hashable) -> int:
         """The address of `routines.<name>(isa, *parameters)`, which is compiled if it is new."""
-        return address_of(self.context.cache_dir, name, self.isa, *parameters)
+        level = level_named(self.context.level)
+        return address_of(self.context.cache_dir, name, self.isa, *parameters, level=level)
 
     def task_count(self, cost: int) -> int:
         """How many tasks to make of work that is worth `cost` simple operations on one element."""
@@ -60,7 +68,7 @@ class NumbaKernel(Kernel):
         self.isa = isa
 
     def target(self, context: Context) -> Target:
-        return Target(self.isa or host_isa(), context)
+        return Target(self.isa or isa_at(context.level), context)
 
 
 def even_part(count: int, most: int) -> int:

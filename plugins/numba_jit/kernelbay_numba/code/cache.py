@@ -4,13 +4,15 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kernelbay.native import compiling
 from kernelbay_numba.code.host import host_level
 from kernelbay_numba.code.locks import using_compiler, using_linker
 from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports
 from kernelbay_numba.levels import Level
+
+T = TypeVar("T")
 
 Key = tuple[str, tuple[Hashable, ...]]
 """A routine's name, and the parameters that its code is specialised on."""
@@ -25,26 +27,50 @@ class _Loaded(NamedTuple):
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.addresses: dict[tuple[Path, Key], int] = {}
+        self.addresses: dict[tuple[Path, Key, Level | None], int] = {}
 
 
 _per_thread = _PerThread()
 _per_process: dict[Key, _Loaded] = {}
 compilations: Counter[Key] = Counter()
-"""How often this process has compiled each routine."""
+"""How often this process has compiled each routine for this machine."""
 
 
-def address_of(cache_dir: Path, name: str, *parameters: Hashable) -> int:
-    """The C function that `routines.<name>(*parameters)` builds. Sizes are never among the parameters."""
+def address_of(cache_dir: Path, name: str, *parameters: Hashable, level: Level | None = None) -> int:
+    """The C function that `routines.<name>(*parameters)` builds. Sizes are never among the parameters.
+
+    It is always made for this machine. With a `level`, code for that level is stored as well.
+    """
     key = (name, parameters)
-    address = _per_thread.addresses.get((cache_dir, key))
+    address = _per_thread.addresses.get((cache_dir, key, level))
     if address is None:
         while not _load(cache_dir, key):
             with compiling(name):
                 _run_uninterrupted(lambda: _compile(key))
+        if level is not None:
+            machine_code_for(level, cache_dir, key)
         address = _per_process[key].address
-        _per_thread.addresses[cache_dir, key] = address
+        _per_thread.addresses[cache_dir, key, level] = address
     return address
+
+
+def machine_code_for(level: Level, cache_dir: Path, key: Key) -> bytes:
+    """The routine's object file for any level. It is compiled and stored if it is new."""
+    name, parameters = key
+    if level == host_level():
+        address_of(cache_dir, name, *parameters)
+        return _per_process[key].machine_code
+    with using_linker():
+        from kernelbay_numba.code import disk
+
+        stored = disk.read(cache_dir, _stored_name(key, level))
+    if stored is not None:
+        return stored
+    with compiling(f"{name} for {level.name}"):
+        machine_code = _run_uninterrupted(lambda: _compile_for(level, key))
+    with using_linker():
+        disk.write(cache_dir, _stored_name(key, level), machine_code)
+    return machine_code
 
 
 def _load(cache_dir: Path, key: Key) -> bool:
@@ -70,12 +96,17 @@ def _compile(key: Key) -> None:
     with using_compiler():
         if key in _per_process:  # Another thread compiled it while this one waited.
             return
+        machine_code = _compile_for(host_level(), key)
+        compilations[key] += 1
+        _link(key, machine_code)
+
+
+def _compile_for(level: Level, key: Key) -> bytes:
+    with using_compiler():
         from kernelbay_numba.code import compiler
 
         name, parameters = key
-        machine_code = compiler.compile_object(name, parameters)
-        compilations[key] += 1
-        _link(key, machine_code)
+        return compiler.compile_object(name, parameters, level)
 
 
 def _link(key: Key, machine_code: bytes) -> None:
@@ -102,21 +133,21 @@ def _defining_modules(parameter: object) -> Iterator[str]:
             yield from _defining_modules(item)
 
 
-def _run_uninterrupted(work: Callable[[], None]) -> None:
+def _run_uninterrupted(work: Callable[[], T]) -> T:
     """Run `work` on a thread of its own, and wait for it.
 
     Ctrl-C then ends the wait but never `work`: numba does not survive being stopped halfway. The cycles of
     exceptions that numba leaves behind also hold that thread's frames, and not those of the caller's model.
     """
     if not threading.main_thread().is_alive():
-        work()  # No thread can be started during exit.
-        return
+        return work()  # No thread can be started during exit.
+    results: list[T] = []
     failures: list[BaseException] = []
     finished = threading.Event()
 
     def work_and_report() -> None:
         try:
-            work()
+            results.append(work())
         except BaseException as failure:
             failures.append(failure)
         finally:
@@ -126,3 +157,4 @@ def _run_uninterrupted(work: Callable[[], None]) -> None:
     finished.wait()
     if failures:
         raise failures.pop()
+    return results[0]

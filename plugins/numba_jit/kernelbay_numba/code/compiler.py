@@ -8,7 +8,8 @@ import llvmlite.binding as llvm
 
 from kernelbay_numba.code.linker import ENTRY, FLUSHING_ENTRY, link
 from kernelbay_numba.code.locks import using_compiler, using_linker
-from kernelbay_numba.code.machine import target_machine
+from kernelbay_numba.code.machine import generating_for, target_machine
+from kernelbay_numba.levels import Level
 
 
 class Routine:
@@ -57,8 +58,9 @@ class Routine:
         return module
 
 
-def compile_object(name: str, parameters: tuple[Hashable, ...]) -> bytes:
-    return _built(name, parameters).machine_code()
+def compile_object(name: str, parameters: tuple[Hashable, ...], level: Level) -> bytes:
+    with generating_for(level):
+        return _built(name, parameters).machine_code()
 
 
 def assembly(name: str, *parameters: Hashable) -> str:
