@@ -7,7 +7,7 @@ import onnx.parser
 
 import kernelbay
 from kernelbay.graph.interpreter import Interpreter
-from kernelbay.ops import fused_attention, fused_integers
+from kernelbay.ops import fused_attention, fused_integers, fused_packed
 from kernelbay.ops.fused import CHAINABLE, definitions
 from kernelbay.tensors import Spec
 
@@ -81,6 +81,8 @@ def strict_kernels():
         *(Strict(op) for op in ("MatMul", "Gemm", *(fused - windowed))),
         *(Strict(definition.qualified_name) for definition in fused_integers.definitions()),
         *(Strict(definition.qualified_name) for definition in fused_attention.definitions()),
+        *(Strict(definition.qualified_name) for definition in fused_packed.definitions()),
+        Strict("com.microsoft.MatMulNBits"),
     ]
 
 

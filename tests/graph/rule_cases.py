@@ -20,6 +20,8 @@ SCALED = "Mul(Cast<to = 1>(MatMulInteger(QuantizeLinear(x, .02, zp), w8, zp)), .
 
 BATCHED = "QuantizeLinear(x, .02, zp), QuantizeLinear(z, .02, zp)"
 GATHER_BLOCKS = "com.microsoft.GatherBlockQuantized<block_size = 16, gather_axis = 1>"
+PACKED = "com.microsoft.MatMulNBits<K = 6, N = 6, block_size = 16, accuracy_level = 4>(x, nibbles, row)"
+PACKED_UP = PACKED.replace("row", "Neg(row)")
 
 # For each rule: a graph that it rewrites, and then the edits that each make a near miss of it.
 CASES = {
@@ -82,6 +84,14 @@ CASES = {
         "MatMul(Softmax(MatMul(MatMul(x, w), MatMul(x, w2))), z)",
         ("x, w2", "z, w2"),
         ("x, w2", "x, m"),
+    ),
+    "packed_bias": (f"Add({PACKED}, row)", ("), row", "), column")),
+    "packed_residual": (f"Add(z, {PACKED})", ("z,", "m,")),
+    "packed_activation": (f"Swish({PACKED})", ("Swish", "Swish<alpha = 2.0>")),
+    "packed_gate": (
+        f"Mul(Swish({PACKED}), {PACKED_UP})",
+        ("(x", "(z"),
+        ("accuracy_level = 4", "accuracy_level = 0"),
     ),
     "conv_padding": (
         "Conv(Pad(x, {0, 0, 1, 2, 0, 0, 0, 1}, 0.), filters)",
@@ -163,6 +173,7 @@ VARIANTS = {
     "attention_heads_last": [f"{HEADS}(Reshape(Reshape({ATTENTION}, {{8, 6, 6}}), {{2, 4, 6, 6}}))"],
     "unflattened_matmul": [f"Reshape(MatMul({form % 'x'}, w), {{2, 4, 6, 6}})" for form in RESHAPINGS],
     "matmul_activation": [f"{op}(MatMul(x, w))" for op in ACTIVATIONS],
+    "packed_activation": [*(f"{op}({PACKED})" for op in ACTIVATIONS), f"Relu(Add({PACKED}, z))"],
     "conv_residual": ["Sum(z, Conv(x, filters))"],
     "conv_activation": [f"{op}(Conv(x, filters))" for op in (*ACTIVATIONS, "LeakyRelu")],
     "quantized_conv": [f"QuantizeLinear({bound % QUANTIZED_CONV}, 3.1, zp)" for bound in BOUNDS],
@@ -233,6 +244,7 @@ def _constants(types):
         "points": as_type(random.integers(0, 256, (6, 1)), types.levels),
         "zp": as_type(zero_point, types.levels),
         "zps": as_type([zero_point] * 4, types.levels),
+        "nibbles": random.integers(0, 256, (6, 1, 8), np.uint8),
         "whole": np.arange(4, dtype=np.int32),
         "yes": np.True_,
     }

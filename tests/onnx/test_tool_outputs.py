@@ -104,7 +104,7 @@ def optimised(path, level=onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.graph_optimization_level = level
     options.optimized_model_filepath = str(path.with_name("optimised.onnx"))
     options.log_severity_level = 3
-    # By default, the MatMulNBits that it makes may round its input to 8 bits, which ours never does.
+    # By default, the MatMulNBits that it makes may round its input to 8 bits, which nobody asked for.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return options.optimized_model_filepath

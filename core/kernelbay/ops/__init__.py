@@ -39,6 +39,7 @@ from kernelbay.ops.shapes import (
     split_sizes,
 )
 from kernelbay.ops.standard.attention import FROM_CACHE
+from kernelbay.ops.standard.packed import LEAST_PEAK, rounds_activations
 from kernelbay.ops.views import VIEW_OPERATORS, views_of
 from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
@@ -71,6 +72,7 @@ __all__ = [
     "FROM_CACHE",
     "INDICES",
     "INTEGERS",
+    "LEAST_PEAK",
     "NUMBERS",
     "SIGNED",
     "UNSIGNED",
@@ -116,6 +118,7 @@ __all__ = [
     "reduced_axes",
     "resize_samplings",
     "round_up",
+    "rounds_activations",
     "slice_ranges",
     "sliding_window",
     "split_sizes",

@@ -12,6 +12,7 @@ from kernelbay.graph.interpreter import Interpreter, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.ops.precision import HIGH
+from kernelbay.ops.standard.packed import rounds_activations
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.reports.explanation import Explanation, label
@@ -67,7 +68,8 @@ class Verification:
     ) -> "Verification":
         """Run the model beside the reference, which runs the graph as it was written.
 
-        A tensor that only the rewritten graph has is held to the reference of its own step.
+        A tensor that only the rewritten graph has is held to the reference of its own step. So is one
+        that follows a random number, or a product that rounds its activations.
         """
         repeatable = _repeatable_names(runner, graph)
         planned = [name for step in Explanation.of(run_model).steps for name in step.outputs]
@@ -148,23 +150,31 @@ def _row(found: TensorCheck) -> tuple[object, ...]:
 
 
 def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
-    """The nodes' outputs that no random number goes into."""
+    """The nodes' outputs that neither a random number nor an activation rounded to int8 goes into.
 
-    def draws(node: Node) -> bool:
+    The last bit of an activation can decide its level, so two right runs part ways at the first rounding.
+    """
+
+    def rounds(node: Node) -> bool:
+        return node.op.name == "MatMulNBits" and rounds_activations(node.op.attributes)
+
+    def varies(node: Node) -> bool:
         inner = [node, *(inner for body in node.subgraphs.values() for inner in all_nodes(body))]
         definitions = (
             runner.dispatcher.registry.catalog.resolve(n.op).definition for n in filter(is_tensor_node, inner)
         )
+        if any(map(rounds, inner)):
+            return True
         # Dropout draws only when it is given a training mode.
         return any(found.family == "random" for found in definitions) and (
             node.op.name != "Dropout" or any(node.inputs[2:])
         )
 
-    drawn: set[str | None] = set()
+    varying: set[str | None] = set()
     for node in graph.nodes:
-        if draws(node) or not drawn.isdisjoint(node.reads):
-            drawn.update(node.outputs)
-    return {name for node in graph.nodes for name in node.outputs if name and name not in drawn}
+        if varies(node) or not varying.isdisjoint(node.reads):
+            varying.update(node.outputs)
+    return {name for node in graph.nodes for name in node.outputs if name and name not in varying}
 
 
 def _compare(

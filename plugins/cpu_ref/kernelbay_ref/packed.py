@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernelbay import Array
+from kernelbay.ops import LEAST_PEAK, rounds_activations
 from kernelbay_ref.bounds import check_indices
 from kernelbay_ref.common import reference, widened
 
@@ -28,6 +29,17 @@ def _dequantized(
     return levels * scales.take(blocks, axis)
 
 
+def _rounded_to_int8(a: Array, block_size: int) -> Array:
+    """Levels are found in float32 whatever A's type is, so that every kernel can find the same ones."""
+    blocks = np.arange(a.shape[-1]) // block_size
+    narrow = a.astype(np.float32)
+    peaks = np.maximum.reduceat(abs(narrow), np.arange(0, a.shape[-1], block_size), axis=-1)
+    peaks = np.where(np.isfinite(peaks), np.maximum(peaks, LEAST_PEAK), np.nan).take(blocks, axis=-1)
+    levels = np.rint(narrow * (127 / peaks))
+    rounded: Array = levels * (peaks.astype(a.dtype) / 127)
+    return rounded
+
+
 @reference("MatMulNBits", domain="com.microsoft")
 def matmul_nbits(
     a: Array,
@@ -41,8 +53,10 @@ def matmul_nbits(
     N: int,
     bits: int,
     block_size: int,
-    **_: int,
+    **attributes: int,
 ) -> Array:
+    if rounds_activations(attributes) and groups is None:
+        a = _rounded_to_int8(a, block_size)
     blocks = np.arange(K) // block_size if groups is None else groups[:K]
     check_indices("g_idx", blocks, scales.size // N)
     zero_points = None if zero_points is None else zero_points.reshape(N, -1)

@@ -127,7 +127,7 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     CacheAppend: ("kernelbay.CacheAppend",),
     RotaryEmbedding: ("RotaryEmbedding",),
     Recurrent: ("RNN", "GRU", "LSTM"),
-    MatMulNBits: ("com.microsoft.MatMulNBits",),
+    MatMulNBits: ("com.microsoft.MatMulNBits", "kernelbay.FusedMatMulNBits"),
     IntegerMatMul: ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
     IntegerConv: ("ConvInteger", "QLinearConv"),
     Quantize: ("QuantizeLinear",),

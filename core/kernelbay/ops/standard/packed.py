@@ -1,7 +1,8 @@
 """ONNX Runtime's operators on weights of a few bits each, which stay packed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,20 @@ from kernelbay.ops.definition import Attribute, Case, Input, Random, index, oper
 from kernelbay.ops.shapes import ceil_div, normal_axis
 from kernelbay.tensors import FLOATS, INDICES, Spec
 
+INT8_ACTIVATIONS = 4
+"""The `accuracy_level` at which MatMulNBits rounds A to int8."""
+LEAST_PEAK = 2.0**-120
+"""A block of A is rounded as if its largest magnitude were at least this, so 127 over it is finite."""
+
 _BITS = Attribute("int", 4, (2, 4, 8))
 
 
-def _case(
+def rounds_activations(attributes: Mapping[str, Any]) -> bool:
+    """Whether a MatMulNBits with these attributes, and no `g_idx`, rounds A to int8."""
+    return bool(attributes.get("accuracy_level") == INT8_ACTIVATIONS)
+
+
+def packed_case(
     rows: tuple[int, ...],
     depth: int,
     columns: int,
@@ -22,6 +33,7 @@ def _case(
     block: int,
     zeros: str = "",
     bias: bool = False,
+    level: int = 0,
 ) -> Case:
     """A case of MatMulNBits. `zeros` is the form of its zero points: "packed", "float", or none."""
     blocks = ceil_div(depth, block)
@@ -43,17 +55,21 @@ def _case(
         N=columns,
         bits=bits,
         block_size=block,
+        accuracy_level=level,
     )
 
 
 def _cases() -> Iterator[Case]:
     for bits in (4, 8):
-        yield _case((1, 1), 96, 67, bits, 32)
-        yield _case((7,), 40, 5, bits, 16, "packed", bias=True)
-        yield _case((2, 9), 384, 35, bits, 128, "packed")
-        yield _case((1,), 128, 16, bits, 64, "float")
-    yield _case((), 48, 3, 2, 16, "packed")
-    yield _case((0,), 32, 4, 4, 32)
+        yield packed_case((1, 1), 96, 67, bits, 32)
+        yield packed_case((7,), 40, 5, bits, 16, "packed", bias=True)
+        yield packed_case((2, 9), 384, 35, bits, 128, "packed")
+        yield packed_case((1,), 128, 16, bits, 64, "float")
+        yield packed_case((1, 1), 96, 67, bits, 32, level=INT8_ACTIVATIONS)
+        yield packed_case((2, 9), 300, 35, bits, 256, "packed", bias=True, level=INT8_ACTIVATIONS)
+    yield packed_case((), 48, 3, 2, 16, "packed")
+    yield packed_case((3,), 40, 5, 2, 16, "float", level=INT8_ACTIVATIONS)
+    yield packed_case((0,), 32, 4, 4, 32)
     yield Case((3, 32), (5, 2, 8), Random((10,), 0, 0.1), None, [1, 0] * 16, K=32, N=5, block_size=16)
 
 
@@ -77,7 +93,7 @@ def _work(call: Call) -> int:
         "N": Attribute("int"),
         "block_size": Attribute("int"),
         "bits": _BITS,
-        "accuracy_level": Attribute("int", 0),
+        "accuracy_level": Attribute("int", 0, examples=(0, 1, INT8_ACTIVATIONS)),
         "weight_prepacked": Attribute("int", 0, (0,)),
     },
     family="product",
@@ -102,7 +118,11 @@ def matmul_nbits(
 
     B is [N, blocks, bytes of a block], lowest bits first. Scales and zero points are [N, blocks], or flat.
     Zero points are packed like B if they are uint8, and default to the middle of the range. `g_idx` gives
-    each of the K rows another block's. `accuracy_level` permits rounding A, and is ignored.
+    each of the K rows another block's.
+
+    With `accuracy_level` 4 and no `g_idx`, each block of a row of A is first rounded to int8. An element x
+    becomes round(x · (127 / peak)) · peak / 127, where peak is the block's largest magnitude, and what is
+    rounded is computed in float32. A block that is not finite becomes NaN. Other levels leave A as it is.
     """
     if K < 1 or N < 1 or block_size < 16 or block_size & (block_size - 1):
         raise ArgumentError("K and N must be positive, and block_size a power of two from 16")

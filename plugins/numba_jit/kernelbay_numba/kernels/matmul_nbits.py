@@ -1,96 +1,308 @@
-"""MatMulNBits, on weights that stay packed as levels of a few bits."""
+"""MatMulNBits and its fused form, on weights that stay packed as levels of a few bits.
+
+A task takes some rows of A and some panels. It first stages its rows in its scratch: it rounds them to
+int8 if the call asks for that, and lays them out in the order in which they meet the levels. So a product
+is a single step, and the threads need not wait for one another in between.
+"""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
-from kernelbay import Array, Call, Context, PerfRecord
-from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch
-from kernelbay.ops import ceil_div
+from kernelbay import Call, Context, PerfRecord
+from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch, Step
+from kernelbay.ops import ceil_div, rounds_activations
+from kernelbay_numba.arguments import Elements, Table, Word, flat
 from kernelbay_numba.dtypes import FLOAT32
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.level_panels import PANEL_VECTORS, pack_levels
 from kernelbay_numba.steps.copy import contiguous
-from kernelbay_numba.steps.gemm import Gemm, GemmRecord
-from kernelbay_numba.steps.operands import has_constants, input_view, optional_input
-from kernelbay_numba.steps.panels import Panels, as_panels
-from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.steps.gemm import Gemm, GemmRecord, default_gemm_record
+from kernelbay_numba.steps.operands import has_constants, input_view, optional_input, optional_view
+from kernelbay_numba.steps.panels import Panels
+from kernelbay_numba.storage import Storage
+from kernelbay_numba.target import NumbaKernel, Target
 
-# A larger block is split into several with the same scale and zero point.
-_LARGEST_BLOCK = 128
+# These are positions among the inputs. The fused operator has a residual where MatMulNBits has g_idx.
+_WEIGHTS = 1
+_G_IDX = _RESIDUAL = 4
+_BIAS = 5
+_UP_WEIGHTS = 6
+_UP_BIAS = 9
+
+# With more rows of floats than this, it pays to unpack each panel once, for the micro-kernel.
+_FEW_FLOAT_ROWS = 16
+# Unpacking a tile's weights takes about as long as this many of its rows do.
+_UNPACKING_IN_ROWS = 1
+# So many tiles of rows take longer to multiply by a panel than memory takes to deliver it.
+_TILES_THAT_HIDE_MEMORY = 3
+# Each task stages its rows anew. Beside so many bytes of weights, that is little.
+_LARGE_TASK_BYTES = 512 * 1024
+# A thread is not worth calling on for fewer bytes of weights than this, counted once for each tile.
+_SMALL_TASK_BYTES = 32 * 1024
+_MOST_TASKS_PER_THREAD = 8
+# Memory delivers about so many bytes in the time that it takes to answer.
+_PREFETCH_DISTANCE = 4096
+
+Arithmetic: TypeAlias = Literal["floats", "quads", "short quads", "pairs"]
+"""What a 32-bit lane multiplies: a float, four bytes into one sum or into two short ones, or two int16."""
+GROUP = 16
+"""A row is staged in groups of so many elements, which is the smallest block."""
+_OPERAND_BITS: dict[Arithmetic, int] = {"floats": 32, "quads": 8, "short quads": 8, "pairs": 16}
+# A short sum of so many elements has 16 products of at most 15 × 127, which fits int16.
+_SHORT_RUN = 32
+
+
+class Staging(NamedTuple):
+    """How rows of A lie in a task's scratch, in 32-bit words.
+
+    Tiles of `rows` rows follow one another, and each is cut along K into runs. A run has a header for each
+    row, if they are rounded, and then the rows take turns, a `GROUP` each. A header is the row's scale, and
+    the sum of its levels in the form that the zero points need.
+    """
+
+    arithmetic: Arithmetic
+    bits: int
+    """Those of the weights' levels."""
+    run: int
+    """The elements whose products are summed before they are scaled. It divides the weights' block."""
+    rows: int
+    has_zero_points: bool
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.arithmetic != "floats"
+
+    @property
+    def operand_bits(self) -> int:
+        return _OPERAND_BITS[self.arithmetic]
+
+    @property
+    def group_words(self) -> int:
+        """The room for a group of one row."""
+        return GROUP * self.operand_bits // 32
+
+    @property
+    def header_words(self) -> int:
+        """The room for the headers of all the rows."""
+        return 2 * self.rows if self.is_rounded else 0
+
+    @property
+    def run_words(self) -> int:
+        return self.header_words + self.run // GROUP * self.rows * self.group_words
+
+
+class ProductVariant(NamedTuple):
+    """What the product's routine is specialised on."""
+
+    storage: Storage
+    staging: Staging
+    activation: str | None
+    is_gated: bool
+    """A panel's first vector is then the gate, which is activated and multiplied by the second."""
+
+
+class StagingArguments(NamedTuple):
+    """A task of the staging routine is `rows_per_task` rows."""
+
+    a: Elements
+    rows: Word
+    rows_per_task: Word
+    depth: Word
+    padded_depth: Word
+    """K, rounded up to whole blocks of the panels."""
+    block: Word
+    """The elements that are rounded with one scale."""
+
+
+class LevelProductArguments(NamedTuple):
+    """y[rows, columns] = activation(a · panels + bias + residual), times (a · up + up_bias) if gated."""
+
+    stage: Word
+    panels: Word
+    bias: Elements
+    up_bias: Elements
+    residual: Elements
+    y: Elements
+    rows: Word
+    columns: Word
+    blocks: Word
+    rows_per_task: Word
+    tasks_across: Word
+    prefetch_distance: Word
+    staging: Table
+    """The `StagingArguments`."""
 
 
 class MatMulNBits(NumbaKernel):
-    """Weights are turned into floats a panel at a time, or in registers when A is one row."""
+    """Levels are unpacked in registers, and meet A as floats, or as int8 with exact sums."""
 
     name = "packed"
     dtypes = FLOAT32
 
     def declines(self, call: Call) -> str | None:
-        if call.inputs[4]:
+        if self.op == "MatMulNBits" and call.inputs[_G_IDX]:
             return "takes no g_idx"
-        return None if has_constants(call, 1, 2, 3) else "needs constant weights"
+        if _is_gated(call) and not rounds_activations(call.attributes):
+            return "has a gate only where A is rounded"
+        for first in _matrices(call):
+            if not has_constants(call, first, first + 1, first + 2):
+                return "needs constant weights"
+        return None
 
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
-        return Gemm(self.target(context), call.dtype).configs(_problem(call, Address.input(0), bias=None))
+        target = self.target(context)
+        rows = max(tile.rows for tile in target.isa.tiles)
+        default = replace(default_gemm_record(target), mr=rows, vectors=PANEL_VECTORS)
+        yield default
+        if _unpacks_panels(call):
+            yield replace(default, kc=default.kc // 2)
+            yield replace(default, split="rows")
 
     def packing(self, call: Call, record: PerfRecord, context: Context) -> Hashable:
-        assert isinstance(record, GemmRecord)
-        return record.vectors
+        return None
 
     def prepare(self, call: Call, record: PerfRecord, context: Context) -> Panels:
-        assert isinstance(record, GemmRecord)
-        return _pack(call, nr=record.vectors * self.target(context).isa.lanes(call.dtype))
+        return pack_levels(call, _matrices(call), self.target(context).isa.lanes(call.dtype))
 
     def reshape(self, call: Call, prepared: Panels, record: PerfRecord, context: Context) -> NativeLaunch:
+        assert isinstance(record, GemmRecord)
         launch = NativeLaunch()
         if not call.outputs[0].size:
             return launch
         target = self.target(context)
+        k, n = call.attributes["K"], call.attributes["N"]
         a = contiguous(launch, target, input_view(call, 0))
-        problem = _problem(call, a.run_time_address, bias=optional_input(launch, target, call, 5))
-        Gemm(target, call.dtype).add_steps(launch, problem, prepared, record)
+        problem = GemmProblem(
+            batch=(),
+            m=_rows(call),
+            n=n,
+            k=k,
+            a=Matrices(a.run_time_address, row_stride=k, column_stride=1),
+            b=Matrices(Address.input(_WEIGHTS), row_stride=n, column_stride=1),  # Only its pack is ever read.
+            c=Address.output(),
+            constant_b=True,
+            epilogue=Epilogue(
+                bias=optional_input(launch, target, call, _BIAS),
+                residual=optional_input(launch, target, call, _RESIDUAL),
+                activation=call.attributes.get("activation"),
+            ),
+        )
+        if _unpacks_panels(call):
+            record = replace(record, vectors=PANEL_VECTORS)
+            Gemm(target, call.dtype).add_blocked(launch, problem, prepared, record)
+        else:
+            _add_product(launch, target, call, problem, prepared)
         return launch
 
 
-def _problem(call: Call, a: Address, bias: Address | None) -> GemmProblem:
-    k, n = call.attributes["K"], call.attributes["N"]
-    return GemmProblem(
-        batch=(),
-        m=call.input(0).size // k,
-        n=n,
-        k=k,
-        a=Matrices(a, row_stride=k, column_stride=1),
-        b=Matrices(Address.input(1), row_stride=n, column_stride=1),  # Only its pack is ever read.
-        c=Address.output(),
-        constant_b=True,
-        epilogue=Epilogue(bias=bias),
+def _rows(call: Call) -> int:
+    rows: int = call.input(0).size // call.attributes["K"]
+    return rows
+
+
+def _is_gated(call: Call) -> bool:
+    return optional_view(call, _UP_WEIGHTS) is not None
+
+
+def _matrices(call: Call) -> tuple[int, ...]:
+    """The position of each matrix's levels among the inputs. Its scales and zero points follow them."""
+    return (_WEIGHTS, _UP_WEIGHTS) if _is_gated(call) else (_WEIGHTS,)
+
+
+def _unpacks_panels(call: Call) -> bool:
+    return not rounds_activations(call.attributes) and _rows(call) > _FEW_FLOAT_ROWS
+
+
+def _arithmetic(isa: InstructionSet, call: Call) -> Arithmetic:
+    if not rounds_activations(call.attributes):
+        return "floats"
+    if isa.has_vnni:
+        return "quads"
+    # x86 multiplies bytes into sums of 16 bits, which a pair of 8-bit levels would overflow.
+    multiplies_bytes = isa.vector_bytes >= 32
+    return "short quads" if multiplies_bytes and call.attributes["bits"] <= 4 else "pairs"
+
+
+def _tile_rows(isa: InstructionSet, rows: int) -> int:
+    """The height of a tile that covers the rows in the least time. There are few, so little is compiled."""
+    has_32_registers = isa.tiles[0].rows * isa.tiles[0].vectors > 16
+    heights = (1, 4, 6) if has_32_registers else (1, 4)
+    if rows > _FEW_FLOAT_ROWS:
+        return heights[-1]
+    return min(heights, key=lambda height: ceil_div(rows, height) * (height + _UNPACKING_IN_ROWS))
+
+
+def _task_grid(target: Target, tiles: int, tile_bytes: int, panels: int, panel_bytes: int) -> tuple[int, int]:
+    """The tiles of rows in a task, and the number of tasks that share them, each with some of the panels."""
+    threads = target.threads
+    work = tiles * panels * panel_bytes
+    if threads == 1 or work < threads * _SMALL_TASK_BYTES:
+        wanted = max(1, min(threads, work // _SMALL_TASK_BYTES))
+    else:
+        wanted = threads * max(1, min(work // (threads * _LARGE_TASK_BYTES), _MOST_TASKS_PER_THREAD))
+    # Tasks that share rows all stage them, so rows are divided first, as far as memory keeps up.
+    down = max(1, min(wanted, tiles // _TILES_THAT_HIDE_MEMORY))
+    if down > threads:
+        down -= down % threads
+    tiles_in_cache = max(1, target.isa.block_bytes // tile_bytes)
+    tiles_per_task = min(ceil_div(tiles, down), tiles_in_cache)
+    down = ceil_div(tiles, tiles_per_task)
+    across = 1 if 2 * down > wanted and down % threads == 0 else ceil_div(wanted, down)
+    return tiles_per_task, min(across, panels)
+
+
+def _add_product(
+    launch: NativeLaunch, target: Target, call: Call, problem: GemmProblem, packed: Panels
+) -> None:
+    isa = target.isa
+    storage = packed.storage
+    arithmetic = _arithmetic(isa, call)
+    staging = Staging(
+        arithmetic=arithmetic,
+        bits=storage.bits,
+        run=min(storage.block, _SHORT_RUN) if arithmetic == "short quads" else storage.block,
+        rows=_tile_rows(isa, problem.m),
+        has_zero_points=bool(storage.zero_points),
     )
+    is_gated = _is_gated(call)
+    width = PANEL_VECTORS * isa.lanes(call.dtype)
+    blocks = ceil_div(problem.k, storage.block)
+    padded_depth = blocks * storage.block
+    tiles = ceil_div(problem.m, staging.rows)
+    tile_bytes = 4 * staging.run_words * (padded_depth // staging.run)
+    panel_bytes = blocks * storage.block_bytes * width
+    panels = ceil_div(problem.n * len(_matrices(call)), width)
+    tiles_per_task, tasks_across = _task_grid(target, tiles, tile_bytes, panels, panel_bytes)
+    rows_per_task = tiles_per_task * staging.rows
 
-
-def _zero_points(call: Call, n: int, blocks: int) -> Array:
-    """The zero points as [n, blocks]. They may be absent, floats, or levels that are packed into bytes."""
-    bits = call.attributes["bits"]
-    given = call.inputs[3]
-    if given is None or given.value is None:
-        return np.full((n, blocks), 2 ** (bits - 1))
-    points = given.value.reshape(n, -1)
-    if points.dtype == np.uint8:
-        levels = (points[..., None] >> np.arange(0, 8, bits)) & (2**bits - 1)
-        points = levels.reshape(n, -1)
-    return points[:, :blocks].astype(np.float32)
-
-
-def _pack(call: Call, nr: int) -> Panels:
-    """The weights in the form that `Storage` describes."""
-    k, n = call.attributes["K"], call.attributes["N"]
-    bits = call.attributes["bits"]
-    given_block = call.attributes["block_size"]
-    block = min(given_block, _LARGEST_BLOCK)
-
-    scales = np.asarray(call.input(2).value).reshape(n, -1)
-    zero_points = _zero_points(call, n, blocks=scales.shape[1])
-    headers = np.stack([scales, zero_points], axis=-1).astype(np.float32).repeat(given_block // block, axis=1)
-    levels = np.ascontiguousarray(call.input(1).value).reshape(n, headers.shape[1], -1)
-    blocks = np.concatenate([headers.view(np.int32), levels.view(np.int32)], axis=-1)
-    # The product finds each panel from K alone, so parts of a split block that are all padding must go.
-    blocks = blocks[:, : ceil_div(k, block)]
-    return Panels(as_panels(blocks.reshape(n, -1).T, nr), "int32", bits=bits, block=block)
+    staging_arguments = StagingArguments(
+        a=problem.a.address,
+        rows=problem.m,
+        rows_per_task=rows_per_task,
+        depth=problem.k,
+        padded_depth=padded_depth,
+        block=call.attributes["block_size"],
+    )
+    arguments = LevelProductArguments(
+        stage=target.routine("staging.stage", staging),
+        panels=packed.array,
+        bias=problem.epilogue.bias,
+        up_bias=optional_input(launch, target, call, _UP_BIAS),
+        residual=problem.epilogue.residual,
+        y=problem.c,
+        rows=problem.m,
+        columns=problem.n,
+        blocks=blocks,
+        rows_per_task=rows_per_task,
+        tasks_across=tasks_across,
+        # The first of several tiles reads a whole panel, so the others fetch the next one.
+        prefetch_distance=_PREFETCH_DISTANCE if tiles_per_task == 1 else max(panel_bytes, _PREFETCH_DISTANCE),
+        staging=staging_arguments,
+    )
+    variant = ProductVariant(storage, staging, activation=problem.epilogue.activation, is_gated=is_gated)
+    function = target.routine("matmul_nbits.multiply", variant)
+    tasks = ceil_div(tiles, tiles_per_task) * tasks_across
+    launch.add(Step(function, flat(arguments), tasks, scratch=tiles_per_task * tile_bytes))
+    operands = "int8" if staging.is_rounded else call.dtype
+    launch.routine = f"gemm_{storage.name}_{operands}_{staging.rows}x{width}_{isa.name}"

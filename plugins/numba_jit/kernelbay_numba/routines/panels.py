@@ -9,13 +9,11 @@ from kernelbay_numba.simd.flow import Variable, loop
 from kernelbay_numba.simd.halves import widened
 from kernelbay_numba.simd.memory import Ref, keep_order, pointer_at, prefetch
 from kernelbay_numba.simd.types import Vector
-from kernelbay_numba.simd.values import Value, constant, fma
+from kernelbay_numba.simd.values import Value, constant, filled, fma
 from kernelbay_numba.storage import Storage
 
 # Memory delivers about so many bytes in the time that it takes to answer.
 _PREFETCH_DISTANCE = 1024
-# A block of levels starts with a row of scales and a row of zero points.
-_HEADER_ROWS = 2
 
 
 def bytes_of(storage: Storage, weights: Value) -> Value:
@@ -28,64 +26,89 @@ def address_in(storage: Storage, panels: Ref, offset: Value) -> Value:
     return panels.address + bytes_of(storage, offset)
 
 
-class _PanelReader(NamedTuple):
-    """Reads several panels side by side. Vectors are given lazily, so that few are in registers at once."""
+def _floats_at(place: Ref, dtype: str, lanes: int) -> Value:
+    stored = pointer_at(place, dtype).load(lanes)
+    return widened(stored, dtype) if dtype in HALVES else stored
+
+
+class LevelBlock(NamedTuple):
+    """One block of a panel of levels, which begins at the byte `start`. Its methods read one vector each."""
 
     storage: Storage
-    panels: Sequence[Value]
+    start: Ref
     width: int
     lanes: int
-    prefetches: bool
 
-    def rows(self, depth: Value) -> Iterator[tuple[Value, Iterator[Value]]]:
-        """A loop that gives each k, with that row's vectors from all the panels. Blocks are read whole."""
-        starts = [
-            (column, pointer_at(panel, self.storage.dtype) + column)
-            for panel in self.panels
-            for column in range(0, self.width, self.lanes)
-        ]
-        if self.storage.block:
-            yield from self._rows_of_levels(starts, depth)
-            return
-        for k in loop(0, depth):
-            vectors = self._stored_row(starts, k)
-            if self.storage.dtype in HALVES:
-                vectors = (widened(vector, self.storage.dtype) for vector in vectors)
-            yield k, vectors
+    @classmethod
+    def of(cls, storage: Storage, panel: Value, number: Value, *, width: int, lanes: int) -> "LevelBlock":
+        start = pointer_at(panel, "uint8") + number * (storage.block_bytes * width)
+        return cls(storage, start, width, lanes)
 
-    def _stored_row(self, starts: list[tuple[int, Ref]], row: Value) -> Iterator[Value]:
-        for column, start in starts:
-            place = start + row * self.width
-            begins_a_line = column * place.itemsize % CACHE_LINE == 0
-            if self.prefetches and begins_a_line:
-                prefetch(place.address + _PREFETCH_DISTANCE, level=1)
-            yield place.load(self.lanes)
+    def scales(self, column: int) -> Value:
+        return _floats_at(self.start + column * self.storage.scale_bytes, self.storage.dtype, self.lanes)
 
-    def _rows_of_levels(
-        self, starts: list[tuple[int, Ref]], depth: Value
-    ) -> Iterator[tuple[Value, Iterator[Value]]]:
-        bits, block = self.storage.bits, self.storage.block
-        levels_per_word = 32 // bits
-        word_rows = block // levels_per_word
-        for first in loop(0, depth, block):
-            top = first // block * (_HEADER_ROWS + word_rows)
-            scales = [vector.bits_as("float32") for vector in self._stored_row(starts, top)]
-            zeros = [vector.bits_as("float32") for vector in self._stored_row(starts, top + 1)]
-            for word_row in loop(0, word_rows):
-                words = list(self._stored_row(starts, top + _HEADER_ROWS + word_row))
-                for position in range(levels_per_word):
-                    levels = ((word >> (position * bits)) & (2**bits - 1) for word in words)
-                    weights = (
-                        (level.to("float32") - zero) * scale
-                        for level, zero, scale in zip(levels, zeros, scales)
-                    )
-                    yield first + word_row * levels_per_word + position, weights
-                    keep_order()
+    def zero_points(self, column: int) -> Value:
+        storage = self.storage
+        if not storage.zero_points:
+            return filled(storage.middle_level, "float32", self.lanes)
+        row = pointer_at(self.start + self.width * storage.scale_bytes, storage.zero_points)
+        return _floats_at(row + column, storage.zero_points, self.lanes)
+
+    def words(self, word_row: Value, column: int) -> Value:
+        rows = pointer_at(self.start + self.width * self.storage.header_bytes, "int32")
+        return (rows + (word_row * self.width + column)).load(self.lanes)
+
+
+def _rows_of_floats(
+    storage: Storage, panels: Sequence[Value], depth: Value, *, width: int, lanes: int, prefetches: bool
+) -> Iterator[tuple[Value, Iterator[Value]]]:
+    """A loop that gives each k, with that row's vectors from all the panels.
+
+    Vectors are given lazily, so that few are in registers at once.
+    """
+
+    def vectors(k: Value) -> Iterator[Value]:
+        for panel in panels:
+            for column in range(0, width, lanes):
+                place = pointer_at(panel, storage.dtype) + (k * width + column)
+                begins_a_line = column * place.itemsize % CACHE_LINE == 0
+                if prefetches and begins_a_line:
+                    prefetch(place.address + _PREFETCH_DISTANCE, level=1)
+                yield _floats_at(place, storage.dtype, lanes)
+
+    for k in loop(0, depth):
+        yield k, vectors(k)
+
+
+def _rows_of_levels(
+    storage: Storage, panel: Value, depth: Value, *, width: int, lanes: int
+) -> Iterator[tuple[Value, Iterator[Value]]]:
+    """As `_rows_of_floats`, for one panel. Blocks are read whole."""
+    bits = storage.bits
+    levels_per_word = 32 // bits
+    columns = range(0, width, lanes)
+    for first in loop(0, depth, storage.block):
+        block = LevelBlock.of(storage, panel, first // storage.block, width=width, lanes=lanes)
+        scales = [block.scales(column) for column in columns]
+        zeros = [block.zero_points(column) for column in columns]
+        for word_row in loop(0, storage.block // levels_per_word):
+            words = [block.words(word_row, column) for column in columns]
+            for position in range(levels_per_word):
+                levels = ((word >> (position * bits)) & (2**bits - 1) for word in words)
+                weights = (
+                    (level.to("float32") - zero) * scale for level, zero, scale in zip(levels, zeros, scales)
+                )
+                yield first + word_row * levels_per_word + position, weights
+                keep_order()
 
 
 def unpack(storage: Storage, panel: Value, depth: Value, unpacked: Ref, width: int, lanes: int) -> None:
     """Write narrow weights as the micro-kernel reads them."""
-    for k, vectors in _PanelReader(storage, [panel], width, lanes, prefetches=False).rows(depth):
+    if storage.block:
+        rows = _rows_of_levels(storage, panel, depth, width=width, lanes=lanes)
+    else:
+        rows = _rows_of_floats(storage, [panel], depth, width=width, lanes=lanes, prefetches=False)
+    for k, vectors in rows:
         for number, vector in enumerate(vectors):
             (unpacked + (k * width + number * lanes)).store(vector)
 
@@ -101,10 +124,12 @@ def row_times_panels(
     lanes: int,
     prefetches: bool,
 ) -> None:
-    """results[panel, NR] = x · panel. Several panels give the sums that keep the FMA units busy."""
+    """results[panel, NR] = x · panel, for floats. Several panels give sums enough for the FMA units."""
     zero = constant(0, Vector(x.kind.element, lanes))
     sums = [Variable(zero) for _ in range(len(panels) * width // lanes)]
-    for k, vectors in _PanelReader(storage, panels, width, lanes, prefetches).rows(depth):
+    for k, vectors in _rows_of_floats(
+        storage, panels, depth, width=width, lanes=lanes, prefetches=prefetches
+    ):
         factor = x[k].splat(lanes)
         for total, vector in zip(sums, vectors):
             total.value = fma(factor, vector, total.value)

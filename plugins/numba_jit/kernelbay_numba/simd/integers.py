@@ -17,6 +17,11 @@ from kernelbay_numba.simd.values import Value, builder, call_llvm, clamp, shuffl
 _ROUNDER = 1.5 * 2**23
 # The feature that gives registers of this many 32-bit lanes.
 _FEATURE_FOR_LANES = {16: "avx512f", 8: "avx2"}
+# For so many lanes, the feature and the instruction that add pairs of products of bytes.
+_MULTIPLY_BYTES = {
+    16: ("avx512bw", "llvm.x86.avx512.pmaddubs.w.512"),
+    8: ("avx2", "llvm.x86.avx2.pmadd.ub.sw"),
+}
 
 
 def _has_vnni(lanes: int) -> bool:
@@ -72,6 +77,28 @@ def add_small_quads(a: Value, b: Value, total: Value) -> Value:
     b_bytes = builder().bitcast(b.ir, octets)
     pairs = Value(call_llvm("llvm.x86.avx2.pmadd.ub.sw", llvm_type(shorts), a_bytes, b_bytes), shorts)
     return _in_register(total + _sums_of_neighbours(pairs.to("int32"), a.lanes))
+
+
+def add_quads_to_halves(a: Value, b: Value, halves: Value) -> Value:
+    """As `add_small_quads`, but each lane keeps two sums of 16 bits, which saves a multiplication.
+
+    The caller sees to it that they do not overflow, and joins them with `sum_of_halves`.
+    """
+    lanes = a.lanes
+    shorts = Vector(scalar("int16"), 2 * lanes)
+    feature, name = _MULTIPLY_BYTES.get(lanes, ("", ""))
+    if feature in processor().enabled:
+        octets = llvm_type(Vector(scalar("int8"), 4 * lanes))
+        operands = [builder().bitcast(operand.ir, octets) for operand in (a, b)]
+        pairs = Value(call_llvm(name, llvm_type(shorts), *operands), shorts)
+    else:
+        pairs = _sums_of_neighbours(_unpacked(a, "uint8") * _unpacked(b, "int8"), 2 * lanes).to("int16")
+    sums = Value(builder().bitcast(halves.ir, llvm_type(shorts)), shorts) + pairs
+    return _in_register(Value(builder().bitcast(sums.ir, halves.ir.type), halves.kind))
+
+
+def sum_of_halves(halves: Value) -> Value:
+    return _sums_of_neighbours(_unpacked(halves, "int16"), halves.lanes)
 
 
 def quantized(scaled: Value, zero: Value) -> Value:

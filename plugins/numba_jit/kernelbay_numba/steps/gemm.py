@@ -139,7 +139,7 @@ class Gemm(GemmRoutine):
             return
         if packed is None and problem.m >= _MANY_ROWS and not any(problem.b.batch_strides):
             packed = self._add_packing(launch, problem, record)
-        if packed is not None and _is_single_row(problem, packed):
+        if packed is not None and problem.m == 1 and not problem.batch:
             self._add_single_row(launch, problem, packed, record)
         else:
             self.add_blocked(launch, problem, packed, record)
@@ -177,7 +177,7 @@ class Gemm(GemmRoutine):
     ) -> None:
         target = self._target
         nr = self._nr(record)
-        panels_at_once = 1 if packed.block else _ROW_SUMS // record.vectors
+        panels_at_once = _ROW_SUMS // record.vectors
         wanted_tasks = target.task_count(problem.n * problem.k // 4)
         tasks_at_most = ceil_div(problem.n, panels_at_once * nr)
         if 1 < tasks_at_most < min(wanted_tasks, target.threads):
@@ -302,12 +302,6 @@ class Gemm(GemmRoutine):
 
 def _is_vector_product(problem: GemmProblem) -> bool:
     return problem.n == 1 or (problem.m == 1 and not problem.constant_b)
-
-
-def _is_single_row(problem: GemmProblem, packed: Panels) -> bool:
-    """Whether `routines.gemm.single_row` serves. It reads whole blocks of levels, and A along with them."""
-    has_whole_blocks = not packed.block or problem.k % packed.block == 0
-    return problem.m == 1 and not problem.batch and has_whole_blocks
 
 
 def matrices(view: View, batch: Shape) -> Matrices:

@@ -12,8 +12,8 @@ from kernelbay_numba.steps.views import AxisRange, Place, View, part, temporary,
 from kernelbay_numba.storage import Storage
 from kernelbay_numba.target import Target
 
-# Fewer weights than this stay in cache anyway.
-_WORTH_NARROWING = 2**15
+WORTH_NARROWING = 2**15
+"""Fewer weights than this stay in cache anyway."""
 # A float32 as two halves. The high one is a bfloat16.
 _HALF_WORDS = np.dtype([("low", "<u2"), ("high", "<u2")])
 _BITS_THAT_FLOAT16_LACKS = 0x1FFF
@@ -26,10 +26,11 @@ class Panels(NamedTuple):
     dtype: str
     bits: int
     block: int = 0
+    zero_points: str = ""
 
     @property
     def storage(self) -> Storage:
-        return Storage(dtype=self.dtype, bits=self.bits, block=self.block)
+        return Storage(dtype=self.dtype, bits=self.bits, block=self.block, zero_points=self.zero_points)
 
 
 def as_panels(b: Array, nr: int) -> Array:
@@ -66,17 +67,23 @@ def add_panels(launch: NativeLaunch, target: Target, b: View, nr: int) -> View:
 
 def pack_floats(b: Array, nr: int) -> Panels:
     """Weights that came from half precision go back to it, which halves the memory that a run reads."""
-    if b.dtype == np.float32 and b.size >= _WORTH_NARROWING:
+    stored, dtype = narrowest(b) if b.size >= WORTH_NARROWING else (b, b.dtype.name)
+    return Panels(as_panels(stored, nr), dtype, bits=8 * stored.itemsize)
+
+
+def narrowest(b: Array) -> tuple[Array, str]:
+    """The matrix in half precision if that loses nothing, and the name of its dtype. bfloat16 is its bits."""
+    if b.dtype == np.float32:
         words = b.view(_HALF_WORDS)
         # A corner of the matrix rules out most weights, and saves reading the rest.
         low_bits = np.bitwise_or.reduce(words["low"][..., :8, :8], axis=None)
         if not low_bits & _BITS_THAT_FLOAT16_LACKS:
             low_bits = np.bitwise_or.reduce(words["low"], axis=None)
         if not low_bits:
-            return Panels(as_panels(words["high"], nr), "bfloat16", bits=16)
+            return words["high"], "bfloat16"
         if not low_bits & _BITS_THAT_FLOAT16_LACKS:
             with np.errstate(all="ignore"):
                 halves = b.astype(np.float16)
                 if np.array_equal(halves, b):
-                    return Panels(as_panels(halves, nr), "float16", bits=16)
-    return Panels(as_panels(b, nr), b.dtype.name, bits=8 * b.itemsize)
+                    return halves, "float16"
+    return b, b.dtype.name

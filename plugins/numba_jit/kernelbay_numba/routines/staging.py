@@ -1,0 +1,115 @@
+"""Lay rows of A out for a product with packed levels, as `Staging` describes, and round them if it asks."""
+
+import operator
+from math import nan
+
+from kernelbay.ops import LEAST_PEAK
+from kernelbay_numba.isa import InstructionSet
+from kernelbay_numba.kernels.matmul_nbits import GROUP, Staging, StagingArguments
+from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd.flow import Variable, loop
+from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at
+from kernelbay_numba.simd.values import Value, across, at_least, at_most, ceil_div, filled, select, shuffle
+
+_LARGEST_LEVEL = 127
+# Adding this rounds a float32 to an integer, which is left in the lowest bits.
+_ROUNDER = 1.5 * 2**23
+_BITS_OF_ROUNDER = 0x4B400000
+_BITS_OF_INFINITY = 0x7F800000
+
+
+def stage(isa: InstructionSet, staging: Staging) -> Routine:
+    """Stages a task's rows in the scratch. The last tile is filled up with copies of the last row."""
+
+    def stage_rows(arguments: StagingArguments, task: Value, scratch: Ref) -> None:
+        first = task * arguments.rows_per_task
+        rows = at_most(arguments.rows - first, arguments.rows_per_task)
+        tile_words = arguments.padded_depth // staging.run * staging.run_words
+        for tile in loop(0, ceil_div(rows, staging.rows)):
+            staged = pointer_at(scratch, "int32") + tile * tile_words
+            for row in loop(0, staging.rows):
+                source = first + at_most(tile * staging.rows + row, rows - 1)
+                writer = _RowWriter(staging, arguments, arguments.a + source * arguments.depth, staged, row)
+                if staging.is_rounded:
+                    writer.round()
+                else:
+                    writer.copy()
+
+    return emitted_step(StagingArguments, "float32", stage_rows)
+
+
+class _RowWriter:
+    """Emits the code that writes `x` as one row of a staged tile."""
+
+    def __init__(self, staging: Staging, arguments: StagingArguments, x: Ref, tile: Ref, row: Value) -> None:
+        self.staging = staging
+        self.arguments = arguments
+        self.x = x
+        self.tile = tile
+        self.row = row
+
+    def copy(self) -> None:
+        for start in loop(0, self.arguments.padded_depth, self.staging.run):
+            for number, group in enumerate(self._groups(start)):
+                pointer_at(self._place_of_group(start, number), "float32").store(group)
+
+    def round(self) -> None:
+        arguments, run = self.arguments, self.staging.run
+        for first in loop(0, arguments.padded_depth, arguments.block):
+            end = at_most(first + arguments.block, arguments.padded_depth)
+            # As integers, the bits of magnitudes are in the same order, and NaN is the greatest of all.
+            peaks = Variable(filled(LEAST_PEAK, "float32", GROUP).bits_as("int32"))
+            for start in loop(first, end, run):
+                for group in self._groups(start):
+                    peaks.value = at_least(peaks.value, abs(group).bits_as("int32"))
+            peak_bits = across(peaks.value, at_least)
+            peak = select(peak_bits < _BITS_OF_INFINITY, peak_bits.bits_as("float32"), nan)
+            factor = _LARGEST_LEVEL / peak
+            scale = peak * (1 / _LARGEST_LEVEL)
+            for start in loop(first, end, run):
+                self._round_run(start, factor, scale)
+
+    def _round_run(self, start: Value, factor: Value, scale: Value) -> None:
+        staging = self.staging
+        sums = filled(0, "int32", GROUP)
+        for number, group in enumerate(self._groups(start)):
+            levels = (group * factor + _ROUNDER).bits_as("int32") - _BITS_OF_ROUNDER
+            sums += levels
+            place = pointer_at(self._place_of_group(start, number), f"int{staging.operand_bits}")
+            place.store(shuffle(levels.to(place.kind.element), _order_of_fields(staging)))
+        negated_sum = -across(sums, operator.add)
+        header = self._place_of_run(start) + 2 * self.row
+        header[0] = scale.bits_as("int32")
+        if staging.has_zero_points:
+            header[1] = negated_sum.to("float32").bits_as("int32")
+        else:
+            header[1] = negated_sum << (staging.bits - 1)
+
+    def _groups(self, start: Value) -> list[Value]:
+        """The run that begins here, with zeros past the end of the row."""
+        firsts = [start + offset for offset in range(0, self.staging.run, GROUP)]
+        return [(self.x + k).load(GROUP, first_lanes(self.arguments.depth - k, GROUP)) for k in firsts]
+
+    def _place_of_run(self, start: Value) -> Ref:
+        return self.tile + start // self.staging.run * self.staging.run_words
+
+    def _place_of_group(self, start: Value, number: int) -> Ref:
+        staging = self.staging
+        offset = staging.header_words + (number * staging.rows + self.row) * staging.group_words
+        return self._place_of_run(start) + offset
+
+
+def _order_of_fields(staging: Staging) -> list[int]:
+    """The order in which a group's elements meet the levels.
+
+    One shift and one mask take a level from each byte or half of a word, and those levels are not neighbours
+    along K. Reordering A to match is far less work than reordering the weights.
+    """
+    levels_per_word = 32 // staging.bits
+    fields = staging.operand_bits // staging.bits
+    return [
+        k
+        for first in range(0, GROUP, levels_per_word)
+        for field in range(fields)
+        for k in range(first + field, first + levels_per_word, fields)
+    ]
