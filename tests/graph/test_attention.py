@@ -79,3 +79,13 @@ def test_a_hidden_key_may_hold_anything(runtime):
     given = feeds(2)
     given["k"][..., 3:] = [np.nan, np.inf]
     assert np.isfinite(assert_matches_reference(load(runtime, body), given)["y"]).all()
+
+
+def test_a_transposed_mask_is_copied_once_for_all_layers():
+    layer = "s{0} = MatMul({1}, k)  a{0} = Add(s{0}, mask)  p{0} = Softmax(a{0})  {2} = MatMul(p{0}, v)"
+    body = f"mask = Transpose<perm = [2, 0, 1]>(m)  {layer.format(1, 'q', 'h')}  {layer.format(2, 'h', 'y')}"
+    model = Runtime(threads=2).load(model_of(f"g ({HEADS}, float[5, 5, 3] m) => (y) {{ {body} }}"))
+    given = {**feeds(2), "m": floats(5, 5, 3)}
+    steps = model.explain(given).steps
+    assert [step.choice.call.name for step in steps] == ["Identity", "FusedAttention", "FusedAttention"]
+    assert_matches_reference(model, given)

@@ -69,6 +69,9 @@ class Kernel:
     float16 or TF32, and serves only callers who accept that."""
     contiguous: bool = False
     """Whether inputs must be in row-major order. Others are then copied first."""
+    contiguous_rows: Sequence[int] = ()
+    """The positions of the inputs that it has to copy unless their last axis is contiguous. A model then
+    makes one copy for all the calls that read such a tensor."""
     in_place: bool = False
     """The first output may be the very memory of a contiguous input of the same shape and dtype."""
     appends: Sequence[tuple[int, int]] = ()

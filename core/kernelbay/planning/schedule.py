@@ -53,6 +53,7 @@ class Traits(NamedTuple):
     follows_layout: bool
     takes_slices: bool
     contiguous: bool
+    contiguous_rows: tuple[int, ...]
     in_place: bool
 
     @classmethod
@@ -63,6 +64,7 @@ class Traits(NamedTuple):
             follows_layout=kernel.follows_layout,
             takes_slices=kernel.takes_slices,
             contiguous=kernel.contiguous,
+            contiguous_rows=tuple(kernel.contiguous_rows),
             in_place=kernel.in_place,
         )
 

@@ -201,6 +201,8 @@ class _Scheduler:
         if layout is None and target is None:
             for position, value in enumerate(apply.inputs):
                 wanted = traits.wanted_layout(position)
+                if position in traits.contiguous_rows and _has_gaps_in_rows(inputs[position]):
+                    wanted = PLAIN
                 if value is not None and wanted is not None:
                     inputs[position] = self._in_layout(value, wanted, traits, apply)
             if traits.follows_layout:
@@ -270,6 +272,12 @@ class _Scheduler:
 
 def _specs(regions: Sequence[Region | None]) -> tuple[Spec | None, ...]:
     return tuple([region.spec if region else None for region in regions])
+
+
+def _has_gaps_in_rows(region: Region | None) -> bool:
+    if region is None or not region.spec.strided:
+        return False
+    return region.spec.shape[-1] != 1 and region.spec.strides[-1] != 1
 
 
 def _followed_layout(inputs: Sequence[Region | None], rank: int) -> str:

@@ -98,6 +98,7 @@ class FusedAttention(NumbaKernel):
 
     name = "blocked"
     dtypes = FLOAT32
+    contiguous_rows = (3, 4)  # All the layers of a model read the same masks.
 
     def declines(self, call: Call) -> str | None:
         return "needs keys that are not empty" if call.outputs[0].size and not call.input(1).size else None
@@ -137,6 +138,7 @@ class Attention(NumbaKernel):
 
     name = "blocked"
     dtypes = FLOAT32
+    contiguous_rows = (3,)
 
     def declines(self, call: Call) -> str | None:
         precision = call.attributes["softmax_precision"]

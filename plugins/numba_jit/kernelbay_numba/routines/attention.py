@@ -3,12 +3,14 @@
 The scratch holds that block, then the packed keys and values if there are any, and then a total for each row.
 """
 
-from math import inf
+from functools import partial
+from math import inf, nan
 
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.attention import AttentionArguments, AttentionVariant
 from kernelbay_numba.routines.gemv import VectorProduct, dot_rows, weigh_rows
 from kernelbay_numba.routines.heads import row_of
+from kernelbay_numba.routines.masked_keys import LARGEST_SCORE, LargestMagnitude, keys_needed
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.softmax import exponentiate_row
 from kernelbay_numba.simd import math
@@ -19,6 +21,7 @@ from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
 from kernelbay_numba.simd.values import (
     Numeric,
     Value,
+    as_kind,
     at_least,
     at_most,
     ceil_div,
@@ -30,6 +33,8 @@ from kernelbay_numba.simd.values import (
     round_up,
     select,
 )
+
+_NOT_WORKED_OUT = -1.0
 
 
 def attend(isa: InstructionSet, dtype: str, width: int, variant: AttentionVariant) -> Routine:
@@ -64,6 +69,7 @@ class _Task:
         self.batch = task // tasks_per_head // arguments.heads
         self.head = task // tasks_per_head % arguments.heads
         self.first_query = task % tasks_per_head * arguments.queries_per_task
+        self.end_query = at_most(self.first_query + arguments.queries_per_task, arguments.queries)
         self.k = row_of(arguments.k, self.batch, self.head // arguments.group)
         self.v = row_of(arguments.v, self.batch, self.head // arguments.group)
 
@@ -76,6 +82,7 @@ class _Task:
             self.past.value = length - arguments.queries
             keys.value = clamp(length, 0, arguments.visible)
         self.keys = keys.value
+        self.score_bound = Variable(as_kind(_NOT_WORKED_OUT, arguments.scale.kind))
 
         padded_keys = round_up(self.keys, width)
         # This is no power of two, so that the rows fall in different sets of the cache.
@@ -92,14 +99,15 @@ class _Task:
         arguments = self.arguments
         if self.variant.packs:
             self._pack()
-        end = at_most(self.first_query + arguments.queries_per_task, arguments.queries)
-        for query in loop(self.first_query, end, arguments.queries_per_block):
-            rows = at_most(end - query, arguments.queries_per_block)
+        for query in loop(self.first_query, self.end_query, arguments.queries_per_block):
+            rows = at_most(self.end_query - query, arguments.queries_per_block)
             position = self.past.value + query
             q = row_of(arguments.q, self.batch, self.head, query)
             y = row_of(arguments.y, self.batch, self.head, query)
             # No query of this block sees a later key than its last one does.
             seen = clamp(position + rows + arguments.right, 1, self.keys)
+            if self.variant.packs and (self.variant.mask or self.variant.fills):
+                seen = self._without_masked_keys(query, rows, position, seen)
             self._score(q, rows, seen)
             self._exponentiate(rows, query, position, seen)
             self._weigh_values(y, rows, seen)
@@ -118,6 +126,43 @@ class _Task:
             source = self.v + column
             panel = self.value_panels + column * self.keys
             call(arguments.pack_values, source, arguments.v.row_stride, panel, self.keys, columns)
+
+    def _without_masked_keys(self, query: Value, rows: Value, position: Value, seen: Value) -> Value:
+        """`seen`, less the last keys if the mask hides them from the whole block, as a causal one does."""
+        arguments = self.arguments
+        zeros = filled(0, self.dtype, self.lanes)
+        needed = Variable(0)
+        for number in loop(query, query + rows):
+            with when(needed.value < seen):
+                mask = row_of(arguments.mask, self.batch, self.head, number)
+                hidden = row_of(arguments.hidden, self.batch, self.head, number)
+                terms = partial(self._masked, zeros, mask, hidden)
+                needed.value = at_least(needed.value, keys_needed(terms, seen, self.lanes))
+        with when((needed.value < seen) & (self.score_bound.value == _NOT_WORKED_OUT)):
+            self.score_bound.value = self._bound_on_scores()
+        # The key that outweighs the hidden ones might lie to the left of a query's window.
+        sees_first_key = position + rows <= arguments.left
+        return select(sees_first_key & (self.score_bound.value <= LARGEST_SCORE), needed.value, seen)
+
+    def _bound_on_scores(self) -> Value:
+        """No score of the task is larger. It is NaN if a value is not finite: 0 would not hide that."""
+        arguments = self.arguments
+        queries = LargestMagnitude(self.lanes)
+        queries.include(
+            row_of(arguments.q, self.batch, self.head, self.first_query),
+            rows=self.end_query - self.first_query,
+            columns=arguments.key_size,
+            stride=arguments.q.row_stride,
+        )
+        keys = LargestMagnitude(self.lanes)
+        for key in loop(0, self.keys, self.width):
+            panel = self.key_panels + key * arguments.key_size
+            columns = at_most(self.keys - key, self.width)
+            keys.include(panel, rows=arguments.key_size, columns=columns, stride=self.width)
+        values = LargestMagnitude(self.lanes)
+        values.include(self.v, rows=self.keys, columns=arguments.value_size, stride=arguments.v.row_stride)
+        bound = queries.value * keys.value * arguments.key_size * abs(arguments.scale)
+        return select(values.value < inf, bound, nan)
 
     def _multiply(self, product: MicrokernelArguments, panel_depth: Value) -> None:
         """Run a product whose `b` is several panels, each `panel_depth` deep, that have all its columns."""
@@ -149,7 +194,7 @@ class _Task:
             c=self.scores,
             c_stride=self.score_stride,
             rows=rows,
-            columns=seen,
+            columns=round_up(seen, self.lanes),  # The panels are padded, and whole vectors are quicker.
             depth=arguments.key_size,
             alpha=arguments.scale,
         )
@@ -229,12 +274,7 @@ class _Task:
                 score *= arguments.scale
             if variant.is_capped:
                 score = math.tanh(score / arguments.cap) * arguments.cap
-            if variant.mask == "added":
-                score += span.load(mask + first)
-            elif variant.mask == "hiding":
-                score = select(span.load(mask + first) == 0, -inf, score)
-            if variant.fills:
-                score = select(span.load(hidden + first) == 0, score, arguments.fill)
+            score = self._masked(score, mask + first, hidden + first, span)
             if not variant.packs or variant.is_capped or variant.mask or variant.fills:
                 span.store(scores + first, score)
             return score
@@ -242,6 +282,15 @@ class _Task:
         # `at_least` is quicker, but may skip a NaN, which matters only where -inf means a hidden row.
         greater = maximum if variant.is_ranged else at_least
         return fold(end - first, filled(-inf, self.dtype, self.lanes), finished, greater)
+
+    def _masked(self, score: Value, mask: Ref, hidden: Ref, span: Span) -> Value:
+        if self.variant.mask == "added":
+            score += span.load(mask)
+        elif self.variant.mask == "hiding":
+            score = select(span.load(mask) == 0, -inf, score)
+        if self.variant.fills:
+            score = select(span.load(hidden) == 0, score, self.arguments.fill)
+        return score
 
     def _fill(self, row: Ref, start: Numeric, end: Value, value: float) -> None:
         for span in spans(end, self.lanes, start):

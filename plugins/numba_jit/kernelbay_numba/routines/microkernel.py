@@ -47,6 +47,8 @@ Sums: TypeAlias = list[list[Variable[Value]]]
 
 # Columns that do not fill a tile go one vector at a time. Eight sums are enough to keep the FMA units busy.
 _NARROW_HEIGHTS = (8, 4, 2, 1)
+# With one vector, each multiply-add needs a load of its own. So the first two go together where they can.
+_PAIR = Tile(rows=8, vectors=2)
 _MULTIPLY_ADDS = {"floats": fma, "pairs": add_pairs, "quads": add_quads, "small quads": add_small_quads}
 
 
@@ -124,7 +126,7 @@ def multiply(
         with when(arguments.columns == variant.width):
             _multiply_wide(arguments, variant, tile)
         with when(arguments.columns < variant.width):
-            _multiply_narrow(arguments, variant._replace(unroll=2))
+            _multiply_narrow(arguments, variant._replace(unroll=2), tile)
         return constant(0)
 
     return routine(WORDS)(multiply_panel)
@@ -165,11 +167,19 @@ def _multiply_wide(arguments: MicrokernelArguments, variant: _Variant, tile: Til
         row.value += height
 
 
-def _multiply_narrow(arguments: MicrokernelArguments, variant: _Variant) -> None:
+def _multiply_narrow(arguments: MicrokernelArguments, variant: _Variant, tile: Tile) -> None:
     """Multiply by a part of a panel, a vector of columns at a time."""
+    paired_rows = Variable(0)
+    if tile.rows * tile.vectors > _PAIR.rows * _PAIR.vectors:  # The registers suffice.
+        with when(arguments.columns > variant.lanes):
+            paired_rows.value = round_down(arguments.rows, _PAIR.rows)
+            mask = first_lanes(arguments.columns - variant.lanes, variant.lanes)
+            for row in loop(0, paired_rows.value, _PAIR.rows):
+                sums = _sums(arguments, variant, row, 0, _PAIR, prefetcher=None)
+                _finish(arguments, sums, row, column=0, mask=mask)
     for column in loop(0, arguments.columns, variant.lanes):
         mask = first_lanes(arguments.columns - column, variant.lanes)
-        done: Numeric = 0
+        done = select(column < _PAIR.vectors * variant.lanes, paired_rows.value, 0)
         for height in _NARROW_HEIGHTS:
             end = round_down(arguments.rows, height)
             for row in loop(done, end, height):
@@ -239,22 +249,26 @@ def _sums(
 def _finish(
     arguments: MicrokernelArguments, sums: Sums, row: Value, column: Numeric, mask: Value | None = None
 ) -> None:
-    """Scale a tile's sums, add the bias and the addend, clamp them and store them."""
+    """Scale a tile's sums, add the bias and the addend, clamp them and store them.
+
+    `mask` is for the last vector of each row.
+    """
     totals = [total for row_sums in sums for total in row_sums]
     lanes = totals[0].value.lanes
     is_float = totals[0].value.is_float
+    vectors = len(sums[0])
 
-    def with_places(row_starts: list[Ref]) -> Iterator[tuple[Variable[Value], Ref]]:
+    def with_places(row_starts: list[Ref]) -> Iterator[tuple[Variable[Value], Ref, Value | None]]:
         for start, row_sums in zip(row_starts, sums):
             for vector, total in enumerate(row_sums):
-                yield total, start + vector * lanes
+                yield total, start + vector * lanes, mask if vector == vectors - 1 else None
 
     def rows_in(matrix: Ref, stride: Value = arguments.c_stride) -> list[Ref]:
         return _rows_from(matrix + (row * stride + column), stride, len(sums))
 
     def add(row_starts: list[Ref]) -> None:
-        for total, place in with_places(row_starts):
-            total.value += place.load(lanes, mask)
+        for total, place, own_mask in with_places(row_starts):
+            total.value += place.load(lanes, own_mask)
 
     def limit(limited: Callable[[Value, Value], Value], bound: Value) -> None:
         for total in totals:
@@ -278,9 +292,9 @@ def _finish(
 
     # AMD's cores take many cycles over a masked store, so whole vectors have a store of their own.
     if mask is not None:
-        with when(arguments.columns - column < lanes):
-            for total, place in with_places(rows_in(arguments.c)):
-                place.store(total.value, mask)
-    with when(arguments.columns - column >= lanes):
-        for total, place in with_places(rows_in(arguments.c)):
+        with when(arguments.columns - column < vectors * lanes):
+            for total, place, own_mask in with_places(rows_in(arguments.c)):
+                place.store(total.value, own_mask)
+    with when(arguments.columns - column >= vectors * lanes):
+        for total, place, _ in with_places(rows_in(arguments.c)):
             place.store(total.value)
