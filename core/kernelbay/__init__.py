@@ -24,6 +24,7 @@ from kernelbay.errors import (
     RunCancelled,
     ShapeError,
     StoreError,
+    StreamBusyError,
     UnknownOperatorError,
 )
 from kernelbay.kernels.delegates import BoundLaunch, Delegate
@@ -81,6 +82,7 @@ __all__ = [
     "ShapeError",
     "Spec",
     "StoreError",
+    "StreamBusyError",
     "UnknownOperatorError",
     "__version__",
     "hookimpl",

@@ -43,6 +43,10 @@ class RunCancelled(KernelbayError, RuntimeError):
     """A model's run was given up because its `should_stop` said so."""
 
 
+class StreamBusyError(KernelbayError, RuntimeError):
+    """A stream was used while another thread was using it."""
+
+
 class ModelError(KernelbayError, ValueError):
     """A model file that cannot be read or is not a valid graph."""
 

@@ -21,9 +21,12 @@ from kernelbay.tensors import Array
 
 if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait for.
     from kernelbay._runtime import Runtime
+    from kernelbay.execution.graph_runner import GraphRunner
     from kernelbay.reports.explanation import Explanation, Fallback
     from kernelbay.reports.profile import Profile
     from kernelbay.reports.verification import Verification
+    from kernelbay.streams.stateful import StatefulModel
+    from kernelbay.streams.stream import Stream
 
 Feeds: TypeAlias = Mapping[str, Any]
 """A model's inputs by name: arrays, or lists and dicts for its sequences and maps."""
@@ -109,6 +112,7 @@ class Model:
         self._runner = GraphRunner(self._resources, graph)
         self._shortcuts = Shortcuts(self._runner, runtime.dispatcher)
         self._tuned_buckets: dict[Hashable, None] = {}
+        self._stateful: dict[Hashable, StatefulModel] = {}
 
     def run(
         self,
@@ -135,12 +139,31 @@ class Model:
         self.graph.require_files_unchanged()
         with nullcontext() if should_stop is None else stopped_by(should_stop):
             if self.runtime.tunes:
-                self._tune_once(values, names)
+                self._tune_once(self._runner, values, names)
             results = self._runner.run(values, names)
         self.graph.require_files_unchanged()
         if key is not None and not self.graph.source_files:
             self._shortcuts.add(key, feeds, values, names)
         return dict(zip(results, owned(results.values(), values.values())))
+
+    def stream(self, state: Mapping[str, str] | None = None) -> "Stream":
+        """A stream, which keeps the model's state from each run to the next, such as a decoder's caches.
+
+        Args:
+            state: The input that each output of the state feeds, by the output's name. By default the state
+                is found by the names that optimum and ONNX Runtime's model builder write.
+        """
+        with delaying_forks():
+            from kernelbay.streams.state import find_state
+            from kernelbay.streams.stateful import StatefulModel
+            from kernelbay.streams.stream import Stream
+
+        states = tuple(find_state(self.graph, state))
+        stateful = self._stateful.get(states)
+        if stateful is None:
+            stateful = StatefulModel(self._resources, self.graph, self._runner.graph, states)
+            stateful = self._stateful.setdefault(states, stateful)
+        return Stream(stateful, self._tune_once if self.runtime.tunes else None)
 
     def sample_feeds(
         self, shapes: Mapping[str, int | Sequence[int]] | None = None, given: Feeds | None = None
@@ -210,7 +233,7 @@ class Model:
         """A function that runs the model on these feeds, which are checked only once."""
         return partial(self._runner.run, self._values(feeds))
 
-    def _tune_once(self, values: Feeds, names: Sequence[str]) -> None:
+    def _tune_once(self, runner: "GraphRunner", values: Feeds, names: Sequence[str]) -> None:
         """Tune what has no record yet, once for each bucket of the inputs' sizes."""
         buckets = tuple(tuple(map(bucket, getattr(value, "shape", ()))) for value in values.values())
         if (names, buckets) in self._tuned_buckets:
@@ -219,5 +242,5 @@ class Model:
             from kernelbay.tuning.models import ModelTuning
 
         tuning = ModelTuning(self.runtime.tuner, self.runtime.dispatcher.records, None, None, afresh=False)
-        tuning.run(partial(self._runner.run, values, names))
+        tuning.run(partial(runner.run, values, names))
         remember(self._tuned_buckets, (names, buckets), None, _MOST_TUNED_BUCKETS)

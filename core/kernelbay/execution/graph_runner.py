@@ -20,6 +20,7 @@ from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.sequences import CONTAINER_OPS
 from kernelbay.graph.turns import Repeater
 from kernelbay.ops.definition import qualified
+from kernelbay.planning.caches import CacheBuffer
 from kernelbay.planning.prepared_graph import PreparedGraph, prepare_graph
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.tensors import Array
@@ -53,12 +54,21 @@ class GraphRunner(Evaluator):
     """Runs a model's graph, or one of its subgraphs. Threads share it.
 
     `outer` holds the enclosing graphs' constants that a subgraph reads, and is None for the main graph.
+    A stream gives `caches`: the outputs that may be written into one of the inputs, and not into new memory.
     """
 
-    def __init__(self, resources: Resources, graph: Graph, outer: Mapping[str, Array] | None = None) -> None:
+    def __init__(
+        self,
+        resources: Resources,
+        graph: Graph,
+        outer: Mapping[str, Array] | None = None,
+        *,
+        caches: Mapping[str, CacheBuffer] = {},
+    ) -> None:
         super().__init__(resources.host_runner.prepare, graph, outer)
         self._resources = resources
         self._is_nested = outer is not None
+        self._caches = caches
         self._routes: dict[Hashable, Route] = {}
 
     @property
@@ -131,7 +141,7 @@ class GraphRunner(Evaluator):
             outputs=outputs,
             is_nested=self._is_nested,
         )
-        return Route(self._resources, graph, outputs, self._is_nested)
+        return Route(self._resources, graph._replace(caches=self._caches), outputs, self._is_nested)
 
     def _run_alone(self, node: Node, graph: PreparedGraph, live: dict[str, Any]) -> None:
         stop_if_asked()

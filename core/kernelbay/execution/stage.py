@@ -44,6 +44,14 @@ class ReadyPlan:
 
     def run(self, values: Mapping[str, Any]) -> dict[str, Array]:
         inputs = self.dense_inputs(values)
+        results = self._run_on(inputs)
+        for name, region in self.template.schedule.grown.items():
+            assert region.storage.buffer is not None
+            buffer = inputs[region.storage.buffer - 1]  # Buffer 0 is the workspace.
+            results[name] = buffer[tuple(map(slice, self.sizes.of(region.spec.shape)))]
+        return results
+
+    def _run_on(self, inputs: list[Array]) -> dict[str, Array]:
         watcher = current_watcher.get()
         if watcher is not None:
             return self.executor.run_watched(inputs, self.steps, watcher)

@@ -7,6 +7,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kernelbay.planning.caches import take_caches_out_of_attention
 from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.decomposition import expand_decompositions
 from kernelbay.planning.families import group_into_families
@@ -50,11 +51,12 @@ def make_template(
     if rules.is_on(WIDENING):
         widen(tracer, policy)
 
-    # 5. Fuse and simplify.
+    # 5. Fuse and simplify. A stream's caches first get a form in which they can grow in place.
+    take_caches_out_of_attention(tracer, policy, graph.caches)
     rewrite(tracer, rules.enabled, policy.approves)
 
     # 6. Put the calls in order, turn reshapes and concatenations into views, and add copies between layouts.
-    schedule = make_schedule(context, policy, tracer.flow)
+    schedule = make_schedule(context, policy, tracer.flow, graph.caches)
     context.chooser.pins.check_held(pinned_names, tracer.flow, schedule.calls)
 
     # 7. Let tensors whose lifetimes do not overlap share memory.

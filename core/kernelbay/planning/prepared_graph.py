@@ -8,6 +8,7 @@ from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import needed_nodes
 from kernelbay.ops.catalog import Catalog
+from kernelbay.planning.caches import CacheBuffer
 from kernelbay.planning.context import PlanningContext
 from kernelbay.tensors import Array
 from kernelbay.tracing.constants import known
@@ -26,6 +27,8 @@ class PreparedGraph(NamedTuple):
     """The names whose values reach an input such as Reshape's shape."""
     declared_shapes: Mapping[str, Sequence[int | str | None]]
     """Of the inputs, where the declaration has been checked against the feeds."""
+    caches: Mapping[str, CacheBuffer] = {}
+    """In a stream, the outputs that may grow in place, with the input that each would be written into."""
 
 
 def prepare_graph(

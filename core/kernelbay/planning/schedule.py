@@ -55,6 +55,7 @@ class Traits(NamedTuple):
     contiguous: bool
     contiguous_rows: tuple[int, ...]
     in_place: bool
+    appends: tuple[tuple[int, int], ...]
 
     @classmethod
     def of(cls, kernel: Kernel) -> "Traits":
@@ -66,6 +67,7 @@ class Traits(NamedTuple):
             contiguous=kernel.contiguous,
             contiguous_rows=tuple(kernel.contiguous_rows),
             in_place=kernel.in_place,
+            appends=tuple(kernel.appends),
         )
 
     def wanted_layout(self, position: int) -> str | None:
@@ -114,5 +116,7 @@ class Schedule(NamedTuple):
     fresh: list[Spec]
     """The arrays that each run makes, to hand them over."""
     results: dict[str, Region]
+    grown: dict[str, Region]
+    """The other results: a stream's caches, each at the beginning of the input that is its buffer."""
     first_slot: int
     """The number of the first buffer after the inputs and the fresh ones."""

@@ -4,11 +4,13 @@ An operator that only looks at its input in another way becomes a view. A kernel
 than its input has is preceded by a copy.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from kernelbay.errors import KernelbayError
 from kernelbay.ops.views import VIEW_OPERATORS, views_of
+from kernelbay.planning.caches import CacheBuffer, extension
 from kernelbay.planning.concats import (
     NO_CONCATS,
     InPlaceConcats,
@@ -28,18 +30,32 @@ from kernelbay.tracing.sizes import HINTS
 from kernelbay.tracing.specs import call_key, sized_call
 
 
-def make_schedule(context: PlanningContext, policy: FusionPolicy, flow: Dataflow) -> Schedule:
+def make_schedule(
+    context: PlanningContext, policy: FusionPolicy, flow: Dataflow, caches: Mapping[str, CacheBuffer]
+) -> Schedule:
     """The storages of intermediate tensors have no buffer yet; `assign_slots` gives them one."""
-    scheduler = _Scheduler(context, policy, flow, NO_CONCATS)
+    if context.chooser.accelerator is not None:  # Its caches would have to stay on the device.
+        caches = {}
+    scheduler = _Scheduler(context, policy, flow, NO_CONCATS, caches)
     # A buffer is copied between devices whole, so calls on two of them could not fill one together.
     if context.rules.is_on(CONCAT_IN_PLACE) and context.chooser.accelerator is None:
         # A Concat's layout follows from its inputs', so it is known only after a first pass.
         concats = find_in_place_concats(scheduler.concats, scheduler.regions, scheduler.writers)
         if concats.layouts:
             with suppress(_CannotWriteSlice):
-                scheduler = _Scheduler(context, policy, flow, concats)
-    results = {name: scheduler.result(value) for name, value in flow.outputs.items()}
-    return Schedule(scheduler.calls, scheduler.fresh, results, first_slot=scheduler.next_buffer)
+                scheduler = _Scheduler(context, policy, flow, concats, caches)
+    results = {
+        name: scheduler.result(value) for name, value in flow.outputs.items() if name not in scheduler.grown
+    }
+    return Schedule(
+        scheduler.calls, scheduler.fresh, results, scheduler.grown, first_slot=scheduler.next_buffer
+    )
+
+
+class _Cache(NamedTuple):
+    result_name: str
+    buffer: Value
+    axis: int
 
 
 class _CannotWriteSlice(Exception):
@@ -50,7 +66,12 @@ class _Scheduler:
     """Schedules all of a dataflow's calls as it is made."""
 
     def __init__(
-        self, context: PlanningContext, policy: FusionPolicy, flow: Dataflow, in_place: InPlaceConcats
+        self,
+        context: PlanningContext,
+        policy: FusionPolicy,
+        flow: Dataflow,
+        in_place: InPlaceConcats,
+        caches: Mapping[str, CacheBuffer],
     ) -> None:
         self.calls: list[ScheduledCall] = []
         self.fresh: list[Spec] = []
@@ -60,6 +81,13 @@ class _Scheduler:
         """The traits of the kernel that writes each value as its first output."""
         self.concats: dict[Apply, str] = {}
         """The Concats that could be done without, and the layout of each one's result."""
+        self.grown: dict[str, Region] = {}
+        """The results that extend a cache in its own buffer."""
+        self._caches = {
+            flow.outputs[name]: _Cache(name, flow.inputs[buffer.name], buffer.axis)
+            for name, buffer in caches.items()
+            if name in flow.outputs and buffer.name in flow.inputs
+        }
         self._context = context
         self._policy = policy
         self._in_place = in_place
@@ -78,6 +106,8 @@ class _Scheduler:
             return [self._complete_concat(apply)]
         if views := self._views(apply):
             return views
+        if apply.op == "Concat" and (grown := self._append_to_cache(apply)):
+            return [grown]
         outputs = self._add_call(apply)
         self.writers[apply.outputs[0]] = self.calls[-1].traits
         if (
@@ -87,6 +117,31 @@ class _Scheduler:
         ):
             self.concats[apply] = CHANNELS_LAST if outputs[0].spec.strided else PLAIN
         return outputs
+
+    def _extended_cache(self, past: Region | None, present: Value) -> Region | None:
+        """The region for a result in its cache's buffer, if `past` is that cache and there is room."""
+        cache = self._caches.get(present)
+        if cache is None or past is None or past.storage is not self.regions[cache.buffer].storage:
+            return None
+        return extension(past, present.spec, cache.axis)
+
+    def _append_to_cache(self, concat: Apply) -> Region | None:
+        """Do a Concat that begins with a cache by copying its other inputs there, if that is possible."""
+        (present,) = concat.outputs
+        whole = self._extended_cache(self._input_regions(concat)[0], present)
+        if whole is None or self._policy.is_claimed(concat):
+            return None
+        calls_before = len(self.calls)
+        try:
+            for position, value in enumerate(concat.inputs[1:], start=1):
+                assert value is not None
+                copy = self._copy_of(value, f"{present.name}#part{position}", concat.nodes)
+                self._add_call(copy, target=slice_of(whole, Part(concat, position)))
+        except _CannotWriteSlice:
+            del self.calls[calls_before:]
+            return None
+        self.grown[self._caches[present].result_name] = whole
+        return whole
 
     def _concat_result(self, concat: Apply) -> Region:
         """The region of a Concat that is done without. It may itself be a slice of a later one's."""
@@ -214,6 +269,13 @@ class _Scheduler:
             if not can_write(traits, target.spec):
                 raise _CannotWriteSlice
             outputs[0] = target
+        for past_position, position in traits.appends:
+            if position < len(outputs) and target is None:
+                past, present = apply.inputs[past_position], apply.outputs[position]
+                # Such a kernel may write over the padding in its past, which another reader would see.
+                is_only_reader = past is not None and len(past.users) == 1 and not past.exported
+                if is_only_reader and (grown := self._extended_cache(inputs[past_position], present)):
+                    outputs[position] = self.grown[self._caches[present].result_name] = grown
 
         call = ScheduledCall(
             origin=origin,

@@ -1,0 +1,254 @@
+"""A model as its streams see it: a function from feeds and a state to results and the next state."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernelbay.errors import ArgumentError, OutOfRangeError, ShapeError
+from kernelbay.execution.graph_runner import GraphRunner
+from kernelbay.execution.resources import Resources
+from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned
+from kernelbay.graph.ir import Graph
+from kernelbay.graph.order import needed_nodes
+from kernelbay.planning.caches import CacheBuffer
+from kernelbay.streams.graphs import CACHE_BRANCH, buffer_name, rows_name, with_buffers, with_cache_branch
+from kernelbay.streams.held import Held, advanced, row_count, with_room
+from kernelbay.streams.initial import TOKEN_INPUTS, FeedAxis, InitialState, size_sources
+from kernelbay.streams.state import State
+from kernelbay.tensors import Array, Shape, Spec
+
+Tune: TypeAlias = Callable[[GraphRunner, Mapping[str, Any], Sequence[str]], None]
+"""Called before a run with its runner, values and outputs, for a runtime that tunes as it goes."""
+
+_MASK = "attention_mask"
+_MOST_GUESSED_ROWS = 1024
+
+
+class Phase:
+    """The graph for a stream's first run, or for its later ones. Only in a merged decoder do they differ."""
+
+    def __init__(self, resources: Resources, graph: Graph, states: Sequence[State]) -> None:
+        outputs = [info.name for info in graph.outputs]
+        self.read = {name for node in needed_nodes(graph, outputs) for name in node.reads} | set(outputs)
+        self.states = [state for state in states if state.name in self.read]
+        """Those that it reads."""
+        self.caches = [state for state in self.states if state.is_cache]
+        buffers = {
+            cache.output: CacheBuffer(buffer_name(cache.name), cache.axis)
+            for cache in self.caches
+            if cache.output is not None and cache.axis is not None
+        }
+        self.runner = GraphRunner(resources, with_buffers(graph, self.caches), caches=buffers)
+
+    def values(self, feeds: Mapping[str, Any], held: Held) -> dict[str, Any]:
+        """All that the runner takes."""
+        values = {name: value for name, value in feeds.items() if name in self.read}
+        for state in self.states:
+            if state.is_cache:
+                values[buffer_name(state.name)] = held.arrays[state.name]
+                values[rows_name(state.name)] = np.array([held.rows(state)], np.int64)
+            else:
+                values[state.name] = held.arrays[state.name]
+        return values
+
+
+class StatefulModel:
+    """What the streams of one model share. Threads may use it at once, each with a `Held` of its own."""
+
+    def __init__(self, resources: Resources, graph: Graph, running: Graph, states: Sequence[State]) -> None:
+        """`graph` is the model as loaded, and `running` the form of it that its plain runs take."""
+        self.states = states
+        self.caches = [state for state in states if state.is_cache]
+        self._graph = graph
+        self._kept = {state.name: state for state in states}
+        self._kept_outputs = {state.output for state in states}
+        self._is_merged = any(info.name == CACHE_BRANCH for info in graph.inputs)
+        self.inputs = tuple(info for info in graph.inputs if info.name not in {*self._kept, CACHE_BRANCH})
+        self.outputs = tuple(info for info in graph.outputs if info.name not in self._kept_outputs)
+        self._token_input = next((info.name for info in self.inputs if info.name in TOKEN_INPUTS), None)
+        if self._is_merged:
+            self._first = Phase(resources, with_cache_branch(running, uses_cache=False), states)
+            self._later = Phase(resources, with_cache_branch(running, uses_cache=True), states)
+        else:
+            self._first = self._later = Phase(resources, running, states)
+        self._initial = InitialState(resources.planning, graph)
+
+    def run(
+        self, held: Held, feeds: Mapping[str, Any], outputs: Sequence[str] | None, tune: Tune | None
+    ) -> tuple[dict[str, Any], Held]:
+        """The results, and the state that follows `held`."""
+        names = self._checked_outputs(outputs)
+        is_first = not held.arrays
+        held = self._with_fed_state(held, feeds)
+        phase = self._later if held.position else self._first
+        values = self._checked_feeds(feeds, phase, held)
+        if missing := [state for state in phase.states if state.name not in held.arrays]:
+            held = self._holding(held, self._initial.make(missing, {**values, **self._values_of(held)}))
+        shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+        self.check_shapes(held, shapes)
+        tokens = self.tokens(shapes)
+        held = with_room(held, phase.caches, self._guessed_rows(shapes) if tokens is None else tokens)
+
+        # In later runs a merged decoder gives empty tensors for the encoder's keys and values.
+        renewed = [state for state in self.states if not state.is_fixed or held.position == 0]
+        wanted = (*names, *(state.output for state in renewed if state.output))
+        given = phase.values(values, held)
+        results = self._run(phase, given, wanted, held, tune)
+        own = self._owned(results, given, held)
+        for state in renewed:
+            self._check_result(state, own)
+        following = advanced(held, renewed, own, tokens)
+        if is_first:
+            following = following._replace(sizes=self._bound_sizes(following, shapes))
+        return {name: own[name] for name in names}, following
+
+    def tokens(self, shapes: Mapping[str, Shape]) -> int | None:
+        """How many new positions feeds of these shapes hold, if one of them is known to say."""
+        shape = shapes.get(self._token_input, ()) if self._token_input else ()
+        return shape[1] if self.caches and len(shape) >= 2 else None
+
+    def check_shapes(self, held: Held, shapes: Mapping[str, Shape]) -> None:
+        """Raise if feeds of these shapes do not go with the state."""
+        for (feed, axis), size in held.sizes.items():
+            if feed in shapes and shapes[feed][axis : axis + 1] != (size,):
+                what = "a batch" if axis == 0 else f"axis {axis}"
+                raise ShapeError(
+                    f"input {feed!r} has the shape {list(shapes[feed])}, but the stream holds the state for "
+                    f"{what} of size {size}. To change the batch size, call reset() or make another stream"
+                )
+        tokens = self.tokens(shapes)
+        # GroupQueryAttention would take a short mask as leave to write over the cache.
+        if tokens is not None and len(shapes.get(_MASK, ())) == 2 and held.dropped:
+            kept = held.position - max(0, *held.dropped.values())
+            if shapes[_MASK][1] < kept + tokens:
+                raise ShapeError(
+                    f"input {_MASK!r} covers {shapes[_MASK][1]} positions, but it must cover the {kept} "
+                    f"that the stream holds and the {tokens} new"
+                )
+
+    def _checked_outputs(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
+        if outputs is None:
+            return tuple(info.name for info in self.outputs)
+        names = checked_outputs(self._graph, outputs)
+        for name in names:
+            if name in self._kept_outputs:
+                raise ArgumentError(f"the stream keeps output {name!r} for itself; `state()` gives a copy")
+        return names
+
+    def _with_fed_state(self, held: Held, feeds: object) -> Held:
+        """A first run may be fed the state to start from, and any run an encoder's keys and values."""
+        fed = [state for state in self.states if isinstance(feeds, Mapping) and state.name in feeds]
+        if not fed:
+            return held
+        assert isinstance(feeds, Mapping)
+        for state in fed:
+            if held.arrays and not state.is_fixed:
+                raise ArgumentError(
+                    f"the stream keeps input {state.name!r} itself: only a first run takes it"
+                )
+        declared = replace(self._graph, inputs=tuple(state.input for state in fed))
+        values = checked_feeds(declared, {state.name: feeds[state.name] for state in fed})
+        return self._holding(held, {name: value.copy() for name, value in values.items()})
+
+    def _holding(self, held: Held, arrays: Mapping[str, Array]) -> Held:
+        """`held` with these states added. The rows that caches begin with count as positions."""
+        rows = {
+            cache.name: row_count(arrays[cache.name], cache) for cache in self.caches if cache.name in arrays
+        }
+        position = held.position if held.dropped else max(rows.values(), default=held.position)
+        return held._replace(
+            arrays={**held.arrays, **arrays},
+            position=position,
+            dropped={**held.dropped, **{name: position - count for name, count in rows.items()}},
+            earliest=held.earliest if all(count == position for count in rows.values()) else position,
+        )
+
+    def _values_of(self, held: Held) -> dict[str, Array]:
+        return {state.name: held.value(state) for state in self.states if state.name in held.arrays}
+
+    def _checked_feeds(self, feeds: Mapping[str, Any], phase: Phase, held: Held) -> dict[str, Any]:
+        """The feeds that are no state. One that this phase does not read may be left out."""
+        if not isinstance(feeds, Mapping):
+            return checked_feeds(replace(self._graph, inputs=self.inputs), feeds)
+        own = {name: value for name, value in feeds.items() if name not in self._kept}
+        if self._is_merged and CACHE_BRANCH in own:
+            uses_cache = phase is self._later
+            if np.ravel(own.pop(CACHE_BRANCH)).tolist() != [uses_cache]:
+                raise ArgumentError(
+                    f"input {CACHE_BRANCH!r} must be {uses_cache} at position {held.position}; "
+                    "leave it out, and the stream sets it"
+                )
+        inputs = tuple(info for info in self.inputs if info.name in phase.read or info.name in own)
+        return checked_feeds(replace(self._graph, inputs=inputs), own)
+
+    def _guessed_rows(self, shapes: Mapping[str, Shape]) -> int:
+        """How many rows a run may add. If it adds more, they are not written in place that once."""
+        sizes = [
+            size
+            for info in self.inputs
+            for size, declared in zip(shapes.get(info.name, ()), info.shape or ())
+            if not isinstance(declared, int)
+        ]
+        return min(max([1, *sizes]), _MOST_GUESSED_ROWS)
+
+    def _run(
+        self, phase: Phase, values: Mapping[str, Any], outputs: Sequence[str], held: Held, tune: Tune | None
+    ) -> dict[str, Any]:
+        self._graph.require_files_unchanged()
+        try:
+            if tune is not None:
+                tune(phase.runner, values, outputs)
+            results = phase.runner.run(values, outputs)
+        except (OutOfRangeError, ShapeError) as error:
+            if not self.caches:
+                raise
+            # A model's limit shows only as an index past the end of one of its tables, or a slice cut short.
+            raise type(error)(
+                f"{error}. The stream stays at position {held.position}; "
+                "if the run went past the model's positions, rewind or reset it"
+            ) from error.__cause__
+        self._graph.require_files_unchanged()
+        return results
+
+    def _owned(self, results: Mapping[str, Any], values: Mapping[str, Any], held: Held) -> dict[str, Any]:
+        """The results as arrays that nothing else refers to, but for the caches that grew in place."""
+        in_place = {
+            cache.output: results[cache.output]
+            for cache in self.caches
+            if cache.output is not None
+            and cache.name in held.arrays
+            and np.may_share_memory(results[cache.output], held.arrays[cache.name])
+        }
+        others = {name: result for name, result in results.items() if name not in in_place}
+        return in_place | dict(zip(others, owned(others.values(), values.values())))
+
+    def _check_result(self, state: State, results: Mapping[str, Any]) -> None:
+        if state.output is None:
+            return
+        result = results[state.output]
+        declared = state.input.shape
+        fits = declared is None or (
+            result.ndim == len(declared)
+            and all(size == wanted for size, wanted in zip(result.shape, declared) if isinstance(wanted, int))
+        )
+        if not fits or (state.input.dtype is not None and state.input.dtype != result.dtype):
+            raise ShapeError(
+                f"output {state.output!r} is {Spec.of(result)}, so it cannot feed input {state.name!r}, "
+                f"which takes {state.input.dtype}{list(declared or ())}"
+            )
+        if state.is_fixed and not result.size:
+            raise ArgumentError(
+                f"no feed for {state.name!r}: give the encoder's keys and values in the first run"
+            )
+
+    def _bound_sizes(self, held: Held, shapes: Mapping[str, Shape]) -> dict[FeedAxis, int]:
+        feeds = [info for info in self.inputs if shapes.get(info.name)]
+        sizes = {}
+        for state in self.states:
+            for axis, source in size_sources(state, feeds).items():
+                size = shapes[source.feed][source.axis]
+                if state.name in held.arrays and held.arrays[state.name].shape[axis] == size:
+                    sizes[source] = size
+        return sizes
