@@ -183,3 +183,19 @@ def test_concat_of_short_rows_of_every_width(agree, dtype):
     random = np.random.default_rng(0)
     parts = [random.integers(256, size=(3, 1500, width)).astype(dtype) for width in range(1, 10)]
     agree(Op("Concat", axis=2), *parts)
+
+
+@pytest.mark.parametrize(
+    ("colours", "dtype"),
+    [
+        (3, "float32"),
+        pytest.param(2, "int64", marks=pytest.mark.slow),
+        pytest.param(3, "uint8", marks=pytest.mark.slow),
+        pytest.param(4, "int16", marks=pytest.mark.slow),
+    ],
+)
+def test_planes_are_interleaved(agree, colours, dtype):
+    picture = np.random.default_rng(0).integers(100, size=(2, colours, 150, 141)).astype(dtype)
+    to_channels_last = Op("Transpose", perm=[0, 2, 3, 1])
+    agree(to_channels_last, picture)
+    agree(to_channels_last, picture[..., 3:-3])

@@ -7,7 +7,16 @@ from kernelbay_numba.routines.walk import Plane, walk
 from kernelbay_numba.simd.bridge import Routine
 from kernelbay_numba.simd.flow import loop, spans, when
 from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Numeric, Value, at_most, round_down, shuffle, transposed
+from kernelbay_numba.simd.values import (
+    Numeric,
+    Value,
+    at_most,
+    constant,
+    joined,
+    round_down,
+    shuffle,
+    transposed,
+)
 
 _LARGEST_SQUARE = 16
 # So many columns are done at a time, so that the lines and pages of both tensors are used up while at hand.
@@ -66,6 +75,23 @@ def spaced(isa: InstructionSet, itemsize: int, spacing: int) -> Routine:
                 with_gaps = source.at(row, column).load(spacing * lanes)
                 destination.at(row, column).store(shuffle(with_gaps, range(0, spacing * lanes, spacing)))
         _copy_each(source, destination, height, width, first_column=end_of_vectors)
+
+    return _as_step(itemsize, copy_plane)
+
+
+def interleaved(isa: InstructionSet, itemsize: int, width: int) -> Routine:
+    """The reverse of `spaced`, for all colours at once: a few contiguous columns become dense rows."""
+    lanes = isa.vector_bytes // itemsize
+    by_row = [column * lanes + row for row in range(lanes) for column in range(width)]
+
+    def copy_plane(source: Plane, destination: Plane, height: Value, _width: Value) -> None:
+        whole_rows = round_down(height, lanes)
+        for row in loop(0, whole_rows, lanes):
+            columns = [source.at(row, column).load(lanes) for column in range(width)]
+            if width == 3:  # Only a power of two of vectors can be joined.
+                columns.append(columns[-1])
+            destination.row(row).store(shuffle(joined(columns), by_row))
+        _copy_each(source, destination, height, constant(width), first_row=whole_rows)
 
     return _as_step(itemsize, copy_plane)
 

@@ -8,10 +8,10 @@ from kernelbay_numba.target import Target
 
 # An inner loop of fewer elements than this would be all overhead.
 _SHORT = 8
-# Long rows with these strides, such as one colour of a picture, are read in whole vectors.
+# Long rows with these strides, such as one colour of a picture, are moved in whole vectors.
 _SPACINGS = (2, 3, 4)
 _LONG = 128
-_COSTS = {"rows": 1, "short_rows": 2, "fill": 1, "spaced": 1, "tiles": 2, "elements": 4}
+_COSTS = {"rows": 1, "short_rows": 2, "fill": 1, "spaced": 1, "interleaved": 1, "tiles": 2, "elements": 4}
 
 
 def add_copy(launch: NativeLaunch, target: Target, source: View, destination: View) -> None:
@@ -23,6 +23,8 @@ def add_copy(launch: NativeLaunch, target: Target, source: View, destination: Vi
     itemsize = source.spec.dtype.itemsize
     if routine == "spaced":
         function = target.routine("copy.spaced", itemsize, axes[0].strides[0])
+    elif routine == "interleaved":
+        function = target.routine("copy.interleaved", itemsize, axes[0].size)
     else:
         function = target.routine(f"copy.{routine}", itemsize)
     launch.add(walk_step(target, function, views, axes, _COSTS[routine]))
@@ -40,6 +42,8 @@ def _choose_routine(axes: list[Axis]) -> tuple[str, list[Axis]]:
             return "fill", axes
         if source_stride in _SPACINGS and columns.size >= _LONG:
             return "spaced", axes
+        if columns.size in _SPACINGS and rows.strides == (1, columns.size) and rows.size >= _LONG:
+            return "interleaved", axes
         along_source = next((axis for axis in axes if axis.strides[0] == 1 and axis.size > 1), None)
         if along_source and min(along_source.size, columns.size) >= _SHORT:
             others = axes[1:]
