@@ -72,6 +72,11 @@ CASES = {
     "hard_swish": ("Div(Mul(x, Clip(Add(x, 3.), 0., 6.)), 6.)", ("0., 6.", "0., 5.")),
     "attention": (ATTENTION, ("Softmax", "Softmax<axis = 2>"), (".3", "0.")),
     "attention_heads_last": (f"{HEADS}({ATTENTION})", ("0, 2, 1, 3", "0, 1, 3, 2")),
+    "rotary_append": (
+        "kernelbay.CacheAppend<num_heads = 1>(RotaryEmbedding<num_heads = 1, rotary_embedding_dim = 2>("
+        "Reshape(m, {1, 6, 6}), column, column, Reshape({5, 0, 1, 2, 3, 4}, {1, 6})), {6}, {7})",
+        ("num_heads = 1", "num_heads = 2"),
+    ),
     "gemm_as_matmul": ("Gemm<transB = 1>(m, w, row)", ("transB = 1", "beta = 2.0")),
     "unflattened_matmul": (
         "Reshape(MatMul(Reshape(x, {48, 6}), w), {2, 4, 6, 6})",
@@ -284,6 +289,7 @@ def graph_of(text, types=USUAL_TYPES, copies=1):
     inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in SHAPES.items())
     model = model_of(f"g ({inputs}) => ({outputs}) {{ {body} }}", 24, **constants)
     model.opset_import.add(domain="com.microsoft", version=1)
+    model.opset_import.add(domain="kernelbay", version=1)
     for value in model.graph.input:
         value.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(dtype_named(types.real))
     return model

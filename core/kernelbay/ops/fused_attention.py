@@ -6,10 +6,21 @@ from typing import Any
 
 from kernelbay.errors import ShapeError
 from kernelbay.ops.call import Call
-from kernelbay.ops.definition import Attribute, Case, Emit, Input, OpDefinition, coefficient, flag, operator
+from kernelbay.ops.definition import (
+    Attribute,
+    Case,
+    Emit,
+    Input,
+    OpDefinition,
+    coefficient,
+    flag,
+    index,
+    operator,
+)
 from kernelbay.ops.fused import DOMAIN, with_terms
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import broadcast, broadcasts_to
+from kernelbay.ops.standard.attention import FROM_CACHE, cache_append, rotary_embedding
 from kernelbay.tensors import BOOL, FLOATS, Spec, Tensor
 
 
@@ -141,5 +152,62 @@ def masked_attention(
     return result
 
 
+def _rotary_append_cases() -> Iterator[Case]:
+    yield Case((1, 1, 108), [6], 6, (1, 3, 5, 36), (7, 18), (7, 18), [[5]], num_heads=3)
+    yield Case((2, 3, 16), [3, 3], 3, None, (4, 2), (4, 2), [[0, 1, 3]], num_heads=2)
+    yield Case(
+        (2, 2, 16), [7, 2], 7, (2, 2, 9, 8), (7, 4), (7, 4), [[5, 6], [0, 1]], num_heads=2, interleaved=1
+    )
+
+
+def _decompose_rotary_append(
+    emit: Emit,
+    new: Tensor,
+    ends: Tensor,
+    capacity: Tensor,
+    past: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor,
+    *,
+    num_heads: int,
+    interleaved: int,
+) -> Tensor:
+    rotation = Op(
+        "RotaryEmbedding", num_heads=num_heads, interleaved=interleaved, rotary_embedding_dim=FROM_CACHE
+    )
+    rotated = emit(rotation, new, cos, sin, positions)
+    return emit(Op("CacheAppend", domain=DOMAIN, num_heads=num_heads), rotated, ends, capacity, past)
+
+
+@operator(
+    "RotaryCacheAppend",
+    [*cache_append.inputs, *rotary_embedding.inputs[1:3], index("position_ids")],
+    domain=DOMAIN,
+    attributes={**cache_append.attributes, "interleaved": flag(0)},
+    family="product",
+    cases=_rotary_append_cases,
+    work=lambda call: 3 * call.input(0).size,
+    decompose=_decompose_rotary_append,
+)
+def rotary_cache_append(
+    new: Spec,
+    ends: Spec,
+    capacity: Spec,
+    past: Spec | None,
+    cos: Spec,
+    sin: Spec,
+    positions: Spec,
+    *,
+    num_heads: int,
+    **_: int,
+) -> Spec:
+    """CacheAppend of RotaryEmbedding(new), which rotates as many pairs of each head as there are angles."""
+    cache = cache_append.infer(new, ends, capacity, past, num_heads=num_heads)
+    assert isinstance(cache, Spec)
+    rotary_embedding.infer(new, cos, sin, positions, num_heads=num_heads, rotary_embedding_dim=FROM_CACHE)
+    return cache
+
+
 def definitions() -> list[OpDefinition]:
-    return [fused_attention, masked_attention]
+    return [fused_attention, masked_attention, rotary_cache_append]

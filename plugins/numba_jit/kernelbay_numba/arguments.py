@@ -24,7 +24,7 @@ def flat(block: Block) -> list[object]:
     arguments: list[object] = []
     for field in block:
         if isinstance(field, tuple) and type(field) not in (tuple, Address):
-            arguments.extend(field)
+            arguments.extend(flat(field))
         else:
             arguments.append(field)
     return arguments

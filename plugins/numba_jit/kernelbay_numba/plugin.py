@@ -11,7 +11,7 @@ from kernelbay_numba.fingerprint import source_digest
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.affine_grid import AffineGrid
 from kernelbay_numba.kernels.attention import Attention, FusedAttention
-from kernelbay_numba.kernels.cache_append import CacheAppend
+from kernelbay_numba.kernels.cache_append import CacheAppend, RotaryCacheAppend
 from kernelbay_numba.kernels.convolution import Depthwise, Direct, FewChannels, Pointwise
 from kernelbay_numba.kernels.cumulative import Cumulative
 from kernelbay_numba.kernels.deformable import Deformable
@@ -125,6 +125,7 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     Resize: ("Resize",),
     Attention: ("Attention",),
     CacheAppend: ("kernelbay.CacheAppend",),
+    RotaryCacheAppend: ("kernelbay.RotaryCacheAppend",),
     RotaryEmbedding: ("RotaryEmbedding",),
     Recurrent: ("RNN", "GRU", "LSTM"),
     MatMulNBits: ("com.microsoft.MatMulNBits", "kernelbay.FusedMatMulNBits"),

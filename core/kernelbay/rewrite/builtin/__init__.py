@@ -3,6 +3,7 @@
 from kernelbay.rewrite.builtin import (
     activations,
     attention,
+    caches,
     chains,
     convolutions,
     einsum,
@@ -53,6 +54,7 @@ RULES = (
     activations.gated_unit,
     attention.attention,
     attention.attention_heads_last,
+    caches.rotary_append,
     products.gemm_as_matmul,
     products.unflattened_matmul,
     products.matmul_bias,

@@ -9,6 +9,7 @@ from kernelbay_numba.arguments import Real, Word, Words, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.elementwise import add_function
+from kernelbay_numba.steps.few_queries import FEW_QUERIES, FewQueries, add_few_queries
 from kernelbay_numba.steps.heads import Heads, by_head, heads_of, with_whole_rows
 from kernelbay_numba.steps.operands import input_view, int64_input, optional_view, output_view
 from kernelbay_numba.steps.views import View, permuted, sliced, temporary
@@ -16,8 +17,6 @@ from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel, Target
 
 # A block of scores of this size stays in the level 2 cache.
 _SCORE_BYTES = 96 * 1024
-# For so few queries, keys and values are not worth packing.
-_FEW_QUERIES = 2
 # The softmax of one score takes the time of so many multiply-adds.
 _FMAS_PER_SCORE = 24
 _UNLIMITED = 2**40
@@ -34,8 +33,6 @@ class AttentionVariant(NamedTuple):
     """Each query sees a range of keys, and one that sees none gives 0."""
     is_capped: bool = False
     zeroes_nan: bool = False
-    packs: bool = True
-    """Whether keys and values are packed for the micro-kernel. If not, queries go one at a time."""
 
 
 class AttentionArguments(NamedTuple):
@@ -239,7 +236,10 @@ def _add_attention(
     hidden = with_whole_rows(launch, target, problem.hidden, problem.visible) if problem.hidden else None
     element_stride, key_stride = k.spec.strides[-2:]
     has_contiguous_keys = element_stride == 1
-    variant = variant._replace(packs=queries > _FEW_QUERIES or not has_contiguous_keys)
+    if queries <= FEW_QUERIES and has_contiguous_keys:
+        readable = problem._replace(q=q, k_transposed=k, v=v, mask=mask, hidden=hidden)
+        add_few_queries(launch, target, _as_few_queries(readable, variant))
+        return
 
     # Each task packs its head's keys and values, so a head is split only for want of other tasks.
     multiply_adds = batch * heads * queries * keys * (key_size + value_size + _FMAS_PER_SCORE)
@@ -248,18 +248,13 @@ def _add_attention(
     queries_per_task = round_up(ceil_div(queries, tasks_per_head), tile.rows)
 
     score_stride = round_up(keys, nr) + target.isa.lanes(dtype)
-    if variant.packs:
-        whole_tiles = 4 * tile.rows  # The wide and the narrow micro-kernel both divide this.
-        queries_per_block = max(1, _SCORE_BYTES // (score_stride * itemsize * whole_tiles)) * whole_tiles
-        panel_elements = round_up(keys, nr) * key_size + round_up(value_size, nr) * keys
-        multiply = target.routine("microkernel.multiply", dtype, tile)
-        key_packer = "packing.from_columns" if has_contiguous_keys else "packing.from_rows"
-        pack_keys = target.routine(key_packer, dtype, nr)
-        pack_values = target.routine("packing.from_rows", dtype, nr)
-    else:
-        queries_per_block = 1
-        panel_elements = 0
-        multiply = pack_keys = pack_values = 0
+    whole_tiles = 4 * tile.rows  # The wide and the narrow micro-kernel both divide this.
+    queries_per_block = max(1, _SCORE_BYTES // (score_stride * itemsize * whole_tiles)) * whole_tiles
+    panel_elements = round_up(keys, nr) * key_size + round_up(value_size, nr) * keys
+    multiply = target.routine("microkernel.multiply", dtype, tile)
+    key_packer = "packing.from_columns" if has_contiguous_keys else "packing.from_rows"
+    pack_keys = target.routine(key_packer, dtype, nr)
+    pack_values = target.routine("packing.from_rows", dtype, nr)
 
     arguments = AttentionArguments(
         multiply=multiply,
@@ -297,5 +292,36 @@ def _add_attention(
     tasks = batch * heads * ceil_div(queries, queries_per_task)
     scores_and_totals = (score_stride + 1) * queries_per_block
     launch.add(Step(function, flat(arguments), tasks, (panel_elements + scores_and_totals) * itemsize, error))
-    rows = tile.rows if variant.packs else 1
-    launch.routine = f"attention_{dtype}_{rows}x{nr}_{target.isa.name}"
+    launch.routine = f"attention_{dtype}_{tile.rows}x{nr}_{target.isa.name}"
+
+
+def _as_few_queries(problem: _Problem, variant: AttentionVariant) -> FewQueries:
+    batch, heads, queries, value_size = problem.y.spec.shape
+    k = problem.k_transposed
+    key_size, keys = k.spec.shape[-2:]
+    return FewQueries(
+        q=heads_of(problem.q),
+        k=heads_of(k)._replace(row_stride=k.spec.strides[-1]),
+        v=heads_of(problem.v),
+        mask=heads_of(problem.mask),
+        hidden=heads_of(problem.hidden),
+        y=heads_of(problem.y),
+        lengths=problem.lengths,
+        scale=float(problem.scale),
+        cap=float(problem.cap),
+        fill=float(problem.fill),
+        mask_hides=int(variant.mask == "hiding"),
+        zeroes_hidden=int(variant.is_ranged),
+        zeroes_nan=int(variant.zeroes_nan),
+        batch=batch,
+        key_heads=heads // problem.group,
+        group=problem.group,
+        queries=queries,
+        keys=keys,
+        visible=problem.visible,
+        key_size=key_size,
+        value_size=value_size,
+        past=problem.past,
+        left=problem.left,
+        right=problem.right,
+    )

@@ -1,6 +1,6 @@
 """Attention. A task is some queries of one head, and only a block of their scores exists at a time.
 
-The scratch holds that block, then the packed keys and values if there are any, and then a total for each row.
+The scratch holds that block, then the packed keys and values, and then a total for each row.
 """
 
 from functools import partial
@@ -8,7 +8,6 @@ from math import inf, nan
 
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.attention import AttentionArguments, AttentionVariant
-from kernelbay_numba.routines.gemv import VectorProduct, dot_rows, weigh_rows
 from kernelbay_numba.routines.heads import row_of
 from kernelbay_numba.routines.masked_keys import LARGEST_SCORE, LargestMagnitude, keys_needed
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
@@ -90,15 +89,11 @@ class _Task:
         self.scores = pointer_at(scratch, dtype)
         self.key_panels = self.scores + self.score_stride * arguments.queries_per_block
         self.value_panels = self.key_panels + padded_keys * arguments.key_size
-        if variant.packs:
-            self.totals = self.value_panels + round_up(arguments.value_size, width) * self.keys
-        else:
-            self.totals = self.key_panels
+        self.totals = self.value_panels + round_up(arguments.value_size, width) * self.keys
 
     def run(self) -> Value:
         arguments = self.arguments
-        if self.variant.packs:
-            self._pack()
+        self._pack()
         for query in loop(self.first_query, self.end_query, arguments.queries_per_block):
             rows = at_most(self.end_query - query, arguments.queries_per_block)
             position = self.past.value + query
@@ -106,7 +101,7 @@ class _Task:
             y = row_of(arguments.y, self.batch, self.head, query)
             # No query of this block sees a later key than its last one does.
             seen = clamp(position + rows + arguments.right, 1, self.keys)
-            if self.variant.packs and (self.variant.mask or self.variant.fills):
+            if self.variant.mask or self.variant.fills:
                 seen = self._without_masked_keys(query, rows, position, seen)
             self._score(q, rows, seen)
             self._exponentiate(rows, query, position, seen)
@@ -175,17 +170,6 @@ class _Task:
     def _score(self, q: Ref, rows: Value, seen: Value) -> None:
         """scores = Q · Kᵀ. The micro-kernel applies the scale too."""
         arguments = self.arguments
-        if not self.variant.packs:
-            of_one_query = VectorProduct(
-                x=q,
-                matrix=self.k,
-                y=self.scores,
-                outputs=seen,
-                depth=arguments.key_size,
-                stride=arguments.k.row_stride,
-            )
-            dot_rows(of_one_query, self.lanes)
-            return
         product = MicrokernelArguments(
             a=q,
             a_stride=arguments.q.row_stride,
@@ -203,17 +187,6 @@ class _Task:
     def _weigh_values(self, y: Ref, rows: Value, seen: Value) -> None:
         """y = scores · V."""
         arguments = self.arguments
-        if not self.variant.packs:
-            of_one_query = VectorProduct(
-                x=self.scores,
-                matrix=self.v,
-                y=y,
-                outputs=arguments.value_size,
-                depth=seen,
-                stride=arguments.v.row_stride,
-            )
-            weigh_rows(of_one_query, self.lanes)
-            return
         product = MicrokernelArguments(
             a=self.scores,
             a_stride=self.score_stride,
@@ -264,18 +237,16 @@ class _Task:
                     self.totals[row] = 1
 
     def _finish_scores(self, scores: Ref, mask: Ref, hidden: Ref, first: Value, end: Value) -> Value:
-        """Scale, cap and mask one row's scores from `first` to `end`, and give the largest."""
+        """Cap and mask one row's scores from `first` to `end`, and give the largest."""
         variant = self.variant
         arguments = self.arguments
 
         def finished(span: Span) -> Value:
             score = span.load(scores + first)
-            if not variant.packs:
-                score *= arguments.scale
             if variant.is_capped:
                 score = math.tanh(score / arguments.cap) * arguments.cap
             score = self._masked(score, mask + first, hidden + first, span)
-            if not variant.packs or variant.is_capped or variant.mask or variant.fills:
+            if variant.is_capped or variant.mask or variant.fills:
                 span.store(scores + first, score)
             return score
 

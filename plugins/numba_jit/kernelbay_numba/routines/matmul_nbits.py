@@ -181,7 +181,7 @@ class _Task:
             shift -= 16
         exponent = _FRACTION_BITS - shift
         fraction = words & ((2**self.storage.bits - 1) << shift)
-        raised = (fraction | ((_EXPONENT_BIAS + exponent) << _FRACTION_BITS)).bits_as("float32")
+        raised: Value = (fraction | ((_EXPONENT_BIAS + exponent) << _FRACTION_BITS)).bits_as("float32")
         if self.storage.zero_points:
             return raised - (1 << exponent) - zero_points
         return raised - ((1 << exponent) + self.storage.middle_level)
