@@ -46,6 +46,8 @@ gpu-check:
 	$(PYTHON) -m pytest $(wildcard tests/cuda/on_device/check_*.py)
 	$(PYTHON) benchmarks/gpu.py
 
+# The ONNX Runtime backend stays out of the environment, which the tests share. See pyproject.toml.
+lint: export PYTHONPATH := plugins/onnxruntime
 lint: $(VENV)/.ready-for-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

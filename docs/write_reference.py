@@ -27,6 +27,7 @@ PUBLIC_MODULES = (
     "kernelbay.ops",
     "kernelbay.native",
     "kernelbay.rewrite",
+    "kernelbay.subgraphs",
     "kernelbay.testing",
 )
 RETURNED_TYPES = "returned-types"
@@ -47,7 +48,7 @@ INTERNAL = {
     "FunctionKernel": {"summary", "takes_out", "declines", "reshape", "run"},
     "Measurement": {"record", "outcome"},
     "Model": {"graph"},
-    "PlannedStep": {"key", "on_host"},
+    "PlannedStep": {"key", "on_host", "group"},
     "Profile": {"of"},
     "Runtime": {"request", "registry", "dispatcher", "runner", "host_runner", "tuner"},
     "Verification": {"of"},

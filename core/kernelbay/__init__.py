@@ -33,6 +33,7 @@ from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import Op
+from kernelbay.plugins.compilers import GroupCompiler
 from kernelbay.plugins.hookspecs import hookimpl
 from kernelbay.tensors import Array, Spec
 from kernelbay.version import __version__
@@ -65,6 +66,7 @@ __all__ = [
     "DTypeError",
     "Delegate",
     "Device",
+    "GroupCompiler",
     "Kernel",
     "KernelError",
     "KernelbayError",

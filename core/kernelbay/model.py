@@ -6,14 +6,16 @@ Reading ONNX files and planning are imported where they are first needed. A save
 import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.execution.stopping import stopped_by
 from kernelbay.execution.watching import current_watcher
-from kernelbay.forks import delaying_forks
+from kernelbay.forks import cached_property, delaying_forks
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
+from kernelbay.graph.groups import as_written, group_digests, without_groups_on_trial, without_optional_groups
 from kernelbay.graph.ir import About, Graph
 from kernelbay.graph.samples import sample_feeds
 from kernelbay.records.signature import bucket
@@ -22,6 +24,7 @@ from kernelbay.tensors import Array
 if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait for.
     from kernelbay._runtime import Runtime
     from kernelbay.execution.graph_runner import GraphRunner
+    from kernelbay.groups.grouping import Grouping
     from kernelbay.reports.explanation import Explanation, Fallback
     from kernelbay.reports.profile import Profile
     from kernelbay.reports.verification import Verification
@@ -60,17 +63,22 @@ class Model:
         initializers: Mapping[str, Array] | None = None,
     ) -> None:
         with delaying_forks():
-            from kernelbay.loading.loader import load_model
+            from kernelbay.loading.loader import read_model, runnable
+            from kernelbay.planning.pins import read_pins
 
-        graph, about = load_model(source, runtime.registry.catalog, initializers)
+        written, about = read_model(source, runtime.registry.catalog, initializers)
+        pins = read_pins(pins)
+        grouping = _grouping_of(runtime, written)
+        graph = runnable(written, runtime.registry.catalog) if grouping is None else grouping.graph(pins)
         self.__setstate__(_State(runtime, graph, about, disable, pins))
+        self._grouping = grouping
 
     def __getstate__(self) -> _State:
         """A pickled model carries its weights, so a worker needs no file. Plans are made again there."""
         planning = self._resources.planning
         return _State(
             runtime=self.runtime,
-            graph=self.graph,
+            graph=replace(self._runner.graph, scalars_take_any_shape=self.graph.scalars_take_any_shape),
             about=self.about,
             disable=planning.rules.disabled,
             pins=planning.chooser.pins.kernels,
@@ -96,8 +104,8 @@ class Model:
         )
         self.runtime = runtime
         """The runtime that loaded the model."""
-        self.graph = graph
-        """The model's nodes and constants, before any rewriting."""
+        self.graph = without_optional_groups(graph)
+        """The model's nodes and constants, before any rewriting. It has only the required groups."""
         self.about = about
         """What the model says of itself: its producer, its version and its description."""
         self.inputs = required_inputs(graph)
@@ -161,7 +169,8 @@ class Model:
         states = tuple(find_state(self.graph, state))
         stateful = self._stateful.get(states)
         if stateful is None:
-            stateful = StatefulModel(self._resources, self.graph, self._runner.graph, states)
+            graph = without_groups_on_trial(self._runner.graph)
+            stateful = StatefulModel(self._resources, self.graph, graph, states)
             stateful = self._stateful.setdefault(states, stateful)
         return Stream(stateful, self._tune_once if self.runtime.tunes else None)
 
@@ -180,7 +189,9 @@ class Model:
         """The plan's steps, each with its nodes and its choice of kernel."""
         from kernelbay.reports.explanation import Explanation
 
-        return Explanation.of(self._run_on(feeds))
+        explanation = Explanation.of(self._run_on(feeds))
+        losses = [] if self._grouping is None else self._grouping.losses()
+        return replace(explanation, notes=(*self._resources.group_notes.values(), *losses))
 
     @property
     def fallbacks(self) -> "list[Fallback]":
@@ -203,7 +214,7 @@ class Model:
 
         values = self._values(feeds)
         run_model = partial(self._runner.run, values)
-        return Verification.of(self.runtime.host_runner, self.graph, values, run_model, tolerance)
+        return Verification.of(self._resources, self.graph, values, run_model, tolerance)
 
     def tune(
         self,
@@ -212,18 +223,30 @@ class Model:
         budget: float | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> "Explanation":
-        """Tune each kind of step, and time fused nodes against their parts. See `Runtime.tune`."""
-        from kernelbay.tuning.models import ModelTuning
-
-        records = self.runtime.dispatcher.records
-        ModelTuning(self.runtime.tuner, records, budget, progress, afresh=True).run(self._run_on(feeds))
+        """Tune each kind of step, and time fused nodes and groups against their parts. See `Runtime.tune`."""
+        self._tune(self._runner, self._values(feeds), None, budget, progress, afresh=True)
         return self.explain(feeds)
 
     def save_pins(self, path: str | os.PathLike[str], feeds: Feeds | None = None) -> None:
         """Write the plan's kernel ids to a file, for `runtime.load(..., pins=path)`."""
+        from kernelbay.execution.graph_runner import GraphRunner
         from kernelbay.planning.pins import pins_of, write_pins
+        from kernelbay.reports.explanation import Explanation
 
-        write_pins(path, pins_of(self.explain(feeds).steps))
+        steps = self.explain(feeds).steps
+        if self._grouping is not None and group_digests(self._runner.graph):
+            # Under these pins, a group that has just run on its own plan is not formed at all. Its nodes
+            # are then planned together with their neighbours, and may make other steps.
+            graph = self._grouping.graph_with_only(pins_of(step for step in steps if step.group))
+            if group_digests(graph) != group_digests(self._runner.graph):
+                runner = GraphRunner(self._resources, graph)
+                steps = Explanation.of(partial(runner.run, self._values(feeds))).steps
+        write_pins(path, pins_of(steps))
+
+    @cached_property
+    def _grouping(self) -> "Grouping | None":
+        """A model that was read from a file has its own. Any other has only its graph to form groups in."""
+        return _grouping_of(self.runtime, as_written(self._runner.graph))
 
     def _values(self, feeds: Feeds | None) -> dict[str, Any]:
         self.graph.require_files_unchanged()
@@ -238,9 +261,50 @@ class Model:
         buckets = tuple(tuple(map(bucket, getattr(value, "shape", ()))) for value in values.values())
         if (names, buckets) in self._tuned_buckets:
             return
+        self._tune(runner, values, names, budget=None, progress=None, afresh=False)
+        remember(self._tuned_buckets, (names, buckets), None, _MOST_TUNED_BUCKETS)
+
+    def _tune(
+        self,
+        runner: "GraphRunner",
+        values: Feeds,
+        names: Sequence[str] | None,
+        budget: float | None,
+        progress: Callable[[int, int], object] | None,
+        *,
+        afresh: bool,
+    ) -> None:
         with delaying_forks():
+            from kernelbay.tuning.groups import tune_with_groups
             from kernelbay.tuning.models import ModelTuning
 
-        tuning = ModelTuning(self.runtime.tuner, self.runtime.dispatcher.records, None, None, afresh=False)
-        tuning.run(partial(runner.run, values, names))
-        remember(self._tuned_buckets, (names, buckets), None, _MOST_TUNED_BUCKETS)
+        records = self.runtime.dispatcher.records
+        tuning_for = partial(ModelTuning, self.runtime.tuner, records, progress=progress, afresh=afresh)
+        if self._grouping is None or runner is not self._runner:  # A stream's groups are not tuned.
+            tuning_for(budget).run(partial(runner.run, values, names))
+        else:
+            graph = tune_with_groups(
+                self._resources, self._grouping, runner, values, names, tuning_for, budget, afresh=afresh
+            )
+            self._regroup(graph)
+
+    def _regroup(self, graph: Graph) -> None:
+        """Run `graph` from now on, if it has other groups than the present one."""
+        from kernelbay.execution.graph_runner import GraphRunner
+        from kernelbay.execution.shortcuts import Shortcuts
+
+        if group_digests(graph) != group_digests(self._runner.graph):
+            graph = replace(graph, scalars_take_any_shape=self.graph.scalars_take_any_shape)
+            self.graph = without_optional_groups(graph)
+            self._runner = GraphRunner(self._resources, graph)
+            self._shortcuts = Shortcuts(self._runner, self.runtime.dispatcher)
+
+
+def _grouping_of(runtime: "Runtime", written: Graph) -> "Grouping | None":
+    """What forms the graph's groups, or None if no backend takes any."""
+    if not runtime.registry.compilers:
+        return None
+    with delaying_forks():
+        from kernelbay.groups.grouping import Grouping
+
+    return Grouping(runtime.dispatcher, written, device=runtime.device, precision=runtime.precision)

@@ -9,7 +9,7 @@ import pytest
 from graph.helpers import REFERENCE, model_of
 from kernelbay import Op
 from kernelbay.graph.weights import WeightStore
-from kernelbay.loading.loader import load_model
+from kernelbay.loading.loader import read_model, runnable
 from kernelbay.tensors import CHANNELS_LAST, Spec
 from kernelbay.tracing.constants import Constants, _identities, known
 from kernelbay.tracing.dataflow import Value
@@ -94,9 +94,10 @@ def test_loading_makes_no_reference_cycle():
                    else_branch = e () => (r) { r = Neg(x) }> }""",
         w=W,
     )
-    load_model(proto, REFERENCE.registry.catalog)
+    catalog = REFERENCE.registry.catalog
+    runnable(read_model(proto, catalog)[0], catalog)
     gc.collect()
-    load_model(proto.SerializeToString(), REFERENCE.registry.catalog)
+    runnable(read_model(proto.SerializeToString(), catalog)[0], catalog)
     assert gc.collect() == 0
 
 

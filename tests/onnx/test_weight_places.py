@@ -17,7 +17,7 @@ from kernelbay import ModelError, Runtime
 from kernelbay.graph import weights
 from kernelbay.graph.weights import WeightStore, release
 from kernelbay.loading.files import FileRange
-from kernelbay.loading.loader import load_model
+from kernelbay.loading.loader import read_model, runnable
 from onnx_helpers import parse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the process's mappings")
@@ -216,7 +216,7 @@ def test_a_dropped_graph_leaves_no_open_file(ref, tmp_path, folders, disk, witho
     path, _ = saved(tmp_path, external=True)
     catalog = ref.registry.catalog
     before = len(os.listdir("/proc/self/fd"))
-    graph, _ = load_model(path, catalog)
+    graph = runnable(read_model(path, catalog)[0], catalog)
     assert len(os.listdir("/proc/self/fd")) <= before + 1
     del graph
     assert len(os.listdir("/proc/self/fd")) == before

@@ -48,6 +48,7 @@ class Dispatcher:
         level: str | None = None,
     ) -> None:
         self.registry = registry
+        self.backend_order = backend_order
         self.threads = threads
         self.cache_dir = cache_dir
         self.level = level
@@ -56,7 +57,6 @@ class Dispatcher:
         """Counts the changes to the records. What was chosen under another value may be out of date."""
         self._last_change: dict[str | None, int] = {}
         """The generation of each operator's last change. None stands for every operator."""
-        self._is_ordered = bool(backend_order)
         self._run_on_host = run_on_host
         self._workspaces = {name: Workspace(device) for name, device in registry.devices.items()}
         self._contexts: dict[tuple[str, str | None], Context] = {}
@@ -80,7 +80,7 @@ class Dispatcher:
 
         Without `use_times`, stored times are disregarded. What is known to be wrong is still left out.
         """
-        basis = Basis(backend=backend, kernel=kernel, has_backend_order=self._is_ordered)
+        basis = Basis(backend=backend, kernel=kernel, has_backend_order=bool(self.backend_order))
         candidates = self._ranker.candidates(call, device, basis, use_times=use_times)
         return Choice(call, tuple(candidates), basis)
 

@@ -5,16 +5,19 @@ stage and runs alone, and the next stage begins after it.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
+from kernelbay.execution.group_call import GroupCall, Surroundings
 from kernelbay.execution.lone_calls import LoneCall, container_function
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stage import Stage
 from kernelbay.execution.stopping import current_should_stop, stop_if_asked
 from kernelbay.execution.turns import PlannedTurns
 from kernelbay.execution.watching import current_watcher
+from kernelbay.graph.groups import OWN, is_group
 from kernelbay.graph.interpreter import Evaluator, is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.sequences import CONTAINER_OPS
@@ -69,7 +72,9 @@ class GraphRunner(Evaluator):
         self._resources = resources
         self._is_nested = outer is not None
         self._caches = caches
+        self._is_group_body = False
         self._routes: dict[Hashable, Route] = {}
+        self._groups: dict[tuple[Node, tuple[str, ...]], GroupCall] = {}
 
     @property
     def has_run(self) -> bool:
@@ -132,6 +137,29 @@ class GraphRunner(Evaluator):
                     del live[name]
         return {name: live[name] if name in live else graph.constants[name] for name in route.outputs}
 
+    def group_call(self, node: Node, graph: PreparedGraph) -> GroupCall:
+        """What runs a group on a route. Routes share it if the same of its inputs are constant on them."""
+        constants = {name: graph.constants[name] for name in node.captures if name in graph.constants}
+        key = (node, tuple(constants))
+        if key not in self._groups:
+            declared = {} if self._is_nested else {info.name: info for info in self.graph.inputs}
+            is_whole_model = not self._is_nested and not self._is_group_body and len(graph.nodes) == 1
+            surroundings = Surroundings(constants, declared, self._is_nested, is_whole_model)
+            own = self._own_runner(node.subgraphs[OWN], constants) if OWN in node.subgraphs else None
+            self._groups.setdefault(key, GroupCall(self._resources, node, surroundings, own))
+        return self._groups[key]
+
+    def _own_runner(self, body: Graph, constants: Mapping[str, Array]) -> "GraphRunner":
+        """A group's own body is planned as the graph around it is, with any sizes that it declares."""
+        if self._is_nested:
+            return GraphRunner(self._resources, body, constants)
+        inputs = tuple(info for info in self.graph.inputs if info.name not in constants)
+        runner = GraphRunner(
+            self._resources, replace(body, inputs=inputs, constants={**constants, **body.constants})
+        )
+        runner._is_group_body = True
+        return runner
+
     def _new_route(self, values: Mapping[str, Any], outputs: Sequence[str]) -> Route:
         defaults = {name: array for name, array in self._defaults.items() if name not in values}
         graph = prepare_graph(
@@ -145,6 +173,10 @@ class GraphRunner(Evaluator):
 
     def _run_alone(self, node: Node, graph: PreparedGraph, live: dict[str, Any]) -> None:
         stop_if_asked()
+        if is_group(node):
+            group = self.group_call(node, graph)
+            live.update(zip(group.outputs, group.run_watched([live[name] for name in group.inputs])))
+            return
         given = {name: live[name] if name in live else graph.constants[name] for name in node.reads}
 
         def run() -> list[Any]:
@@ -175,6 +207,10 @@ class GraphRunner(Evaluator):
         if operator in CONTAINER_OPS:
             function = container_function(operator, node.op.attributes)
             names = list(node.inputs)
+        elif is_group(node):
+            group = self.group_call(node, graph)
+            function = group.run
+            names = list(group.inputs)
         elif node in self._prepared:
             function, varying = self._prepared[node]
             names = [node.inputs[number] for number in varying]

@@ -5,16 +5,19 @@ the same first plan. For a small model, checking them and finding that plan take
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy import ndarray
 
 from kernelbay.bounded import remember
 from kernelbay.dispatch.dispatcher import Dispatcher
+from kernelbay.execution.compiled_groups import CompiledGroup
 from kernelbay.execution.graph_runner import GraphRunner, Route
+from kernelbay.execution.group_call import GroupCall
 from kernelbay.execution.lone_calls import LoneCall
 from kernelbay.execution.stage import ReadyPlan
 from kernelbay.graph.feeds import owned
+from kernelbay.graph.groups import is_group
 from kernelbay.tensors import Array
 
 _MOST_SHORTCUTS = 32
@@ -130,6 +133,54 @@ class TextShortcut:
         return dict(zip(results, owned(results.values(), feeds.values())))
 
 
+class GroupShortcut:
+    """Runs a route that is one compiled group."""
+
+    def __init__(self, group: GroupCall, compiled: CompiledGroup, outputs: Sequence[str]) -> None:
+        self._group = group
+        self._function = compiled.function
+        self._inputs = group.inputs
+        self._outputs = [(name, group.outputs.index(name)) for name in outputs]
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
+        inputs = []
+        for name in self._inputs:
+            inputs.append(feeds[name])
+        try:
+            results = self._function(*inputs)
+        except Exception:  # The long way round names the fault, or goes back to the other backends.
+            results = owned(self._group.run(*inputs), inputs)
+        outputs = {}
+        for name, position in self._outputs:
+            outputs[name] = results[position]
+        return outputs
+
+
+AnyShortcut: TypeAlias = Shortcut | TextShortcut | GroupShortcut
+
+
+def shortcut_for(
+    runner: GraphRunner, values: Mapping[str, Any], outputs: Sequence[str]
+) -> AnyShortcut | None:
+    """The shortcut for arrays like these, which have just run, if there can be one."""
+    if shortcut_key(values, None) is None:
+        return None
+    route = runner.route(values, outputs)
+    nodes = route.graph.nodes
+    if len(nodes) == 1 and is_group(nodes[0]) and set(outputs) <= set(nodes[0].outputs):
+        group = runner.group_call(nodes[0], route.graph)
+        inputs = {name: values[name] for name in group.inputs}
+        compiled = group.decision(list(inputs.values()))
+        if compiled is None:
+            if isinstance(group.own, GraphRunner) and tuple(outputs) == group.outputs:
+                return shortcut_for(group.own, inputs, outputs)
+        elif not compiled.needs_care and all(value.flags.c_contiguous for value in inputs.values()):
+            return GroupShortcut(group, compiled, outputs)
+    if 0 in route.lone_calls:
+        return TextShortcut(runner, route)
+    return _shortcut_at(runner, route, 0, values)
+
+
 class Shortcuts:
     """A model's latest shortcuts. They are dropped whenever the perf records change."""
 
@@ -138,10 +189,10 @@ class Shortcuts:
     def __init__(self, runner: GraphRunner, dispatcher: Dispatcher) -> None:
         self._runner = runner
         self._dispatcher = dispatcher
-        self._shortcuts: dict[Hashable, Shortcut | TextShortcut] = {}
+        self._shortcuts: dict[Hashable, AnyShortcut] = {}
         self._generation = dispatcher.generation
 
-    def find(self, key: Hashable) -> Shortcut | TextShortcut | None:
+    def find(self, key: Hashable) -> AnyShortcut | None:
         if self._generation != self._dispatcher.generation:
             # With a new dict, what another thread chose before this moment lands in the old one.
             generation = self._dispatcher.generation
@@ -160,8 +211,5 @@ class Shortcuts:
         for name, value in values.items():
             if name not in feeds or value is not feeds[name]:
                 return
-        route = self._runner.route(values, outputs)
-        if 0 in route.lone_calls:
-            remember(shortcuts, key, TextShortcut(self._runner, route), _MOST_SHORTCUTS)
-        elif shortcut := _shortcut_at(self._runner, route, 0, values):
+        if shortcut := shortcut_for(self._runner, values, outputs):
             remember(shortcuts, key, shortcut, _MOST_SHORTCUTS)

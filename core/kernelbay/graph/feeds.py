@@ -9,6 +9,7 @@ from kernelbay.devices.intake import host_array
 from kernelbay.devices.literals import cast_literal, is_literal
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError, suggestion
 from kernelbay.graph.ir import Graph, ValueInfo
+from kernelbay.graph.weights import LARGE
 from kernelbay.tensors import Array, Shape, Spec, dtype_name
 
 
@@ -57,6 +58,22 @@ def checked_outputs(graph: Graph, outputs: Sequence[str] | None) -> tuple[str, .
     return names
 
 
+class _HandedOver:
+    """The base of an array whose memory another library made, and has no further use for."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__
+
+
+def handed_over(value: Any) -> Any:
+    """A new result of another library's, marked so that `owned` leaves it. A small one is quicker copied."""
+    if type(value) is not np.ndarray or value.nbytes < LARGE or value.dtype.kind not in "biuf":
+        return value
+    is_foreign_memory = value.base is not None and not isinstance(value.base, np.ndarray)
+    return np.asarray(_HandedOver(value)) if is_foreign_memory else value
+
+
 def owned(results: Iterable[Any], feeds: Iterable[Any] = ()) -> list[Any]:
     """The results, each copied if it is a constant, a feed, a view, or the same as an earlier one."""
     taken = set()
@@ -79,7 +96,9 @@ def _owned(value: Any, taken: set[int]) -> Any:
         return {key: _owned(element, taken) for key, element in value.items()}
     if not isinstance(value, np.ndarray):
         return value
-    if id(value) in taken or not (value.flags.owndata and value.flags.writeable):
+    base: object = value.base
+    has_own_memory = value.flags.owndata or type(base) is _HandedOver
+    if id(value) in taken or not (has_own_memory and value.flags.writeable):
         return value.copy()
     taken.add(id(value))
     return value

@@ -7,9 +7,10 @@ from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from kernelbay.bounded import remember
-from kernelbay.errors import KernelbayError, at_node
+from kernelbay.errors import KernelbayError, NoKernelError, at_node
 from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.dry_run import DryRun
+from kernelbay.graph.groups import OWN, facts_of, is_group
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import needed_nodes
 from kernelbay.graph.seeds import for_draw, has_seed
@@ -48,8 +49,8 @@ class Preparer(Protocol):
 
 
 def is_tensor_node(node: Node) -> bool:
-    """Whether `runtime.run(node.op, tensors)` serves the node, as against control flow and containers."""
-    return is_tensor_operator(qualified(node.op.domain, node.op.name))
+    """Whether `runtime.run(node.op, tensors)` serves the node, unlike control flow, containers and groups."""
+    return is_tensor_operator(qualified(node.op.domain, node.op.name)) and not is_group(node)
 
 
 def is_tensor_operator(qualified_name: str) -> bool:
@@ -100,6 +101,8 @@ class Evaluator:
 
     def run_node(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
         """One result for each of `node.outputs`. `values` holds what it reads, apart from constants."""
+        if is_group(node):
+            return self._run_group(node, values)
         inputs = [self._read(name, values) if name else None for name in node.inputs]
         name = qualified(node.op.domain, node.op.name)
         try:
@@ -120,6 +123,11 @@ class Evaluator:
 
     def _read(self, name: str, values: Mapping[str, Any]) -> Any:
         return values[name] if name in values else self._defaults[name]
+
+    def _run_group(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
+        if OWN not in node.subgraphs:
+            raise at_node(NoKernelError("no kernel serves it"), facts_of(node).lacking, node.name)
+        return self._run_body(node, values, OWN, ())
 
     def _run_operator(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node not in self._prepared:

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
 from kernelbay.errors import ModelError
+from kernelbay.graph.groups import bodies_of
 from kernelbay.graph.ir import Graph, Node
 
 
@@ -62,5 +63,5 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
     """The nodes of the graph and of its subgraphs."""
     for node in graph.nodes:
         yield node
-        for subgraph in node.subgraphs.values():
+        for subgraph in bodies_of(node).values():
             yield from all_nodes(subgraph)

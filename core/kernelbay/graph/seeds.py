@@ -7,6 +7,7 @@ so the evaluator counts a node's draws and gives each draw a seed of its own.
 import struct
 from zlib import crc32
 
+from kernelbay.graph.ir import Node
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import Op
 
@@ -23,6 +24,13 @@ _RANDOM_OPERATORS = (
 
 def has_seed(op: Op) -> bool:
     return op.name in _RANDOM_OPERATORS and not op.domain and op.attributes.get("seed") is not None
+
+
+def may_draw(node: Node) -> bool:
+    """Tell whether a node may draw random numbers. A Dropout does only if it is given a training mode."""
+    if node.op.domain or node.op.name not in _RANDOM_OPERATORS:
+        return False
+    return node.op.name != "Dropout" or any(node.inputs[2:])
 
 
 def draws_from_seed(call: Call) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, OutOfRangeError, ShapeError
 from kernelbay.graph.control_flow import single
+from kernelbay.graph.groups import bodies_of, with_bodies
 from kernelbay.graph.ir import Graph
 from kernelbay.graph.maps import cast_map, class_names, dict_vectorizer, zip_map
 from kernelbay.ops.definition import qualified
@@ -108,6 +109,21 @@ def run_container_op(name: str, inputs: list[Any], attributes: Mapping[str, Any]
         raise ArgumentError(f"cannot take these inputs and attributes: {error}") from error
 
 
+def tensors_in(value: Any) -> list[Array]:
+    """A tensor, or a container's contents as tensors. Maps give one of keys and one of values."""
+    if isinstance(value, dict):
+        value = [value]
+    if not isinstance(value, list):
+        return [] if value is None else [np.asarray(value)]
+    if value and isinstance(value[0], dict):
+        pairs = [pair for element in value for pair in sorted(element.items())]
+        return [
+            np.array([key for key, _ in pairs], object),
+            np.array([held for _, held in pairs], np.float32),
+        ]
+    return [tensor for element in value for tensor in tensors_in(element)]
+
+
 def with_containers_marked(graph: Graph, outer_containers: Collection[str] = ()) -> Graph:
     """The graph with Identity kept for tensors alone, so that a node's operator tells who can run it.
 
@@ -119,8 +135,8 @@ def with_containers_marked(graph: Graph, outer_containers: Collection[str] = ())
     for node in graph.nodes:
         if node.subgraphs:
             captured = may_be_container.intersection(node.captures)
-            subgraphs = {key: with_containers_marked(body, captured) for key, body in node.subgraphs.items()}
-            node = replace(node, subgraphs=subgraphs)
+            bodies = {key: with_containers_marked(body, captured) for key, body in bodies_of(node).items()}
+            node = with_bodies(node, bodies)
         elif (
             node.op.name == "Identity" and not node.op.domain and not may_be_container.isdisjoint(node.inputs)
         ):

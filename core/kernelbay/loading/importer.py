@@ -1,6 +1,6 @@
 """From protobuf graphs to `Graph`, with local functions inlined and Constant nodes made constants."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,11 +13,13 @@ from kernelbay.graph.order import in_running_order
 from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.size_check import check_limits
 from kernelbay.loading.values import ValueReader, declared_spec, value_info
+from kernelbay.ops.definition import qualified
 from kernelbay.ops.ml.tables import is_table
 from kernelbay.ops.op import Op
+from kernelbay.plugins.compilers import GROUP
 from kernelbay.tensors import Array, Spec
 
-_OP_KEYWORDS = ("domain", "opset", "outputs")
+OP_KEYWORDS = ("domain", "opset", "outputs")
 """`Op` takes these for itself, so an attribute of such a name gets a trailing underscore."""
 
 
@@ -58,15 +60,21 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 
 class Importer:
-    """Turns the graphs of one model into `Graph`s, and gives each node a name that no other has."""
+    """Turns the graphs of one model into `Graph`s, and gives each node a name that no other has.
+
+    `is_defined` tells of a qualified name whether a kernel may serve the operator. A kernel gets a graph
+    among its attributes as bytes. Any other operator's is a body, which may read the names around it.
+    """
 
     def __init__(
         self,
         reader: ValueReader,
         functions: Iterable[FunctionProto] = (),
         replacements: Replacements | None = None,
+        is_defined: Callable[[str], bool] = lambda operator: True,
     ) -> None:
         self._reader = reader
+        self._is_defined = is_defined
         self._replacements = replacements or Replacements()
         self._functions = {
             (_domain(function.domain), function.name, function.overload): function for function in functions
@@ -129,17 +137,21 @@ class Importer:
         return nodes
 
     def _node(self, proto: NodeProto, name: str, outputs: tuple[str | None, ...], scope: Scope) -> Node:
+        domain = _domain(proto.domain)
+        operator = qualified(domain, proto.op_type)
+        if operator == GROUP:
+            raise ModelError(f"node {name!r} is a {GROUP}, which only Kernelbay itself may form")
         attributes = {}
         subgraphs = {}
         for key, (attribute, written_in) in _attributes(proto, scope).items():
-            if attribute.type == AttributeProto.GRAPH and proto.op_type in CONTROL_FLOW:
+            is_graph = attribute.type == AttributeProto.GRAPH
+            if is_graph and (proto.op_type in CONTROL_FLOW or not self._is_defined(operator)):
                 subgraphs[key] = self.graph(attribute.g, written_in)
             elif is_table(proto.domain, proto.op_type, key):
                 attributes[key] = self._reader.table(attribute)
             else:
-                keyword = f"{key}_" if key in _OP_KEYWORDS else key
+                keyword = f"{key}_" if key in OP_KEYWORDS else key
                 attributes[keyword] = self._reader.attribute(attribute)
-        domain = _domain(proto.domain)
         op = Op(
             proto.op_type, domain=domain, opset=scope.opsets.get(domain), outputs=len(outputs), **attributes
         )

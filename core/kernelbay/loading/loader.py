@@ -1,6 +1,7 @@
-"""A model's way in: read, import, lower and check it. No protobuf gets past `load_model`."""
+"""A model's way in: read, import, lower and check it. No protobuf gets past `read_model`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from onnx import ModelProto
@@ -9,6 +10,7 @@ from onnx.defs import onnx_opset_version
 from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
 from kernelbay.graph.feeds import required_inputs
 from kernelbay.graph.file_copies import FileCopy
+from kernelbay.graph.groups import OWN, is_group, with_bodies
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import About, Graph, Node
 from kernelbay.graph.order import all_nodes
@@ -27,27 +29,16 @@ from kernelbay.ops.definition import qualified
 from kernelbay.tensors import Array
 
 _GATHERS = ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized")
+_DOMAINS_OF_ONNXRUNTIME = ("", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
+_ADVICE = "the package kernelbay-onnxruntime adds the operators of ONNX Runtime"
 
 
-def load_model(
+def read_model(
     source: object, catalog: Catalog, initializers: Mapping[str, Array] | None = None
 ) -> tuple[Graph, About]:
-    """The graph of a path, bytes or a ModelProto, once every operator in it is known to `catalog`."""
-    try:
-        with opened_model(source) as (model, origin):
-            graph = _imported(model, origin, Replacements(initializers))
-            graph = with_containers_marked(_lowered(graph, catalog))
-        check_models(graph, catalog)
-        _check_operators(graph, catalog)
-        graph = arranged(graph, catalog)
-    except KernelbayError:
-        raise
-    except RecursionError:  # a type inside a type, and so on
-        raise ModelError(TOO_DEEP) from None
-    except MemoryError as error:
-        raise ModelError(f"the model does not fit in memory: {error}") from None
-    except (TypeError, ValueError) as error:  # protobuf gives damaged names as bytes, for one
-        raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
+    """The graph of a path, bytes or a ModelProto, as it was written. `runnable` makes it ready to run."""
+    with _damage_reported(), opened_model(source) as (model, origin):
+        graph = _imported(model, origin, Replacements(initializers), catalog)
     about = About(
         producer_name=model.producer_name,
         graph_name=model.graph.name,
@@ -60,7 +51,49 @@ def load_model(
     return graph, about
 
 
-def _imported(model: ModelProto, source: Source, replacements: Replacements) -> Graph:
+def runnable(graph: Graph, catalog: Catalog) -> Graph:
+    """The graph lowered and arranged, once every operator outside its groups is known to `catalog`."""
+    with _damage_reported():
+        try:
+            graph = with_containers_marked(_lowered(graph, catalog))
+        except ModelError as error:
+            raise ModelError(f"{error}; {_ADVICE}") from None
+        check_models(graph, catalog)
+        _check_operators(graph, catalog)
+        return _arranged(graph, catalog)
+
+
+def refusals_in(graph: Graph, catalog: Catalog) -> dict[str, KernelbayError]:
+    """The error for each node, by its name, that may be sound although no kernel can serve it.
+
+    Such a node has an unknown operator, or uses more of another runtime's operator than is known here.
+    """
+    refusals: dict[str, KernelbayError] = {}
+    with _damage_reported():
+        for node in filter(is_tensor_node, all_nodes(_lowered(graph, catalog, refusals))):
+            operator = qualified(node.op.domain, node.op.name)
+            if operator not in catalog:
+                refusals.setdefault(node.name, UnknownOperatorError(operator))
+            elif node.op.domain == "com.microsoft" and (error := _misuse(node, catalog)):
+                refusals[node.name] = error
+    return refusals
+
+
+@contextmanager
+def _damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except KernelbayError:
+        raise
+    except RecursionError:  # a type inside a type, and so on
+        raise ModelError(TOO_DEEP) from None
+    except MemoryError as error:
+        raise ModelError(f"the model does not fit in memory: {error}") from None
+    except (TypeError, ValueError) as error:  # protobuf gives damaged names as bytes, for one
+        raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
+
+
+def _imported(model: ModelProto, source: Source, replacements: Replacements, catalog: Catalog) -> Graph:
     """The graph as the file has it, with its functions inlined and its weights in their lasting place."""
     opsets = opsets_of(model.opset_import)
     if opsets.get("", 0) > onnx_opset_version():
@@ -68,7 +101,7 @@ def _imported(model: ModelProto, source: Source, replacements: Replacements) -> 
             f"the model needs opset {opsets['']}, and the installed onnx knows up to {onnx_opset_version()}"
         )
     reader = ValueReader(source, WeightStore())
-    importer = Importer(reader, model.functions, replacements)
+    importer = Importer(reader, model.functions, replacements, is_defined=catalog.__contains__)
     SizeCheck(importer.called_function).measure(model.graph.node)
     graph = importer.graph(model.graph, Scope(opsets))
     replacements.check_all_met()
@@ -96,11 +129,23 @@ def _with_tables_private(graph: Graph) -> Graph:
     return replace(graph, constants=constants)
 
 
-def _lowered(graph: Graph, catalog: Catalog) -> Graph:
+def _lowered(graph: Graph, catalog: Catalog, refusals: dict[str, KernelbayError] | None = None) -> Graph:
     def choose(node: Node) -> Lowering | None:
         return lowering_of(node.op, catalog)
 
-    return lowered(graph, choose) if any(map(choose, all_nodes(graph))) else graph
+    return lowered(graph, choose, refusals) if any(map(choose, all_nodes(graph))) else graph
+
+
+def _arranged(graph: Graph, catalog: Catalog) -> Graph:
+    """A group's own body is arranged with the inputs and constants that it would have outside the group."""
+    nodes = []
+    for node in graph.nodes:
+        if is_group(node) and OWN in node.subgraphs:
+            own = node.subgraphs[OWN]
+            in_place = replace(own, inputs=graph.inputs, constants={**graph.constants, **own.constants})
+            node = with_bodies(node, {OWN: replace(own, nodes=_arranged(in_place, catalog).nodes)})
+        nodes.append(node)
+    return arranged(replace(graph, nodes=tuple(nodes)), catalog)
 
 
 def _check_operators(graph: Graph, catalog: Catalog) -> None:
@@ -111,9 +156,19 @@ def _check_operators(graph: Graph, catalog: Catalog) -> None:
         first_users.setdefault(qualified(node.op.domain, node.op.name), node.name)
     unknown = [f"{name} (node {user!r})" for name, user in first_users.items() if name not in catalog]
     if unknown:
-        raise UnknownOperatorError(f"the model has operators that no backend defines: {', '.join(unknown)}")
+        message = f"the model has operators that no backend defines: {', '.join(unknown)}"
+        domains = {name.rpartition(".")[0] for name in first_users if name not in catalog}
+        if not domains.isdisjoint(_DOMAINS_OF_ONNXRUNTIME):
+            message += f"; {_ADVICE}"
+        raise UnknownOperatorError(message)
     for node in nodes:
-        try:
-            catalog.resolve(node.op).arrange(node.inputs)
-        except KernelbayError as error:
-            raise at_node(error, node.op.name, node.name) from None
+        if error := _misuse(node, catalog):
+            raise error
+
+
+def _misuse(node: Node, catalog: Catalog) -> KernelbayError | None:
+    try:
+        catalog.resolve(node.op).arrange(node.inputs)
+    except KernelbayError as error:
+        return at_node(error, node.op.name, node.name)
+    return None

@@ -1,6 +1,6 @@
 """Lowering replaces a node by several plain ones, at load."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from inspect import signature
 from itertools import count
@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernelbay.errors import KernelbayError, ModelError, at_node
-from kernelbay.graph.ir import Graph, Node
+from kernelbay.graph.groups import bodies_of, is_group, with_bodies
+from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import needed_nodes
 from kernelbay.ops.op import Op, frozen
 from kernelbay.tensors import Array, DType
@@ -19,6 +20,8 @@ Lowering: TypeAlias = Callable[..., str | Sequence[str | None]]
 
 Absent inputs are None, and so are the outputs that it cannot give.
 """
+Choose: TypeAlias = Callable[[Node], Lowering | None]
+"""This gives a node's lowering, or None for a node that stays as it is."""
 Operand: TypeAlias = str | Array | int | Sequence[int] | None
 """An operand is a name, an array, or None for an absent input. Integers and lists of them become int64."""
 
@@ -42,7 +45,7 @@ class Emitter:
     A call that repeats an earlier one adds nothing, and returns the same name.
     """
 
-    def __init__(self, graph: Graph, outer: "Emitter | None" = None) -> None:
+    def __init__(self, graph: Graph, outer: "Emitter | None" = None, *, is_inline: bool = False) -> None:
         self.nodes: list[Node] = []
         self.constants = dict(graph.constants)
         self.origin: str = outer.origin if outer else ""
@@ -50,8 +53,11 @@ class Emitter:
         self.shared: dict[Hashable, str] = {}
         """A lowering may leave the name of a value here, for those of later layers."""
         self._outer = outer
-        self._inputs = {value.name: value for value in graph.inputs}
+        self._inputs: dict[str, ValueInfo] = {value.name: value for value in graph.inputs}
         self._ranks: dict[str | None, int | None] = {}
+        if outer and is_inline:  # A group's nodes are lowered as they would be in the graph around it.
+            self._inputs = outer._inputs
+            self._ranks = outer._ranks
         self._outputs_of_calls: dict[Hashable, list[str]] = {}
         self._names_of_arrays: dict[Hashable, str] = {}
         self._serials: count[int] = outer._serials if outer else count()
@@ -74,7 +80,8 @@ class Emitter:
 
     def add(self, node: Node) -> None:
         self.nodes.append(node)
-        self._ranks[node.outputs[0]] = self._rank_of(node)
+        if not is_group(node):  # Its own body has told its outputs' ranks.
+            self._ranks[node.outputs[0]] = self._rank_of(node)
 
     def like(self, numbers: float | Sequence[float], peer: str) -> str:
         """Return a constant that has the dtype of `peer`."""
@@ -196,9 +203,17 @@ def refuse(**features: object) -> None:
             raise ModelError(f"there is no support for {name}")
 
 
-def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emitter | None = None) -> Graph:
-    """Return the graph with each node replaced for which `choose` gives a lowering, in its subgraphs too."""
-    emit = Emitter(graph, outer)
+def lowered(graph: Graph, choose: Choose, refusals: dict[str, KernelbayError] | None = None) -> Graph:
+    """Return the graph with each node replaced for which `choose` gives a lowering, in its subgraphs too.
+
+    With `refusals`, a node that its lowering refuses stays as it is, and the error goes there by its name.
+    """
+    return _lowered(graph, Emitter(graph), choose, refusals)
+
+
+def _lowered(
+    graph: Graph, emit: Emitter, choose: Choose, refusals: dict[str, KernelbayError] | None
+) -> Graph:
     # The graph's caller and its subgraphs know these values by their names, which must therefore stay.
     kept_names = {value.name for value in graph.outputs}
     kept_names.update(name for node in graph.nodes for name in node.captures)
@@ -208,15 +223,21 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emit
         node = replace(node, inputs=tuple(new_names.get(name, name) for name in node.inputs))
         lowering = choose(node)
         if lowering is None:
-            bodies = {key: lowered(body, choose, emit) for key, body in node.subgraphs.items()}
-            emit.add(_with_subgraphs(node, bodies))
+            bodies = {
+                key: _lowered(body, Emitter(body, emit, is_inline=is_group(node)), choose, refusals)
+                for key, body in bodies_of(node).items()
+            }
+            emit.add(with_bodies(node, bodies))
             continue
-        for name, result in zip(node.outputs, _apply(lowering, node, emit)):
-            if name not in read_names:
-                continue
-            if result is None:
-                error = ModelError(f"there is no support for the output {name!r}")
-                raise at_node(error, node.op.name, node.name)
+        try:
+            results = _apply(lowering, node, emit, read_names)
+        except KernelbayError as error:
+            if refusals is None:
+                raise
+            refusals[node.name] = error.with_traceback(None)
+            emit.add(node)
+            continue
+        for name, result in results.items():
             new_names[name] = result
             if name in kept_names:
                 emit.add(
@@ -226,7 +247,8 @@ def lowered(graph: Graph, choose: Callable[[Node], Lowering | None], outer: Emit
     return replace(graph, nodes=tuple(needed_nodes(graph, kept_names)))
 
 
-def _apply(lowering: Lowering, node: Node, emit: Emitter) -> Sequence[str | None]:
+def _apply(lowering: Lowering, node: Node, emit: Emitter, read_names: Collection[str]) -> dict[str, str]:
+    """Emit what replaces the node, and return the new name of each of its outputs that is read."""
     emit.origin = node.name
     try:
         _check_arguments(lowering, node, emit)
@@ -234,9 +256,15 @@ def _apply(lowering: Lowering, node: Node, emit: Emitter) -> Sequence[str | None
         results = [returned] if isinstance(returned, str) else returned
         if len(results) < len(node.outputs):
             raise ModelError(f"has {len(results)} outputs, {len(node.outputs)} were asked for")
+        new_names = {}
+        for name, result in zip(node.outputs, results):
+            if name is not None and name in read_names:
+                if result is None:
+                    raise ModelError(f"there is no support for the output {name!r}")
+                new_names[name] = result
     except KernelbayError as error:
         raise at_node(error, node.op.name, node.name) from None
-    return results
+    return new_names
 
 
 def _check_arguments(lowering: Lowering, node: Node, emit: Emitter) -> None:
@@ -249,8 +277,3 @@ def _check_arguments(lowering: Lowering, node: Node, emit: Emitter) -> None:
     for name, given in bound.arguments.items():
         if given is None and declared.parameters[name].annotation is str:
             raise ModelError(f"the input {name!r} is missing")
-
-
-def _with_subgraphs(node: Node, subgraphs: Mapping[str, Graph]) -> Node:
-    captures = dict.fromkeys(name for graph in subgraphs.values() for name in graph.outer_names)
-    return replace(node, subgraphs=subgraphs, captures=tuple(captures))

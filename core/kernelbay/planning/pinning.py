@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from kernelbay.errors import ArgumentError, NoKernelError
+from kernelbay.graph.groups import facts_of, is_group, without_optional_groups
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
@@ -11,6 +12,7 @@ from kernelbay.kernels.ids import KernelId
 from kernelbay.ops.call import Call
 from kernelbay.ops.definition import qualified
 from kernelbay.planning.schedule import ScheduledCall
+from kernelbay.plugins.compilers import is_group_id
 from kernelbay.tracing.dataflow import Apply, Dataflow, Value
 
 
@@ -24,8 +26,10 @@ class Pins:
 
     def __init__(self, kernels: Mapping[str, str], graph: Graph) -> None:
         self.kernels = kernels
-        self._ids = {name: KernelId.parse(text) for name, text in kernels.items()}
-        nodes = list(all_nodes(graph)) if kernels else []
+        self._ids = {name: KernelId.parse(text) for name, text in kernels.items() if not is_group_id(text)}
+        if kernels:
+            _check_group_pins(kernels, graph)
+        nodes = list(all_nodes(without_optional_groups(graph))) if kernels else []
         makers = Counter(name for node in nodes for name in node.outputs if name in kernels)
         self._ambiguous = {name for name, count in makers.items() if count > 1}
         """Sibling subgraphs may use one name for different tensors. A pin is for the one that it fits."""
@@ -104,6 +108,16 @@ class Pins:
                     f"{self.kernels[name]} is pinned to {name!r}, "
                     f"which comes from {node.op.name}, an operator that runs on no kernel"
                 )
+
+
+def _check_group_pins(kernels: Mapping[str, str], graph: Graph) -> None:
+    groups = {(node.outputs[0], facts_of(node).compiler) for node in all_nodes(graph) if is_group(node)}
+    for name, kernel in kernels.items():
+        if is_group_id(kernel) and (name, kernel) not in groups:
+            raise NoKernelError(
+                f"{kernel} is pinned to {name!r}, which is not the first output of one of its groups, "
+                "or is that of a group with other pins inside it"
+            )
 
 
 def _fits(pin: KernelId, call: Call) -> bool:

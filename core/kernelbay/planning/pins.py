@@ -25,13 +25,19 @@ def write_pins(path: str | os.PathLike[str], pins: Mapping[str, str]) -> None:
     write_file(path, f"{json.dumps(document, indent=1)}\n".encode())
 
 
-def checked_pins(given: object, graph: Graph, registry: Registry) -> dict[str, str]:
-    """Pins from a path or a dict, once each names a tensor of the model and an installed kernel."""
+def read_pins(given: object) -> dict[str, str]:
+    """Pins from a path or a dict. None gives none."""
     pins = _read(given) if isinstance(given, str | os.PathLike) else given or {}
     if not isinstance(pins, Mapping) or not all(
         isinstance(text, str) for pin in pins.items() for text in pin
     ):
         raise ArgumentError("`pins` takes a path, or a dict from tensor names to kernel ids")
+    return dict(pins)
+
+
+def checked_pins(given: object, graph: Graph, registry: Registry) -> dict[str, str]:
+    """As `read_pins`, once each pin names a tensor of the model and an installed kernel."""
+    pins = read_pins(given)
     names = {name for node in all_nodes(graph) for name in node.outputs} if pins else set()
     for name, kernel in pins.items():
         # A rule names the tensors that it adds after the one that it replaces.
@@ -39,7 +45,7 @@ def checked_pins(given: object, graph: Graph, registry: Registry) -> dict[str, s
         if names.isdisjoint(stems):
             raise ArgumentError(f"{kernel} is pinned to {name!r}, which no node of this model gives")
         registry.entry(kernel)
-    return dict(pins)
+    return pins
 
 
 def _read(path: str | os.PathLike[str]) -> dict[str, str]:

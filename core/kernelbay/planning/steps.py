@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelbay.devices.device import HOST, Device
 from kernelbay.dispatch.choice import Choice
+from kernelbay.graph.ir import Node
 from kernelbay.ops.call import Call
 from kernelbay.planning.plan import Transfer
 from kernelbay.tensors import Array, Tensor
@@ -15,7 +16,7 @@ StepKey: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class PlannedStep(NamedTuple):
-    """One call of a kernel in a model."""
+    """One call of a kernel in a model, or of a compiled group."""
 
     nodes: tuple[str, ...]
     """The model's own names for the nodes whose work it does."""
@@ -39,6 +40,8 @@ class PlannedStep(NamedTuple):
     """The copies between devices that come just before it."""
     after: Sequence[Transfer] = ()
     """The copies that bring the results back to the host, after a plan's last step."""
+    group: Node | None = None
+    """For a group of nodes that a backend runs as one step, the node that stands for it."""
 
     @property
     def key(self) -> StepKey:

@@ -9,6 +9,7 @@ from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
+from kernelbay.plugins.compilers import GroupCompiler
 
 if TYPE_CHECKING:  # A program that loads no model should not wait for the rules' import.
     from kernelbay.rewrite.rules import Rule
@@ -27,6 +28,7 @@ class Offer:
     ops: list[OpDefinition] = field(default_factory=list)
     devices: list[Device] = field(default_factory=list)
     rewrites: "list[Rule]" = field(default_factory=list)
+    group_compilers: list[GroupCompiler] = field(default_factory=list)
     fingerprint: str = ""
     levels: list[str] = field(default_factory=list)
 

@@ -10,6 +10,7 @@ from kernelbay.kernels.kernel import Kernel
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.ops.precision import PRECISION_NAMES
 from kernelbay.plugins.backend import Backend, Offer
+from kernelbay.plugins.compilers import GroupCompiler
 from kernelbay.tensors import EVERY
 
 
@@ -21,6 +22,7 @@ def check_backend(backend: Backend) -> None:
     _expect_objects("ops", offer.ops, OpDefinition)
     _expect_objects("devices", offer.devices, Device)
     _expect_objects("delegates", offer.delegates, Delegate)
+    _expect_objects("group_compilers", offer.group_compilers, GroupCompiler)
     if offer.rewrites:
         from kernelbay.rewrite.rules import Rule  # A plugin with rules has imported it already.
 
@@ -30,6 +32,10 @@ def check_backend(backend: Backend) -> None:
     for delegate in offer.delegates:
         _expect_name("a delegate's implementation", delegate.implementation)
         _expect_priority(f"delegate {delegate.implementation!r}", delegate.priority)
+    for compiler in offer.group_compilers:
+        _expect_name("a group compiler's name", compiler.name)
+        _expect_precision(f"group compiler {compiler.name!r}", compiler.precision)
+    refuse_repeats("group compiler", [compiler.name for compiler in offer.group_compilers], taken=())
     for name, constructor in offer.perf_records.items():
         if not callable(constructor):
             raise PluginError(f"record type {name!r} needs a constructor, got {constructor!r}")
@@ -74,9 +80,7 @@ def _check_kernel(kernel: Kernel) -> None:
     for field in ("name", "device", "layout"):
         _expect_name(f"{label}: its {field}", getattr(kernel, field))
     _expect_priority(label, kernel.priority)
-    if not isinstance(kernel.precision, str) or kernel.precision not in PRECISION_NAMES:
-        names = " or ".join(map(repr, PRECISION_NAMES))
-        raise PluginError(f"{label}: precision is {names}, got {kernel.precision!r}")
+    _expect_precision(label, kernel.precision)
     if kernel.dtypes is not None and not isinstance(kernel.dtypes, list | tuple | set | frozenset):
         raise PluginError(f"{label}: dtypes is a list of names, as in ['float32'], got {kernel.dtypes!r}")
     for dtype in kernel.dtypes or ():
@@ -93,6 +97,12 @@ def _expect_objects(hook: str, offered: Sequence[object], kind: type) -> None:
 def _expect_name(what: str, name: object) -> None:
     if not isinstance(name, str) or "/" in name:  # A slash separates the parts of an id.
         raise PluginError(f"{what} must be a string without '/', got {name!r}")
+
+
+def _expect_precision(label: str, precision: object) -> None:
+    if not isinstance(precision, str) or precision not in PRECISION_NAMES:
+        names = " or ".join(map(repr, PRECISION_NAMES))
+        raise PluginError(f"{label}: precision is {names}, got {precision!r}")
 
 
 def _expect_priority(label: str, priority: object) -> None:

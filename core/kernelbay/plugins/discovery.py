@@ -170,6 +170,7 @@ def _call_hooks(plugin: object) -> Offer:
         kernels=list(result_of(hooks.kernelbay_kernels)),
         delegates=list(result_of(hooks.kernelbay_delegates)),
         rewrites=list(result_of(hooks.kernelbay_rewrites)),
+        group_compilers=list(result_of(hooks.kernelbay_group_compilers)),
         perf_records=dict(result_of(hooks.kernelbay_perf_records)),
         fingerprint=str(result_of(hooks.kernelbay_fingerprint) or ""),
         levels=[str(level) for level in result_of(hooks.kernelbay_levels)],

@@ -11,6 +11,7 @@ from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
+from kernelbay.plugins.compilers import GroupCompiler
 
 if TYPE_CHECKING:
     from kernelbay.rewrite.rules import Rule
@@ -48,6 +49,11 @@ def kernelbay_devices() -> Iterable[Device]:
 @hookspec
 def kernelbay_rewrites() -> "Iterable[Rule]":
     """Graph rules, made with `kernelbay.rewrite.rule`."""
+
+
+@hookspec
+def kernelbay_group_compilers() -> Iterable[GroupCompiler]:
+    """Compilers that take whole groups of a model's nodes."""
 
 
 @hookspec

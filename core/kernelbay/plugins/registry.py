@@ -15,8 +15,10 @@ from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops import fused, fused_attention, fused_integers, fused_packed, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
+from kernelbay.ops.precision import HIGHEST
 from kernelbay.plugins.backend import REFERENCE, Backend, Offer
 from kernelbay.plugins.checks import borrows_a_name, check_backend, delegate_key, refuse_repeats
+from kernelbay.plugins.compilers import GROUP, GroupCompiler, group_id
 from kernelbay.tensors import EVERY
 
 if TYPE_CHECKING:
@@ -62,6 +64,30 @@ class Entry(NamedTuple):
         return self.backend == REFERENCE
 
 
+class _GroupKernel(Kernel):
+    """Runs a group of a model's nodes as one step."""
+
+    domain, _, op = GROUP.partition(".")
+
+    def __init__(self, name: str, precision: str) -> None:
+        self.name = name
+        self.precision = precision
+
+
+def group_entry(kernel_id: KernelId, precision: str = HIGHEST) -> Entry:
+    """What stands for a way to run groups, where reports and pins expect a kernel."""
+    place = Place(kernel_id.device, kernel_id.dtype, kernel_id.layout)
+    return Entry(kernel_id.backend, GROUP, place, _GroupKernel(kernel_id.name, precision))
+
+
+class OfferedCompiler(NamedTuple):
+    """A backend's compiler of groups."""
+
+    compiler: GroupCompiler
+    entry: Entry
+    package: str
+
+
 LongTail: TypeAlias = Callable[[str, str], tuple[OpDefinition, list[Kernel]] | None]
 """From the name and domain of an operator that has no definition: one, with its kernels of last resort."""
 
@@ -80,6 +106,8 @@ class Registry:
         self.delegates: list[tuple[str, Delegate]] = []
         """Each with its backend's name."""
         self.rewrites: list[Rule] = []
+        self.compilers: dict[str, OfferedCompiler] = {}
+        """By their ids."""
         self._kernels: dict[str, list[tuple[str, Kernel]]] = {}
         self._entries: dict[tuple[str, str], list[Entry]] = {}
         self._by_id: dict[KernelId, Entry] = {}
@@ -136,6 +164,8 @@ class Registry:
             self.backend(parsed.backend)
         except (NoKernelError, BackendUnavailable) as error:
             raise type(error)(f"kernel {kernel_id!r} is not available: {error}") from None
+        if kernel_id in self.compilers:
+            return self.compilers[kernel_id].entry
         entries = (
             self.entries(self.catalog.find(parsed.op), parsed.dtype) if parsed.op in self.catalog else []
         )
@@ -193,6 +223,9 @@ class Registry:
         self.record_types |= offer.perf_records
         self.delegates += [(backend.name, delegate) for delegate in offer.delegates]
         self.rewrites += offer.rewrites
+        for compiler in offer.group_compilers:
+            entry = group_entry(group_id(backend.name, compiler.name), compiler.precision)
+            self.compilers[entry.id] = OfferedCompiler(compiler, entry, backend.package)
 
     def _refuse_clashes(self, offer: Offer) -> None:
         refuse_repeats(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf, nextafter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -163,6 +163,12 @@ class RecordIndex:
         if call.precision == HIGHEST or topic != KERNELS:
             return own
         return [*own, *self.rankings(call._replace(precision=HIGHEST), device)]
+
+    def newest_rankings(self, topic: str, device: str) -> Iterator[tuple[str, list[Measurement]]]:
+        """Each signature that has been tuned under `topic`, with its newest ranking."""
+        for key, rankings in self._lookup.rankings.items():
+            if (key.topic, key.device) == (topic, device):
+                yield key.call, rankings[0]
 
     def faults(self, entry: Entry) -> Sequence[Measurement]:
         """What is known against the kernel, its settings and the delegates it could use, at any shape."""

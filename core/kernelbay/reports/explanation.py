@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from kernelbay.dispatch.fallback import fallback_reason
 from kernelbay.execution.watching import watched_by
+from kernelbay.graph.groups import REQUIRED, facts_of
 from kernelbay.ops.call import Call
 from kernelbay.ops.precision import HIGH, HIGHEST
 from kernelbay.planning.plan import Transfer
 from kernelbay.planning.steps import PlannedStep, StepKey
-from kernelbay.tables import render
+from kernelbay.tables import printable, render
 from kernelbay.tensors import Spec
 
 
@@ -33,6 +34,8 @@ class Explanation:
 
     steps: tuple[PlannedStep, ...]
     """In running order. Each has `nodes`, `outputs` and the `choice` that `runtime.explain` would give."""
+    notes: tuple[str, ...] = ()
+    """Why groups of nodes do not run on the backends that they were formed for."""
 
     @classmethod
     def of(cls, run_model: Callable[[], object]) -> "Explanation":
@@ -54,14 +57,15 @@ class Explanation:
 
     def as_json(self) -> dict[str, Any]:
         """The steps as plain values."""
-        return {"steps": [_step_as_json(step) for step in self.steps]}
+        return {"steps": [_step_as_json(step) for step in self.steps], "notes": list(self.notes)}
 
     def __str__(self) -> str:
         rows = [row for step in self.steps for row in _rows(step)]
         title = f"{len(self.steps)} steps; nodes on the reference: {len(self.fallbacks)}"
         if high := sum(step.choice.chosen.precision == HIGH for step in self.steps):
             title += f"; steps at precision {HIGH!r}: {high}"
-        return render(title, ("node", "kernel", "shapes", "why"), rows)
+        table = render(title, ("node", "kernel", "shapes", "why"), rows)
+        return "\n".join([table, *map(printable, self.notes)])
 
     __repr__ = __str__
 
@@ -76,6 +80,8 @@ def _step_as_json(step: PlannedStep) -> dict[str, Any]:
 def _rows(step: PlannedStep) -> list[tuple[str, ...]]:
     """The step's row, between those of its copies."""
     why = fallback_reason(step.choice) or step.choice.source
+    if step.group is not None and facts_of(step.group).role == REQUIRED:
+        why = f"no kernel serves {facts_of(step.group).lacking}"
     if step.choice.chosen.precision != HIGHEST:
         why += f", at precision {step.choice.chosen.precision!r}"
     rows = [_copy_row(transfer) for transfer in step.before]

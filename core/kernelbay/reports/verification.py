@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelbay.dispatch.runner import Runner
+from kernelbay.execution.reference_runner import ReferenceRunner, reference_results
+from kernelbay.execution.resources import Resources
 from kernelbay.execution.watching import watched_by
-from kernelbay.graph.interpreter import Interpreter, is_tensor_node
+from kernelbay.graph.groups import bodies_of, facts_of
+from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
+from kernelbay.graph.sequences import tensors_in
 from kernelbay.ops.precision import HIGH
 from kernelbay.ops.standard.packed import rounds_activations
 from kernelbay.planning.steps import PlannedStep
@@ -56,11 +61,14 @@ class Verification:
 
     comparisons: tuple[TensorCheck, ...]
     """One for each tensor that a step computed, in running order."""
+    without_reference: tuple[str, ...] = ()
+    """The operators that only a backend for groups has. They are compared with themselves, on the reference's
+    inputs, which shows only that the steps before them do no harm."""
 
     @classmethod
     def of(
         cls,
-        runner: Runner,
+        resources: Resources,
         graph: Graph,
         values: Mapping[str, Any],
         run_model: Callable[[], Mapping[str, Any]],
@@ -71,10 +79,12 @@ class Verification:
         A tensor that only the rewritten graph has is held to the reference of its own step. So is one
         that follows a random number, or a product that rounds its activations.
         """
+        runner = resources.host_runner
         repeatable = _repeatable_names(runner, graph)
-        planned = [name for step in Explanation.of(run_model).steps for name in step.outputs]
+        steps = Explanation.of(run_model).steps
+        planned = [name for step in steps for name in step.outputs]
         names = [name for name in (*planned, *(info.name for info in graph.outputs)) if name in repeatable]
-        expected = Interpreter(runner, graph, REFERENCE).run(values, list(dict.fromkeys(names)))
+        expected = ReferenceRunner(resources, graph).run(values, list(dict.fromkeys(names)))
         comparisons = []
         least = 0.0
 
@@ -87,11 +97,11 @@ class Verification:
             if call.definition.family == "random":
                 wanted = []
             elif step.is_nested or any(value is None for value in wanted):
-                own = runner.run(call.op, step.on_host(inputs), backend=REFERENCE)
-                wanted = list(own) if isinstance(own, tuple) else [own]
-            for name, got, right in zip(step.outputs, step.on_host(run()), wanted):
-                comparisons.append(
-                    _compare(step.nodes, step.choice.chosen.id, name, got, right, tolerance, least)
+                wanted = _own_reference(resources, step, inputs)
+            results = step.on_host(run()) if step.group is None else run()
+            for name, got, right in zip(step.outputs, results, wanted):
+                comparisons.extend(
+                    compare_values(step.nodes, step.choice.chosen.id, name, got, right, tolerance, least)
                 )
 
         with watched_by(check):
@@ -99,7 +109,9 @@ class Verification:
         for name, got in results.items():
             if name in expected and name not in planned and isinstance(got, np.ndarray):
                 comparisons.append(_compare(("(output)",), "", name, got, expected[name], tolerance, least))
-        return cls(tuple(comparisons))
+        groups = [facts_of(step.group) for step in steps if step.group is not None]
+        lacking = dict.fromkeys(facts.lacking for facts in groups if facts.lacking)
+        return cls(tuple(comparisons), without_reference=tuple(lacking))
 
     @property
     def first_divergence(self) -> TensorCheck | None:
@@ -117,7 +129,10 @@ class Verification:
         if found := self.first_divergence:
             where = f"node {label(found.nodes)!r} on {found.kernel}" if found.kernel else "the output"
             return f"the first step to diverge is {where}: {found.tensor!r} is off by {found.error:.1e}"
-        return f"all {len(self.comparisons)} tensors agree with the reference"
+        verdict = f"all {len(self.comparisons)} tensors agree with the reference"
+        if self.without_reference:
+            verdict += f", which borrows {', '.join(self.without_reference)} from the backend that runs it"
+        return verdict
 
     def as_json(self) -> dict[str, Any]:
         """The outcome as plain values."""
@@ -149,6 +164,14 @@ def _row(found: TensorCheck) -> tuple[object, ...]:
     )
 
 
+def _own_reference(resources: Resources, step: PlannedStep, inputs: Sequence[Any]) -> list[Any]:
+    """What the reference makes of the step's own inputs."""
+    if step.group is not None:
+        return reference_results(resources, step.group, dict(zip(step.group.captures, inputs)), constants={})
+    results = resources.host_runner.run(step.choice.call.op, step.on_host(inputs), backend=REFERENCE)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
 def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
     """The nodes' outputs that neither a random number nor an activation rounded to int8 goes into.
 
@@ -159,7 +182,7 @@ def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
         return node.op.name == "MatMulNBits" and rounds_activations(node.op.attributes)
 
     def varies(node: Node) -> bool:
-        inner = [node, *(inner for body in node.subgraphs.values() for inner in all_nodes(body))]
+        inner = [node, *(inner for body in bodies_of(node).values() for inner in all_nodes(body))]
         definitions = (
             runner.dispatcher.registry.catalog.resolve(n.op).definition for n in filter(is_tensor_node, inner)
         )
@@ -175,6 +198,20 @@ def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
         if varies(node) or not varying.isdisjoint(node.reads):
             varying.update(node.outputs)
     return {name for node in graph.nodes for name in node.outputs if name and name not in varying}
+
+
+def compare_values(
+    nodes: tuple[str, ...],
+    kernel: str,
+    name: str,
+    got: Any,
+    right: Any,
+    tolerance: float | None,
+    least: float,
+) -> list[TensorCheck]:
+    """A check for a tensor, or for each one in a container. One that only one side has fails."""
+    pairs = zip_longest(tensors_in(got), tensors_in(right), fillvalue=np.array(None))
+    return [_compare(nodes, kernel, name, ours, theirs, tolerance, least) for ours, theirs in pairs]
 
 
 def _compare(

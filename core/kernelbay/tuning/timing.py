@@ -6,10 +6,14 @@ from math import ceil
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from kernelbay.devices.device import Device
+from kernelbay.forks import ProcessLock
 from kernelbay.records.results import NEAR_TIE
 
 Name = TypeVar("Name", bound=Hashable)
 Run: TypeAlias = Callable[[], object]
+
+one_at_a_time = ProcessLock()
+"""Held by a tuning, since two in one process would slow each other down."""
 
 _SHORTEST_SAMPLE = 200e-6  # seconds; far above the clock's resolution and the cost of reading it
 _LONG_RUN = 20e-3  # seconds; a longer run refills the caches in a negligible part of its time

@@ -9,7 +9,6 @@ from kernelbay.dispatch.choice import Choice
 from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.stored import best_ranking
 from kernelbay.errors import ArgumentError, KernelbayError
-from kernelbay.forks import ProcessLock
 from kernelbay.ops.call import Call
 from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import delegates_in, encode_if_possible
@@ -17,9 +16,8 @@ from kernelbay.records.results import FaultScope, Measurement
 from kernelbay.records.signature import KERNELS
 from kernelbay.tensors import Array, Tensor
 from kernelbay.tuning.comparison import Comparison, Progress, no_progress
+from kernelbay.tuning.timing import one_at_a_time
 from kernelbay.tuning.variant import Variant
-
-_one_at_a_time = ProcessLock()  # Two tunings in one process would slow each other down.
 
 
 class Tuner:
@@ -54,7 +52,7 @@ class Tuner:
         progress: Progress | None = None,
     ) -> Choice:
         """Like `tune`, but the caller has to save the record index."""
-        with _one_at_a_time.held():
+        with one_at_a_time.held():
             self._records.reload()
             self._records.add(KERNELS, call, device, self.measure(call, tensors, device, budget, progress))
         return self._dispatcher.choose(call, device)
@@ -63,7 +61,7 @@ class Tuner:
         """Tune a call that is about to run, unless it has a record or there is nothing to choose between."""
         if not self.is_untuned(call, device):
             return
-        with _one_at_a_time.held():
+        with one_at_a_time.held():
             self._records.reload()  # Another thread or process may have tuned it meanwhile.
             if not self.is_untuned(call, device):
                 return
@@ -99,7 +97,7 @@ class Tuner:
         home = self._dispatcher.context(choice.chosen.entry.place.device).device
         inputs = _on_host(call, tensors, home)
         comparison = Comparison(self._dispatcher, call, inputs, home, self._variants(choice))
-        with _one_at_a_time.held():
+        with one_at_a_time.held():
             ranking = comparison.rank(budget, progress or no_progress)
         return [self._measurement(variant, ranking) for variant in ranking]
 

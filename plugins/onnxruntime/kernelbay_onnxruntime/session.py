@@ -1,0 +1,51 @@
+"""One group as a session of ONNX Runtime's."""
+
+from typing import Any
+
+from kernelbay.subgraphs import Group, to_onnx
+from kernelbay_onnxruntime.library import PROVIDER, native, onnxruntime
+
+_LARGE_BYTES = 64 * 1024
+"""A smaller constant goes into the model itself, where shape inference can read it."""
+_FATAL_ONLY = 4
+"""ONNX Runtime's level of logging. Kernelbay reports what goes wrong, as an error or a warning."""
+
+
+class Session:
+    """Its `run` is the function that Kernelbay calls for the group. Threads may call it at once."""
+
+    def __init__(self, group: Group, threads: int) -> None:
+        self._inputs = [info.name for info in group.inputs]
+        self._outputs = [info.name for info in group.outputs]
+        self._maps = [info.name for info in group.inputs if info.kind == "map"]
+
+        # Large weights go in as arrays, which takes them past protobuf and its limit of 2 GB.
+        self._weights = {
+            name: onnxruntime.OrtValue.ortvalue_from_numpy(array)
+            for name, array in group.constants.items()
+            if array.nbytes >= _LARGE_BYTES and array.dtype.kind in "biuf" and array.flags.c_contiguous
+        }
+        options = _options(threads, group.is_whole_model)
+        if self._weights:
+            options.add_external_initializers(list(self._weights), list(self._weights.values()))
+        model = to_onnx(group, without_data=self._weights).SerializeToString()
+
+        # The two flags say that `model` is no file's name, and that it holds no options.
+        self._session = native.InferenceSession(options, model, False, False)
+        self._session.initialize_session([PROVIDER], [{}], set())
+
+    def run(self, *inputs: Any) -> list[Any]:
+        feeds = dict(zip(self._inputs, inputs))
+        for name in self._maps:  # Kernelbay holds a map's values as arrays, and ONNX Runtime as Python's own.
+            feeds[name] = {key: value.item() for key, value in feeds[name].items()}
+        results: list[Any] = self._session.run(self._outputs, feeds, None)
+        return results
+
+
+def _options(threads: int, is_whole_model: bool) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY
+    if not is_whole_model:  # Its threads would otherwise spin on the cores that the next step needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
