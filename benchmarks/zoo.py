@@ -87,6 +87,16 @@ def _encoder(name: str, *, dynamo: bool) -> Export:
     return export
 
 
+def _speech_recogniser(path: Path) -> None:
+    """The whole of wav2vec2-base, with its trained weights, for two seconds of sound."""
+    import torch
+    from transformers import Wav2Vec2ForCTC
+
+    module = Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h").eval()
+    example = (torch.zeros(1, 32_000),)
+    torch.onnx.export(module, example, path, input_names=["sound"], opset_version=18, dynamo=False)
+
+
 def _network(name: str) -> Export:
     """One of the functions in `networks`."""
 
@@ -247,6 +257,7 @@ EXPORTS = {
     "vit": _classifier("google/vit-base-patch16-224", dynamo=True),
     "resnet50": _classifier("microsoft/resnet-50", dynamo=False),
     "resnet18": _torchvision("resnet18"),
+    "wav2vec2-trained": _speech_recogniser,
     "kokoro": _kokoro,
     "silero_vad": _silero_vad,
     "distilbert": _encoder("distilbert/distilbert-base-uncased", dynamo=True),

@@ -20,7 +20,11 @@ def test_backends_shows_why_one_is_not_working(shell, tmp_path, monkeypatch):
 
 
 def test_kernels_are_filtered_and_their_ids_are_described(shell):
-    assert [found["id"] for found in shell.json("kernels MatMul --backend numba --dtype float32")] == [GEMM]
+    listed = shell.json("kernels MatMul --backend numba --dtype float32")
+    assert {found["precision"]: found["id"] for found in listed} == {
+        "highest": GEMM,
+        "high": "numba/MatMul/cpu/float32/plain/int16",
+    }
     assert GEMM in shell("kernels --dtype float32")
     assert "ref/MatMul/cpu/*/plain/" in shell("kernels")
     assert shell.json(f"describe {GEMM}")["priority"] == 100

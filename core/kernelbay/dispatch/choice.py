@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kernelbay.errors import NoKernelError
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
-from kernelbay.ops.precision import HIGHEST
+from kernelbay.ops.precision import HIGHEST, meets
 from kernelbay.plugins.registry import Entry
 from kernelbay.records.codec import describe
 
@@ -103,6 +103,24 @@ class Choice:
     """The chosen one first, then the others that could serve, then those that cannot."""
     basis: Basis
     """What the caller and the runtime asked for."""
+    less_precise: tuple[Candidate, ...] = ()
+    """The kernels that the candidates' backends have besides, for callers who accept less precision."""
+
+    @classmethod
+    def among(cls, call: Call, kernels: tuple[Candidate, ...], basis: Basis) -> Choice:
+        """A less precise kernel stays a candidate if it was asked for, or is all that its backend has."""
+        backends = {found.backend for found in kernels if meets(found.precision, call.precision)}
+        candidates, less_precise = [], []
+        for found in kernels:
+            if (
+                meets(found.precision, call.precision)
+                or found.backend not in backends
+                or found.id == basis.kernel
+            ):
+                candidates.append(found)
+            else:
+                less_precise.append(found)
+        return cls(call, tuple(candidates), basis, tuple(less_precise))
 
     @property
     def is_stored(self) -> bool:
@@ -138,13 +156,14 @@ class Choice:
             "chosen": self.chosen.id,
             "source": self.source,
             "candidates": [candidate.as_json() for candidate in self.candidates],
+            "less_precise": [candidate.id for candidate in self.less_precise],
         }
 
     def __str__(self) -> str:
         from kernelbay.tables import render
 
         columns = ("kernel", "settings", "time", "error", "outcome")
-        rows = [row for candidate in self.candidates for row in self._rows(candidate)]
+        rows = [row for candidate in self.candidates + self.less_precise for row in self._rows(candidate)]
         # An untuned call has no settings, times or errors, so empty columns are left out.
         shown = [index for index in range(len(columns)) if not rows or any(row[index] for row in rows)]
         shown_rows = [[row[index] for index in shown] for row in rows]

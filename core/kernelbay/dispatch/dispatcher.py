@@ -82,7 +82,7 @@ class Dispatcher:
         """
         basis = Basis(backend=backend, kernel=kernel, has_backend_order=bool(self.backend_order))
         candidates = self._ranker.candidates(call, device, basis, use_times=use_times)
-        return Choice(call, tuple(candidates), basis)
+        return Choice.among(call, tuple(candidates), basis)
 
     def winner(self, call: Call, device: str, kernel: str | None = None) -> Candidate | None:
         """The kernel that `choose` puts first, without asking the losers. None if no kernel can serve."""

@@ -31,6 +31,9 @@ class InstructionSet(NamedTuple):
     """The most of A (MC × KC) that a task keeps in its level 2 cache."""
     has_vnni: bool = False
     """Whether one instruction adds four products of bytes to a 32-bit sum."""
+    int16_percent: int = 200
+    """The time of a multiply-add in int16, against 100 for float32. It decides where precision "high" uses
+    int16, whose one instruction of its own is in `simd.integers.add_pairs`."""
 
     def lanes(self, dtype: str) -> int:
         """The elements in a vector. Whatever is narrower than 32 bits is computed on in 32."""
@@ -49,6 +52,7 @@ AVX512 = InstructionSet(
     unroll=2,
     depth=768,
     block_bytes=384 * 1024,
+    int16_percent=100,
 )
 AVX2 = InstructionSet(
     name="avx2",
@@ -58,6 +62,7 @@ AVX2 = InstructionSet(
     unroll=4,
     depth=1024,
     block_bytes=192 * 1024,
+    int16_percent=68,
 )
 NEON = InstructionSet(
     name="neon",
@@ -77,8 +82,12 @@ BASELINE = InstructionSet(
     depth=384,
     block_bytes=128 * 1024,
 )
-AVX512_VNNI = AVX512._replace(name="avx512vnni", features=(*AVX512.features, "avx512vnni"), has_vnni=True)
-AVX2_VNNI = AVX2._replace(name="avxvnni", features=(*AVX2.features, "avxvnni"), has_vnni=True)
+AVX512_VNNI = AVX512._replace(
+    name="avx512vnni", features=(*AVX512.features, "avx512vnni"), has_vnni=True, int16_percent=52
+)
+AVX2_VNNI = AVX2._replace(
+    name="avxvnni", features=(*AVX2.features, "avxvnni"), has_vnni=True, int16_percent=52
+)
 
 INSTRUCTION_SETS = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON, BASELINE)
 """The best comes first."""

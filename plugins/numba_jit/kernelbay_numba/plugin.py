@@ -27,6 +27,7 @@ from kernelbay_numba.kernels.gather_blocks import GatherBlocks
 from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
 from kernelbay_numba.kernels.grid_sample import GridSample
 from kernelbay_numba.kernels.group_norm import GroupNorm
+from kernelbay_numba.kernels.int16 import Int16Convolution, Int16FewChannels, Int16MatMul
 from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
 from kernelbay_numba.kernels.linear_models import Linear
 from kernelbay_numba.kernels.local_response import LocalResponse
@@ -63,6 +64,7 @@ from kernelbay_numba.levels import LEVELS
 from kernelbay_numba.pool import replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
+from kernelbay_numba.steps.int16 import Int16Record
 from kernelbay_numba.steps.products import ProductRecord
 from kernelbay_numba.target import NumbaKernel, Target, isa_at
 
@@ -152,6 +154,12 @@ _WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
     Encoder: ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),
 }
 """These operators take no half precision, so their kernels are not widened."""
+_AT_HIGH_PRECISION: dict[type[NumbaKernel], tuple[str, ...]] = {
+    Int16MatMul: _KERNELS[MatMul],
+    Int16Convolution: _CONVOLUTIONS,
+    Int16FewChannels: _CONVOLUTIONS,
+}
+"""These are not widened either: a plan widens half precision itself, and then comes to them."""
 
 
 class Plugin:
@@ -165,9 +173,8 @@ class Plugin:
         kernels = [kernel_class(op, self._isa) for kernel_class, ops in _KERNELS.items() for op in ops]
         kernels += [Winograd(op, self._isa, algorithm) for op in _CONVOLUTIONS for algorithm in ALGORITHMS]
         kernels += [Widened(kernel) for kernel in kernels if can_be_widened(kernel)]
-        kernels += [
-            kernel_class(op, self._isa) for kernel_class, ops in _WITHOUT_HALVES.items() for op in ops
-        ]
+        for table in (_WITHOUT_HALVES, _AT_HIGH_PRECISION):
+            kernels += [kernel_class(op, self._isa) for kernel_class, ops in table.items() for op in ops]
         return list(kernels)
 
     @kernelbay.hookimpl
@@ -184,6 +191,7 @@ class Plugin:
             "numba.product": ProductRecord,
             "numba.gemm": GemmRecord,
             "numba.convolution": ConvolutionRecord,
+            "numba.int16": Int16Record,
         }
 
     @kernelbay.hookimpl

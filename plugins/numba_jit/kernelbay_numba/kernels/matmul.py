@@ -1,12 +1,12 @@
 """MatMul, Gemm and FusedMatMul, on whichever "gemm" delegate the record names."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from kernelbay import Call, Context, PerfRecord, Spec
+from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch
-from kernelbay.ops import broadcast
+from kernelbay.ops import DType, broadcast
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.copy import add_fill
 from kernelbay_numba.steps.elementwise import Formula
@@ -37,26 +37,21 @@ class MatMul(NumbaKernel):
     """A blocked product on the best gemm delegate, with constant weights packed once."""
 
     name = "gemm"
-    dtypes = REALS
+    dtypes: Sequence[str] = REALS
 
     def declines(self, call: Call) -> str | None:
         return activation_refusal(call.attributes.get("activation"), call.dtype)
 
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
-        problem = _product(call).problem
+        problem = as_gemm(call).problem
         return [PerfRecord()] if _is_empty(problem) else product_records(context, call.dtype, problem)
 
     def packing(self, call: Call, record: PerfRecord, context: Context) -> Hashable:
         return product_packing(context, call.dtype, record) if _is_packed(call, record) else None
 
     def prepare(self, call: Call, record: PerfRecord, context: Context) -> object:
-        b = call.input(1).value
-        if b is None or not _is_packed(call, record):
-            return None
-        if call.attributes.get("transB"):
-            b = b.T
-        matrix = b.reshape(b.shape[-2:] if b.ndim > 1 else (-1, 1))
-        return pack_for_product(context, call.dtype, matrix, record)
+        matrix = constant_matrix(call) if _is_packed(call, record) else None
+        return None if matrix is None else pack_for_product(context, call.dtype, matrix, record)
 
     def reshape(self, call: Call, prepared: object, record: PerfRecord, context: Context) -> NativeLaunch:
         launch = NativeLaunch()
@@ -65,15 +60,37 @@ class MatMul(NumbaKernel):
             return launch
         target = self.target(context)
         dtype = output.spec.dtype
-        problem, late_addends = _product(call)
+        problem, late_addends = as_gemm(call)
         if _is_empty(problem):
             add_fill(launch, target, output)
             add_epilogue(launch, target, problem.epilogue, result_of(problem, dtype))
         else:
-            add_product(launch, target, problem, dtype, prepared, record)
+            self._add_product(launch, target, problem, dtype, prepared, record)
         if late_addends:
             _add_late_addends(launch, target, call, late_addends)
         return launch
+
+    def _add_product(
+        self,
+        launch: NativeLaunch,
+        target: Target,
+        problem: GemmProblem,
+        dtype: DType,
+        packed: object,
+        record: PerfRecord,
+    ) -> None:
+        """Add the steps of a product that is not empty."""
+        add_product(launch, target, problem, dtype, packed, record)
+
+
+def constant_matrix(call: Call) -> Array | None:
+    """B as [k, n], if it is one constant matrix."""
+    b = call.input(1).value
+    if b is None or not _has_constant_b(call):
+        return None
+    if call.attributes.get("transB"):
+        b = b.T
+    return b.reshape(b.shape[-2:] if b.ndim > 1 else (-1, 1))
 
 
 def _add_late_addends(launch: NativeLaunch, target: Target, call: Call, positions: list[int]) -> None:
@@ -125,7 +142,7 @@ def _operands(call: Call) -> tuple[Spec, Spec]:
     return a, b
 
 
-def _product(call: Call) -> _Product:
+def as_gemm(call: Call) -> _Product:
     a_spec, b_spec = _operands(call)
     batch = broadcast(a_spec.shape[:-2], b_spec.shape[:-2])
     m, k = a_spec.shape[-2:]

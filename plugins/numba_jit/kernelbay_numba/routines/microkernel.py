@@ -11,7 +11,8 @@ With "indirect" ones, `a` is an indirection buffer, [taps, rows], with `a_stride
 then `depth` elements from each tap, starting `a_offset` in, and `b` has taps × depth rows.
 
 In int32, an element of `a` or `b` is a word of narrow integers that are neighbours along K. There is
-no alpha and no clamp.
+no alpha and no clamp. With "scaled pairs", `a` and `b` hold such words too, but the rest is float32: each
+exact sum is multiplied by the scales of its row and its column, and goes on as any other.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,7 +50,19 @@ Sums: TypeAlias = list[list[Variable[Value]]]
 _NARROW_HEIGHTS = (8, 4, 2, 1)
 # With one vector, each multiply-add needs a load of its own. So the first two go together where they can.
 _PAIR = Tile(rows=8, vectors=2)
-_MULTIPLY_ADDS = {"floats": fma, "pairs": add_pairs, "quads": add_quads, "small quads": add_small_quads}
+
+
+def _add_scaled_pairs(a: Value, b: Value, total: Value) -> Value:
+    return add_pairs(a.bits_as("int32"), b.bits_as("int32"), total)
+
+
+_MULTIPLY_ADDS = {
+    "floats": fma,
+    "pairs": add_pairs,
+    "quads": add_quads,
+    "small quads": add_small_quads,
+    "scaled pairs": _add_scaled_pairs,
+}
 
 
 class MicrokernelArguments(NamedTuple):
@@ -77,6 +90,8 @@ class MicrokernelArguments(NamedTuple):
     """0 if the bytes ahead are contiguous; otherwise they are a panel whose rows lie so many bytes apart."""
     taps: Word = 1
     a_offset: Word = 0
+    row_scales: Elements = 0
+    column_scales: Elements = 0
 
 
 class _Variant(NamedTuple):
@@ -88,6 +103,7 @@ class _Variant(NamedTuple):
     operands: Operands
     width: int
     multiply_add: Callable[[Value, Value, Value], Value]
+    is_scaled: bool
 
 
 class _Prefetcher(NamedTuple):
@@ -118,6 +134,7 @@ def multiply(
         operands=operands,
         width=tile.vectors * lanes,
         multiply_add=_MULTIPLY_ADDS[elements],
+        is_scaled=elements == "scaled pairs",
     )
 
     @inline
@@ -221,7 +238,7 @@ def _sums(
 ) -> Sums:
     """The inner loop: the sums of the tile whose corner is at this row and column."""
     lanes = variant.lanes
-    zero = filled(0, variant.dtype, lanes)
+    zero = filled(0, "int32" if variant.is_scaled else variant.dtype, lanes)
     sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
     b_row = Variable(arguments.b + column)
 
@@ -243,7 +260,25 @@ def _sums(
                 accumulate(a_rows, k + extra)
         for k in loop(end_of_unrolled, arguments.depth):
             accumulate(a_rows, k)
-    return sums
+    return _scaled(arguments, sums, row, column) if variant.is_scaled else sums
+
+
+def _scaled(arguments: MicrokernelArguments, sums: Sums, row: Value, column: Numeric) -> Sums:
+    """A tile's integer sums as floats. The columns' scales must be readable up to a whole vector."""
+    lanes = sums[0][0].value.lanes
+    of_columns = [
+        (arguments.column_scales + (column + vector * lanes)).load(lanes) for vector in range(len(sums[0]))
+    ]
+    scaled = []
+    for number, row_sums in enumerate(sums):
+        of_row = arguments.row_scales[row + number]
+        scaled.append(
+            [
+                Variable(total.value.to("float32") * scale * of_row)
+                for total, scale in zip(row_sums, of_columns)
+            ]
+        )
+    return scaled
 
 
 def _finish(
