@@ -15,7 +15,7 @@ from kernelbay.dispatch.fallback import POLICIES
 from kernelbay.dispatch.prepared import Prepared
 from kernelbay.dispatch.request import Request
 from kernelbay.dispatch.runner import Runner
-from kernelbay.dispatch.table import CallTable, shortcut_key
+from kernelbay.dispatch.table import CallTable
 from kernelbay.errors import ArgumentError, out_of_memory
 from kernelbay.forks import ProcessLock, cached_property, delaying_forks
 from kernelbay.kernels.kernel import Kernel
@@ -136,15 +136,21 @@ class Runtime:
         """
         if precision is None:
             precision = self.precision
-        # The runner looks for a shortcut too, but a call on small tensors would notice each detour.
+        options = (op, backend, kernel, precision)
         try:
-            shortcut = self._table.shortcuts.get(shortcut_key((op, backend, kernel, precision), tensors))
+            guards = self._table.guards.get(options, ()) if out is None else ()
         except TypeError:  # An option cannot be hashed, and the runner will name it.
-            shortcut = None
+            guards = ()
         try:
-            if shortcut is not None and out is None:
+            for guard in guards:
+                if (result := guard(tensors)) is not None:
+                    return result
+            # The runner looks for a shortcut too, but a call on small tensors would notice each detour.
+            if out is None and (shortcut := self._table.shortcut(options, tensors)):
                 return shortcut(tensors)
-            return self.runner.run(op, tensors, out=out, backend=backend, kernel=kernel, precision=precision)
+            return self.runner.run(
+                op, tensors, out=out, backend=backend, kernel=kernel, precision=precision, with_guard=True
+            )
         except MemoryError as error:
             raise out_of_memory(error, op if isinstance(op, str) else op.name) from error
 

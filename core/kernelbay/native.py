@@ -6,6 +6,7 @@ from kernelbay.devices.pages import weight_memory
 from kernelbay.forks import ProcessLock, delaying_forks
 from kernelbay.kernels.function import FunctionLaunch
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
+from kernelbay.kernels.guarded import Guard, GuardedCall
 from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
 from kernelbay.kernels.tape import Header, Replay, Tape
 from kernelbay.progress import compiling
@@ -18,6 +19,8 @@ __all__ = [
     "FunctionLaunch",
     "GemmProblem",
     "GemmRoutine",
+    "Guard",
+    "GuardedCall",
     "Header",
     "Matrices",
     "NativeLaunch",

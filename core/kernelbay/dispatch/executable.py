@@ -9,6 +9,7 @@ from kernelbay.devices.workspace import SMALLEST
 from kernelbay.dispatch.blame import blame, blamed_on
 from kernelbay.errors import KernelError
 from kernelbay.kernels.function import FunctionKernel, FunctionLaunch
+from kernelbay.kernels.guarded import Guard, GuardedCall
 from kernelbay.kernels.kernel import Context
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.kernels.tape import Replay, Tape, replay_in_python
@@ -29,6 +30,8 @@ class Executable:
 
     Its methods take one input for each position of the call, with None for an absent one.
     """
+
+    _has_shortest_path = False
 
     def __init__(self, call: Call, entry: Entry, launch: Any, context: Context) -> None:
         self.entry = entry
@@ -54,6 +57,7 @@ class Executable:
             self._replay = replay_of(self._tape, context)
             self._memory_size = self._tape.memory_size
             if len(call.outputs) == 1 and not self._copied:
+                self._has_shortest_path = True
                 self.compute = self._shortest_path()  # type: ignore[method-assign, assignment]
         elif not call.outputs and not self._returns_arrays:
             raise KernelError(f"{call.name}: {entry.id} must be a function: the shapes depend on the data")
@@ -79,6 +83,26 @@ class Executable:
             return output
 
         return compute
+
+    def guard(self, samples: Sequence[Tensor | None], tail: Sequence[Tensor | None]) -> Guard | None:
+        """The shortest path in native code, for inputs like `samples`, if a backend offers that."""
+        if not self._has_shortest_path or self._memory_size > SMALLEST:
+            return None
+        delegates = self._context.delegates.matching("guard")
+        if not delegates:
+            return None
+        allocate, shape, dtype = self._allocators[0]
+        call = GuardedCall(
+            samples=samples,
+            tail=tail,
+            allocate=allocate,
+            shape=shape,
+            dtype=dtype,
+            workspace=self._context.workspace,
+            replay=self._replay,
+        )
+        guard: Guard | None = delegates[0].factory(self._context, call)
+        return guard
 
     def compute(self, inputs: Sequence[Tensor | None]) -> Any:
         """The result as a new array, or a tuple of several."""

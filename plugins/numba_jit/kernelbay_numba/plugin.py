@@ -8,6 +8,7 @@ from kernelbay.ops import VIEW_OPERATORS
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.expression import FUNCTIONS
 from kernelbay_numba.fingerprint import source_digest
+from kernelbay_numba.guard import native_guard
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.affine_grid import AffineGrid
 from kernelbay_numba.kernels.attention import Attention, FusedAttention
@@ -183,7 +184,11 @@ class Plugin:
             return Gemm(Target(self._isa or isa_at(context.level), context), dtype)
 
         gemms = [Delegate("gemm", gemm, "numba", dtype, priority=NumbaKernel.priority) for dtype in REALS]
-        return [*gemms, Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority)]
+        return [
+            *gemms,
+            Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority),
+            Delegate("guard", native_guard, "numba", priority=NumbaKernel.priority),
+        ]
 
     @kernelbay.hookimpl
     def kernelbay_perf_records(self) -> dict[str, Callable[..., PerfRecord]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from kernelbay import Array, Context
 from kernelbay.native import Replay, Tape, aligned_empty, allowed_cores
+from kernelbay_numba.builtin import DATA_WORD, METH_FASTCALL, bound_function, method_for, python_api
 from kernelbay_numba.code.cache import address_of
 from kernelbay_numba.code.lifetime import immortal
 from kernelbay_numba.levels import Level, level_named
@@ -61,19 +62,6 @@ MAX_THREADS = 512
 # A bound tape is another array of words: these three, and from TAPE on, the tape's own.
 STATE, CORES, ON_INTERRUPT, TAPE = range(4)
 
-_METH_FASTCALL = 0x80
-
-
-class _MethodDef(ctypes.Structure):
-    """CPython's PyMethodDef."""
-
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
 
 class _BoundTape(np.ndarray[Any, np.dtype[np.int64]]):
     """The words that a replay reads. Its attributes keep alive what they point to, such as packed weights."""
@@ -86,7 +74,7 @@ def _initial_state() -> Array:
     state = aligned_empty((SLOTS + MAX_THREADS * APART,), np.dtype(np.int64))
     state[:] = 0
     for position, name in _PYTHON_API.items():
-        state[position] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+        state[position] = python_api(name)
     yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
     state[YIELD] = ctypes.cast(yield_core, ctypes.c_void_p).value
     return immortal(state)
@@ -94,8 +82,6 @@ def _initial_state() -> Array:
 
 _state = _initial_state()
 _STATE_ADDRESS = _state.ctypes.data
-_NewFunction = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-_new_builtin_function = _NewFunction(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def _forget_workers() -> None:
@@ -111,11 +97,8 @@ if hasattr(os, "register_at_fork"):
 def _replay_method(cache_dir: Path, level: Level | None) -> int:
     """The address of a PyMethodDef for the native replay."""
     _state[WORKER] = address_of(cache_dir, "pool.worker", level=level)
-    # A NumPy array's data pointer is the first field after the object header.
-    data_word = object.__basicsize__ // 8
-    entry = address_of(cache_dir, "pool.replay", data_word, level=level)
-    method = _MethodDef(name=b"replay", function=entry, flags=_METH_FASTCALL, doc=None)
-    return ctypes.addressof(immortal(method))
+    entry = address_of(cache_dir, "pool.replay", DATA_WORD, level=level)
+    return method_for("replay", entry, METH_FASTCALL)
 
 
 def _handle_interrupt(context: Context, tape: Tape) -> None:
@@ -131,7 +114,7 @@ def _handle_interrupt(context: Context, tape: Tape) -> None:
 
 
 def replay_on_pool(context: Context, tape: Tape) -> Replay:
-    """The tape as a built-in function, which costs a tenth of a call through ctypes."""
+    """The tape as a built-in function."""
     on_interrupt = partial(_handle_interrupt, context, tape)
     header = np.empty(TAPE, np.int64)
     header[STATE] = _STATE_ADDRESS
@@ -141,5 +124,5 @@ def replay_on_pool(context: Context, tape: Tape) -> Replay:
     bound.tape = tape
     bound.on_interrupt = on_interrupt
     method = _replay_method(context.cache_dir, level_named(context.level))
-    replay: Replay = _new_builtin_function(method, bound, None)
+    replay: Replay = bound_function(method, bound)
     return replay
