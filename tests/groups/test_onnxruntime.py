@@ -160,6 +160,20 @@ def test_a_dtype_that_it_lacks_goes_back(all_there):
         assert all_there.load(source).run(feeds)["out0"].item() == 9
 
 
+def test_an_output_that_it_would_give_as_bytes_goes_back(all_there):
+    model = all_there.load(parse("g (float[2] x) => (y) { y = Cast<to = 17>(x) }"))
+    with pytest.warns(KernelbayWarning, match="float8e4m3fn"):
+        assert model.run({"x": floats(2)})["y"].dtype.name == "float8_e4m3fn"
+
+
+def test_a_type_among_the_attributes_crosses_over(all_there):
+    source = parse(
+        "g (float[2] x) => (y) { o = Optional<type = seq(float[5])>()  y = OptionalHasElement(o) }"
+    )
+    model = assert_agrees(all_there, source, {"x": floats(2)})
+    assert_is_one_group(model, {"x": floats(2)})
+
+
 def test_large_outputs_are_not_copied_and_stay_the_callers_own(all_there):
     model = all_there.load(parse("g (float[n] x) => (y) { y = Neg(x) }"))
     results = [model.run({"x": np.full(20_000, value, np.float32)})["y"] for value in range(3)]
@@ -170,7 +184,7 @@ def test_large_outputs_are_not_copied_and_stay_the_callers_own(all_there):
 
 def test_a_tuning_checks_and_times_the_whole_model(tmp_path):
     runtime = kernelbay.Runtime([], cache_dir=tmp_path, plugins={"onnxruntime": kernelbay_onnxruntime})
-    runtime.load(INVERSE).tune(matrices(2), budget=0.6)
+    runtime.load(INVERSE).tune(matrices(2), budget=0.3)
     [(signature, ranking)] = runtime.dispatcher.records.newest_rankings("group", "cpu")
     assert "nodes=4" in signature
     assert len(ranking) == 2 and all(found.seconds and found.error < 1e-5 for found in ranking)

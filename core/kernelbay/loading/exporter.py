@@ -139,6 +139,8 @@ def _fill_node(proto: NodeProto, node: Node) -> None:
 
 def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     """`kind` is the type that ONNX's schema gives the attribute, or None for an operator without one."""
+    if kind == AttributeProto.TYPE_PROTO:
+        return helper.make_attribute(name, _type(_as_value_info(value)))
     if isinstance(value, np.ndarray) and kind in _LIST_TYPES:  # It was read as a table.
         value = tuple(value.tolist())
     if isinstance(value, tuple) and not value:  # An empty list has lost its type. Most are of integers.
@@ -146,10 +148,14 @@ def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     return helper.make_attribute(name, _as_protobuf(value))
 
 
+def _as_value_info(fields: tuple[Any, ...]) -> ValueInfo:
+    """An `Op` keeps a `ValueInfo` as a plain tuple."""
+    info = ValueInfo(*fields)
+    return info._replace(element=info.element and _as_value_info(info.element))
+
+
 def _as_protobuf(value: Any) -> Any:
     """The reverse of what `ValueReader` makes of an attribute's value."""
-    if isinstance(value, ValueInfo):
-        return _type(value)
     if isinstance(value, tuple):
         return [_as_protobuf(element) for element in value]
     if isinstance(value, str):

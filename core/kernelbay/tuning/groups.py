@@ -28,7 +28,7 @@ from kernelbay.records.signature import signature
 from kernelbay.reports.verification import HIGH_TOLERANCE, TensorCheck, compare_values
 from kernelbay.tensors import Array
 from kernelbay.tuning.models import ModelTuning
-from kernelbay.tuning.timing import Timing, one_at_a_time, time_separately
+from kernelbay.tuning.timing import Timing, one_at_a_time, time_one
 from kernelbay.tuning.tuner import check_budget
 
 if TYPE_CHECKING:  # It imports onnx, which a saved model may have to do without.
@@ -42,9 +42,11 @@ _MARGIN = 0.02
 _ERROR_RATIO = 4
 """Beyond the tolerance, a compiler's error may be this many times the own plan's. In a quantised model, one
 rounding that falls the other way takes any right answer far from the reference's."""
-_LEAST_SECONDS = 0.6
-_MOST_SECONDS = 10.0
-_RUNS_TO_TIME = 40
+_TURN_SECONDS = 0.05
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 15
+_CLEAR_RATIO = 1.15
+"""If one side is this much faster in every round, further rounds would tell no more."""
 
 
 def tune_with_groups(
@@ -141,18 +143,26 @@ class GroupTuning:
     def _timings(
         self, group: GroupCall, compiled: CompiledGroup, inputs: Sequence[Any]
     ) -> tuple[Timing, Timing]:
-        """Each side goes from host arrays to host arrays, by the way that a repeated run would take."""
+        """Each side goes from host arrays to host arrays, as in a repeated run. Gives the median round."""
         values = dict(zip(group.inputs, inputs))
         assert isinstance(group.own, GraphRunner)
         own_shortcut = shortcut_for(group.own, values, group.outputs)
-        runs: Mapping[str, Callable[[], object]] = {
-            "compiler": partial(GroupShortcut(group, compiled, group.outputs).run, values),
-            "own": partial(own_shortcut.run, values) if own_shortcut else partial(group.run_own, inputs),
-        }
-        wanted = _RUNS_TO_TIME * max(map(HOST.time, runs.values()))
-        seconds = min(max(wanted, _LEAST_SECONDS), _MOST_SECONDS, max(self._deadline - perf_counter(), 0))
-        timings = time_separately(HOST, runs, seconds)
-        return timings["compiler"], timings["own"]
+        run_theirs = partial(GroupShortcut(group, compiled, group.outputs).run, values)
+        run_own = partial(own_shortcut.run, values) if own_shortcut else partial(group.run_own, inputs)
+        # A machine's speed drifts by more than the margin, so only neighbouring turns are compared.
+        rounds: list[tuple[Timing, Timing]] = []
+        while len(rounds) < _MOST_ROUNDS:
+            rounds.append((time_one(HOST, run_theirs, _TURN_SECONDS), time_one(HOST, run_own, _TURN_SECONDS)))
+            ratios = list(map(_ratio, rounds))
+            is_clear = min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
+            if (is_clear and len(rounds) >= _FEWEST_ROUNDS) or perf_counter() > self._deadline:
+                break
+        return sorted(rounds, key=_ratio)[len(rounds) // 2]
+
+
+def _ratio(timings: tuple[Timing, Timing]) -> float:
+    theirs, own = timings
+    return theirs.seconds / own.seconds
 
 
 class _Judge:

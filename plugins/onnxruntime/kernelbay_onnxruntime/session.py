@@ -1,12 +1,16 @@
 """One group as a session of ONNX Runtime's."""
 
+import re
 from typing import Any
 
+from kernelbay import DTypeError
 from kernelbay.subgraphs import Group, to_onnx
 from kernelbay_onnxruntime.library import PROVIDER, native, onnxruntime
 
 _LARGE_BYTES = 64 * 1024
 """A smaller constant goes into the model itself, where shape inference can read it."""
+_NARROW_TYPE = re.compile(r"bfloat16|float[468]e|int[24]\)")
+"""The types that NumPy lacks. ONNX Runtime refuses arrays of some, and gives others out as plain bytes."""
 _FATAL_ONLY = 4
 """ONNX Runtime's level of logging. Kernelbay reports what goes wrong, as an error or a warning."""
 
@@ -33,6 +37,11 @@ class Session:
         # The two flags say that `model` is no file's name, and that it holds no options.
         self._session = native.InferenceSession(options, model, False, False)
         self._session.initialize_session([PROVIDER], [{}], set())
+        for value in (*self._session.inputs_meta, *self._session.outputs_meta):
+            if _NARROW_TYPE.search(value.type):
+                raise DTypeError(
+                    f"ONNX Runtime cannot pass {value.name!r} to NumPy or back: it is a {value.type}"
+                )
 
     def run(self, *inputs: Any) -> list[Any]:
         feeds = dict(zip(self._inputs, inputs))
