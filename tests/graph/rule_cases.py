@@ -17,6 +17,9 @@ ATTENTION = "MatMul(Softmax(Add(Mul(MatMul(x, z), .3), m)), z)"
 HEADS = "Transpose<perm = [0, 2, 1, 3]>"
 X8, Z8 = (f"DequantizeLinear(QuantizeLinear({name}, .02, zp), .02, zp)" for name in "xz")
 SCALED = "Mul(Cast<to = 1>(MatMulInteger(QuantizeLinear(x, .02, zp), w8, zp)), .01)"
+SCALED_CONV = "kernelbay.ScaledConv(QuantizeLinear(x, .02, zp), filters8, zp, .001, four)"
+CONV8 = "QLinearConv(QuantizeLinear(x, .02, zp), .02, zp, filters8, .01, wz, .07, zp)"
+CONV_ADD = f"QuantizeLinear(Add(DequantizeLinear({CONV8}, 0.07, zp), {Z8}), .031, zp)"
 
 BATCHED = "QuantizeLinear(x, .02, zp), QuantizeLinear(z, .02, zp)"
 GATHER_BLOCKS = "com.microsoft.GatherBlockQuantized<block_size = 16, gather_axis = 1>"
@@ -114,6 +117,15 @@ CASES = {
         ("DequantizeLinear(filters8, .5)", "DequantizeLinear<axis = 1>(filters8, positive)"),
     ),
     "quantized_arithmetic": (f"QuantizeLinear(Add({X8}, {Z8}), .031, zp)", (Z8, "z")),
+    "quantized_conv_add": (CONV_ADD, ("Add", "Sub"), ("0.07", "0.08"), ("(z,", "(m,")),
+    "scaled_conv_affine": (f"Add(Mul({SCALED_CONV}, planes), planes)", ("planes", "row")),
+    "scaled_conv_residual": (f"Add({SCALED_CONV}, z)", ("), z", "), m")),
+    "scaled_conv_activation": (f"Clip({SCALED_CONV}, 0., 1.)", ("1.)", "ReduceMax<keepdims = 0>(z))")),
+    "scaled_conv_in_bytes": (
+        f"QuantizeLinear(MaxPool<kernel_shape = [2, 2]>({SCALED_CONV}), positive, zps)",
+        ("positive", "Neg(positive)"),
+        ("MaxPool", "AveragePool"),
+    ),
     "quantized_move": (f"QuantizeLinear(MaxPool<kernel_shape = [2, 2]>({X8}), 0.02, zp)", ("0.02", "0.03")),
     "dequantized_matmul": (
         f"MatMul({X8}, DequantizeLinear<axis = 1>(w8, row))",
@@ -187,6 +199,10 @@ VARIANTS = {
         for op, bound in zip(("Sub", "Mul"), BOUNDS)
         for scale in (".031", "Neg(.031)")
     ],
+    "quantized_conv_add": [f"QuantizeLinear(Add({Z8}, DequantizeLinear({CONV8}, .07, zp)), .031, zp)"],
+    "scaled_conv_residual": [f"Sum({Z8}, {SCALED_CONV})"],
+    "scaled_conv_activation": [f"{op}({SCALED_CONV})" for op in (*ACTIVATIONS, "LeakyRelu")],
+    "scaled_conv_in_bytes": [f"QuantizeLinear(Relu(Add({SCALED_CONV}, {Z8})), .5, zp)"],
     "quantized_move": [
         f"QuantizeLinear({form % X8}, 0.02, zp)"
         for form in ("%s", "Transpose(%s)", "Slice(%s, {1}, {2})", *RESHAPINGS, *BOUNDS)
@@ -248,6 +264,7 @@ def _constants(types):
         "table": as_type(random.integers(0, 256, (6, 6)), types.levels),
         "points": as_type(random.integers(0, 256, (6, 1)), types.levels),
         "zp": as_type(zero_point, types.levels),
+        "wz": as_type(0, types.weights),
         "zps": as_type([zero_point] * 4, types.levels),
         "nibbles": random.integers(0, 256, (6, 1, 8), np.uint8),
         "whole": np.arange(4, dtype=np.int32),

@@ -29,7 +29,7 @@ from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
 from kernelbay_numba.kernels.grid_sample import GridSample
 from kernelbay_numba.kernels.group_norm import GroupNorm
 from kernelbay_numba.kernels.int16 import Int16Convolution, Int16FewChannels, Int16MatMul
-from kernelbay_numba.kernels.integers import IntegerConv, IntegerMatMul
+from kernelbay_numba.kernels.integers import IntegerConv, IntegerConvAdd, IntegerMatMul, ScaledConv
 from kernelbay_numba.kernels.linear_models import Linear
 from kernelbay_numba.kernels.local_response import LocalResponse
 from kernelbay_numba.kernels.log_softmax import LogSoftmax
@@ -41,7 +41,13 @@ from kernelbay_numba.kernels.normalization import Normalize
 from kernelbay_numba.kernels.one_hot import OneHot
 from kernelbay_numba.kernels.planes import Planes
 from kernelbay_numba.kernels.pooling import Pool
-from kernelbay_numba.kernels.quantization import Dequantize, DynamicQuantize, Quantize, QuantizedArithmetic
+from kernelbay_numba.kernels.quantization import (
+    Dequantize,
+    DynamicQuantize,
+    Quantize,
+    QuantizedArithmetic,
+    QuantizeRows,
+)
 from kernelbay_numba.kernels.ranges import Range
 from kernelbay_numba.kernels.recurrent import Recurrent
 from kernelbay_numba.kernels.reduction import REDUCTIONS, Reduce
@@ -134,6 +140,8 @@ _KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
     MatMulNBits: ("com.microsoft.MatMulNBits", "kernelbay.FusedMatMulNBits"),
     IntegerMatMul: ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
     IntegerConv: ("ConvInteger", "QLinearConv"),
+    IntegerConvAdd: ("kernelbay.QLinearConvAdd",),
+    ScaledConv: ("kernelbay.ScaledConv",),
     Quantize: ("QuantizeLinear",),
     Dequantize: ("DequantizeLinear",),
     DynamicQuantize: ("DynamicQuantizeLinear",),
@@ -148,6 +156,7 @@ _WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
         "ai.onnx.ml.SVMRegressor",
         "ai.onnx.ml.SVMClassifier",
     ),
+    QuantizeRows: ("kernelbay.QuantizeRows",),
     Suppression: ("NonMaxSuppression",),
     Distances: ("com.microsoft.CDist",),
     Scaler: ("ai.onnx.ml.Scaler",),

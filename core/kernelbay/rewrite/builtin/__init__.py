@@ -16,6 +16,7 @@ from kernelbay.rewrite.builtin import (
     products,
     projections,
     quantization,
+    scaled_convolutions,
 )
 
 RULES = (
@@ -31,6 +32,7 @@ RULES = (
     integers.narrow_levels,
     quantization.quantized_conv,
     quantization.quantized_arithmetic,
+    quantization.quantized_conv_add,
     quantization.quantized_move,
     quantization.dequantized_matmul,
     quantization.scaled_matmul,
@@ -71,6 +73,10 @@ RULES = (
     convolutions.conv_affine,
     convolutions.conv_residual,
     convolutions.conv_activation,
+    scaled_convolutions.scaled_conv_affine,
+    scaled_convolutions.scaled_conv_residual,
+    scaled_convolutions.scaled_conv_activation,
+    scaled_convolutions.scaled_conv_in_bytes,
     images.group_norm_activation,
     chains.elementwise_chain,
 )

@@ -5,6 +5,7 @@ With DQ(x) = (x - zero) · scale, and Q its inverse, rounded and saturated:
 Q(Conv(DQ x, DQ w, DQ b))     = QLinearConv, where b's scale is x's times w's
 DQ a · DQ b                   = ScaledMatMul(a, b; a's scale · b's), as dynamic quantisation also becomes
 Q(DQ a + DQ b)                = QuantizedArithmetic
+QLinearConv's result as a     = QLinearConvAdd, which rounds as the two do
 Q(move(DQ x)), at one scale   = move(x)
 """
 
@@ -24,6 +25,7 @@ from kernelbay.tensors import Array, dtype_name
 from kernelbay.tracing.dataflow import Apply, Value
 
 _SCALED_MATMUL = "kernelbay.ScaledMatMul"
+_ARITHMETIC = "kernelbay.QuantizedArithmetic"
 _MOVES = ("MaxPool", "Transpose", "Slice", *RESHAPES)
 
 
@@ -164,6 +166,39 @@ def quantized_arithmetic(
     return _clipped(emit, emit(op, *first, *second, result.scale, result.zero), q, relu, low, high)
 
 
+_CONV = node("QLinearConv", ..., name="conv")
+_TERM = ("term", "term_scale", "term_zero")
+_SUM = ("sum_scale", "sum_zero")
+
+
+@rule(
+    either(
+        node(_ARITHMETIC, _CONV, "scale", "zero", *_TERM, *_SUM, name="arithmetic"),
+        node(_ARITHMETIC, *_TERM, _CONV, "scale", "zero", *_SUM, name="arithmetic"),
+    )
+)
+def quantized_conv_add(
+    emit: EmitValue,
+    conv: Apply,
+    arithmetic: Apply,
+    scale: Value,
+    zero: Value,
+    term: Value,
+    term_scale: Value,
+    term_zero: Value,
+    sum_scale: Value,
+    sum_zero: Value,
+) -> Value | None:
+    y_scale, y_zero = conv.inputs[6:8]
+    assert y_scale and y_zero
+    if arithmetic.attributes["function"] != "Add" or scale.number is None or zero.number is None:
+        return None
+    if (scale.number, zero.number) != (y_scale.number, y_zero.number):
+        return None
+    op = Op("QLinearConvAdd", domain=DOMAIN, **conv.attributes)
+    return emit(op, *conv.inputs, term, term_scale, term_zero, sum_scale, sum_zero)
+
+
 @rule(_quantizing(either(node(_MOVES, "x", ..., name="move"), _bounded("x"))))
 def quantized_move(
     emit: EmitValue,
@@ -222,13 +257,15 @@ def scaled_matmul(emit: EmitValue, product: Apply, scale: Value) -> Value:
 
 @rule(node("Add", node(_SCALED_MATMUL, ..., name="product"), "term"))
 def scaled_matmul_term(emit: EmitValue, product: Apply, term: Value) -> Value | None:
-    """The first vector that is added becomes the bias. Any other term becomes the residual."""
-    *operands, bias, residual = product.inputs
+    """A vector joins the bias, if there is none or both are constant. Any other term becomes the residual."""
+    *operands, bias, residual, row_scale = product.inputs
     if residual or product.attributes["activation"]:
         return None
     if bias is None and term.ndim <= 1:
-        return emit(product.changed(), *operands, term)
-    return emit(product.changed(), *operands, bias, term)
+        return emit(product.changed(), *operands, term, None, row_scale)
+    if bias and bias.constant is not None and term.constant is not None and term.ndim <= 1:
+        return emit(product.changed(), *operands, emit("Add", bias, term), None, row_scale)
+    return emit(product.changed(), *operands, bias, term, row_scale)
 
 
 @rule(node(ACTIVATION_OPS, node(_SCALED_MATMUL, ..., name="product"), name="activation"))

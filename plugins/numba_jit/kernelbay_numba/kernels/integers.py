@@ -1,127 +1,82 @@
 """Convolutions and matrix products of bytes. Every sum is exact, on every processor."""
 
 from math import prod
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord, Spec
-from kernelbay.native import CACHE_LINE, Address, Epilogue, NativeLaunch, Step
-from kernelbay.ops import CHANNELS_LAST, DType, ceil_div, dense_strides, dtype_name, round_up, sliding_window
-from kernelbay_numba.arguments import Elements, Word, flat
+from kernelbay.native import Address, Epilogue, NativeLaunch
+from kernelbay.ops import CHANNELS_LAST, DType, dtype_name, sliding_window
 from kernelbay_numba.dtypes import BYTES
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.convolution import Convolution, by_group
-from kernelbay_numba.steps.copy import add_fill, contiguous
-from kernelbay_numba.steps.elementwise import Formula
-from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_routine, epilogue_arguments
-from kernelbay_numba.steps.operands import has_constants, input_view, optional_input
-from kernelbay_numba.steps.panels import add_panels, as_panels
-from kernelbay_numba.steps.sliding import add_depthwise
-from kernelbay_numba.steps.views import Place, View, permuted, scalar_view, sliced, temporary
-from kernelbay_numba.steps.windows import (
-    FEW_CHANNELS,
-    Grid,
-    Windows,
-    image_refusal,
-    indirection_bytes,
-    with_long_taps,
+from kernelbay_numba.steps.copy import contiguous
+from kernelbay_numba.steps.elementwise import Formula, add_function
+from kernelbay_numba.steps.epilogue import RowStrides
+from kernelbay_numba.steps.integers import (
+    Ending,
+    PackedIntegers,
+    Quantization,
+    add_centring,
+    add_integer_product,
+    centred_weights,
+    pack_integers,
 )
-from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel, Target, even_part
+from kernelbay_numba.steps.operands import has_constants, input_view, optional_input, optional_view
+from kernelbay_numba.steps.sliding import add_depthwise
+from kernelbay_numba.steps.views import View, sliced, temporary
+from kernelbay_numba.steps.windows import FEW_CHANNELS, Windows, image_refusal, with_long_taps
+from kernelbay_numba.target import NumbaKernel, Target
 
-_INT16 = np.dtype(np.int16)
 _INT32 = np.dtype(np.int32)
 _FLOAT32 = np.dtype(np.float32)
-_MOST_PIXELS_PER_TASK = 96
 # Up to so many products of bytes add up exactly in float32.
 _EXACT_TAPS = 2**24 // 255**2
 
-WordForm: TypeAlias = Literal["pairs", "quads", "small quads", "split quads"]
-"""How neighbours along K share a 32-bit word. Every form is exact.
-
-pairs: two int16 on both sides, less their zero points.
-quads: four uint8 by four int8, for VNNI.
-small quads: the same on AVX2, where two products are added in 16 bits, for weights up to ±64.
-split quads: for any weights. Two uint8 that add up to 256 or less are safe, and a word with a larger
-    pair is multiplied in two parts. After a Relu, such words are rare.
-"""
-
-
-def values_per_word(form: WordForm) -> int:
-    return 2 if form == "pairs" else 4
-
-
-class IntegerVariant(NamedTuple):
-    """What the routine is specialised on."""
-
-    image_dtype: str
-    result_dtype: str
-    form: WordForm
-
-
-class IntegerArguments(NamedTuple):
-    """A convolution or a matrix product of bytes, whose rows are pixels."""
-
-    multiply: Word
-    activate: Word
-    grid: Grid
-    zero: Word
-    """The address of the image's zero point."""
-    b: Elements
-    b_sums: Elements
-    """The sum of each column, for the forms that do not take the zero point off the image."""
-    y: Word
-    integer_bias: Elements
-    factor: Word
-    has_factor_per_filter: Word
-    y_zero: Word
-    epilogue: EpilogueArguments
-    pixels: Word
-    groups: Word
-    depth: Word
-    filters: Word
-    pixels_per_task: Word
-    panels_per_task: Word
-    words_per_block: Word
-
-
-class _Quantization(NamedTuple):
-    """The result is (sum + integer bias) · factor, which is then quantised or given the float epilogue."""
-
-    result_dtype: DType
-    zero: View
-    weight_zero: View
-    """Like `factor`, it has one element or one for each filter."""
-    integer_bias: Address | None = None
-    factor: View | None = None
-    y_zero: View | None = None
-
-
-class _PackedIntegers(NamedTuple):
-    panels: Place
-    column_sums: Array | None
-    form: WordForm
-
 
 class _Inputs(NamedTuple):
-    """The positions of an operator's inputs. The factor is the product of the scales, over the result's."""
+    """The positions of an operator's inputs. `Quantization` has their meanings."""
 
     weights: int
-    zero: int
-    weight_zero: int
-    scales: tuple[int, ...] = ()
-    """The first input's scale and the weights', or one scale that stands for both."""
+    zero: int = 2
+    weight_zero: int | None = None
+    integer_bias: int | None = None
+    scale: int | None = None
+    x_scale: int | None = None
+    row_scales: int | None = None
     y_scale: int | None = None
+    y_multiplier: int | None = None
+    y_zero: int | None = None
+    bias: int | None = None
+    residuals: tuple[int, ...] = ()
+    """At most one of them is given."""
+    residual_scale: int | None = None
+    residual_zero: int | None = None
+    sum_scale: int | None = None
+    sum_zero: int | None = None
 
 
-_UNSCALED = _Inputs(weights=1, zero=2, weight_zero=3)
-_LINEAR = _Inputs(weights=3, zero=2, weight_zero=5, scales=(1, 4), y_scale=6)
+_UNSCALED = _Inputs(weights=1, weight_zero=3)
+_LINEAR = _Inputs(weights=3, weight_zero=5, integer_bias=8, scale=4, x_scale=1, y_scale=6, y_zero=7)
 _INPUTS = {
     "MatMulInteger": _UNSCALED,
     "ConvInteger": _UNSCALED,
     "QLinearMatMul": _LINEAR,
     "QLinearConv": _LINEAR,
-    "ScaledMatMul": _Inputs(weights=1, zero=2, weight_zero=3, scales=(4,)),
+    "QLinearConvAdd": _LINEAR._replace(
+        residuals=(9,), residual_scale=10, residual_zero=11, sum_scale=12, sum_zero=13
+    ),
+    "ScaledMatMul": _UNSCALED._replace(scale=4, bias=5, residuals=(6,), row_scales=7),
+    "ScaledConv": _Inputs(
+        weights=1,
+        scale=3,
+        bias=4,
+        residuals=(5, 6),
+        residual_scale=7,
+        residual_zero=8,
+        y_multiplier=9,
+        y_zero=10,
+    ),
 }
 
 
@@ -134,16 +89,21 @@ class IntegerMatMul(NumbaKernel):
     def declines(self, call: Call) -> str | None:
         positions = _INPUTS[self.op]
         b = call.input(positions.weights)
-        parameters_of_a = [call.inputs[position] for position in (positions.zero, *positions.scales[:-1])]
+        zero = _given(call, positions.zero)
         if any(spec and dtype_name(spec.dtype).startswith("float8") for spec in call.inputs + call.outputs):
             return "has no float8"
-        if prod(b.shape[:-2]) > 1 or any(spec and spec.size > 1 for spec in parameters_of_a):
-            return "needs one matrix B, and one scale and zero point for A"
+        if prod(b.shape[:-2]) > 1:
+            return "needs one matrix B"
+        if row_scales := _given(call, positions.row_scales):
+            if not zero or zero.spec.shape != row_scales.spec.shape:
+                return "needs a zero point for each row that has a scale"
+        elif any(view and view.spec.size > 1 for view in (zero, _given(call, positions.x_scale))):
+            return "needs one scale and zero point for A"
         if not b.size or not call.input(0).size:
             return "needs inputs that are not empty"
         return None
 
-    def prepare(self, call: Call, record: PerfRecord, context: Context) -> _PackedIntegers | None:
+    def prepare(self, call: Call, record: PerfRecord, context: Context) -> PackedIntegers | None:
         if not _has_constant_weights(call):
             return None
         b = np.asarray(call.input(_INPUTS[self.op].weights).value)
@@ -152,12 +112,14 @@ class IntegerMatMul(NumbaKernel):
         return _pack(self.target(context), call, one_group)
 
     def reshape(
-        self, call: Call, prepared: _PackedIntegers | None, record: PerfRecord, context: Context
+        self, call: Call, prepared: PackedIntegers | None, record: PerfRecord, context: Context
     ) -> NativeLaunch:
         launch = NativeLaunch()
         target = self.target(context)
         quantization = _quantization(launch, target, call)
-        _add_product(launch, target, self._as_convolution(launch, target, call), quantization, prepared)
+        add_integer_product(
+            launch, target, self._as_convolution(launch, target, call), quantization, prepared
+        )
         return launch
 
     def _as_convolution(self, launch: NativeLaunch, target: Target, call: Call) -> Convolution:
@@ -172,30 +134,26 @@ class IntegerMatMul(NumbaKernel):
         row_stride, column_stride = b.spec.strides[-2:] if b.spec.ndim > 1 else (b.spec.strides[0], 1)
         weights = View(b.address, Spec((1, n, k), b.spec.dtype, (0, column_stride, row_stride)))
 
-        epilogue = Epilogue()
-        if self.op == "ScaledMatMul":
-            epilogue = Epilogue(
-                bias=optional_input(launch, target, call, 5),
-                residual=optional_input(launch, target, call, 6),
-                activation=call.attributes["activation"],
-            )
+        residual = _residual(call)
+        epilogue = _epilogue(launch, target, call, contiguous(launch, target, residual) if residual else None)
         windows = Windows(image=image, offsets=([0],), strides=(1,), counts=(m,))
         return Convolution(windows=windows, weights=weights, y=Address.output(), epilogue=epilogue)
 
 
 class IntegerConv(NumbaKernel):
-    """An exact product of bytes, on windows that each task gathers into its cache."""
+    """An exact product of bytes, read in place or from windows that each task gathers into its cache."""
 
     name = "exact"
-    dtypes = BYTES
+    dtypes: tuple[str, ...] = BYTES
     layout = CHANNELS_LAST
+    laid_out: tuple[int, ...] = (0,)
 
     def declines(self, call: Call) -> str | None:
         if not call.input(0).size or not call.input(_INPUTS[self.op].weights).size:
             return "needs inputs that are not empty"
         return image_refusal(call)
 
-    def prepare(self, call: Call, record: PerfRecord, context: Context) -> _PackedIntegers | None:
+    def prepare(self, call: Call, record: PerfRecord, context: Context) -> PackedIntegers | None:
         if not _has_constant_weights(call) or self._is_depthwise(call):
             return None
         weights = np.asarray(call.input(_INPUTS[self.op].weights).value)
@@ -203,9 +161,11 @@ class IntegerConv(NumbaKernel):
         return _pack(self.target(context), call, grouped)
 
     def reshape(
-        self, call: Call, prepared: _PackedIntegers | None, record: PerfRecord, context: Context
+        self, call: Call, prepared: PackedIntegers | None, record: PerfRecord, context: Context
     ) -> NativeLaunch:
         launch = NativeLaunch()
+        if not call.outputs[0].size:
+            return launch
         target = self.target(context)
         quantization = _quantization(launch, target, call)
         x = input_view(call, 0)
@@ -215,11 +175,19 @@ class IntegerConv(NumbaKernel):
         has_few_channels = call.attributes["group"] == 1 and 1 < x.spec.shape[1] < FEW_CHANNELS
         if has_few_channels and window.kernel[-1] > 1 and window.dilations[-1] == 1:
             windows = with_long_taps(launch, target, windows, padding=quantization.zero)
-        convolution = Convolution(windows=windows, weights=weights, y=Address.output(), epilogue=Epilogue())
+        y = call.outputs[0]
+        residual = _residual(call)
+        convolution = Convolution(
+            windows=windows,
+            weights=weights,
+            y=Address.output(),
+            epilogue=_epilogue(launch, target, call, residual),
+            gaps=RowStrides(result=y.pixel_stride, residual=(residual.spec if residual else y).pixel_stride),
+        )
         if self._is_depthwise(call):
             _add_depthwise(launch, target, convolution, quantization)
         else:
-            _add_product(launch, target, convolution, quantization, prepared)
+            add_integer_product(launch, target, convolution, quantization, prepared)
         return launch
 
     def _is_depthwise(self, call: Call) -> bool:
@@ -227,212 +195,135 @@ class IntegerConv(NumbaKernel):
         return shape[:2] == (call.attributes["group"], 1) and prod(shape[2:]) <= _EXACT_TAPS
 
 
-def _parameter(call: Call, position: int) -> View:
+class IntegerConvAdd(IntegerConv):
+    """An exact product of bytes, which is added to a residual while it is in cache."""
+
+    laid_out = (0, 9)
+
+    def declines(self, call: Call) -> str | None:
+        return "is not for depthwise filters" if self._is_depthwise(call) else super().declines(call)
+
+
+class ScaledConv(IntegerConv):
+    """An exact product of bytes, with a float epilogue that may give bytes again."""
+
+    dtypes = ("uint8",)
+    laid_out = (0, 5, 6)
+    takes_slices = True
+
+    def _is_depthwise(self, call: Call) -> bool:
+        """The way through float32 has no such epilogue."""
+        return False
+
+
+def _given(call: Call, position: int | None) -> View | None:
+    return None if position is None else optional_view(call, position)
+
+
+def _row(view: View) -> View:
     """A scale or a zero point, with one axis or none."""
-    spec = call.input(position)
+    spec = view.spec
     if spec.size > 1:
-        return View(Address.input(position), Spec(spec.shape[-1:], spec.dtype, spec.strides[-1:]))
-    return View(Address.input(position), Spec((), spec.dtype))
+        return View(view.address, Spec(spec.shape[-1:], spec.dtype, spec.strided and spec.strides[-1:]))
+    value = None if spec.value is None else spec.value.reshape(())
+    return View(view.address, Spec((), spec.dtype, value=value))
 
 
-def _zero_point(call: Call, position: int, dtype: DType) -> View:
-    return _parameter(call, position) if call.inputs[position] else scalar_view(0, dtype)
+def _zero_point(call: Call, position: int | None, dtype: DType) -> View:
+    view = _given(call, position)
+    if view is None:
+        zero = np.zeros((), dtype)
+        return View(zero, Spec((), dtype, value=zero))
+    return _row(view)
 
 
-def _quantization(launch: NativeLaunch, target: Target, call: Call) -> _Quantization:
+def _in_float32(launch: NativeLaunch, target: Target, view: View) -> View:
+    if view.spec.dtype == _FLOAT32:
+        return contiguous(launch, target, view)
+    copy = temporary(launch, Spec(view.spec.shape, _FLOAT32))
+    add_function(launch, target, "Cast", view, copy)
+    return copy
+
+
+def _quantization(launch: NativeLaunch, target: Target, call: Call) -> Quantization:
     positions = _INPUTS[call.name]
-    unscaled = _Quantization(
-        result_dtype=call.outputs[0].dtype,
-        zero=_zero_point(call, positions.zero, call.input(0).dtype),
-        weight_zero=_zero_point(call, positions.weight_zero, call.input(positions.weights).dtype),
-    )
-    scales = [_parameter(call, position) for position in positions.scales]
-    if not scales:
-        return unscaled
-    if positions.y_scale is None:
-        return unscaled._replace(factor=contiguous(launch, target, scales[0]))
 
-    x_scale, weight_scale = scales
-    factor = temporary(launch, Spec(weight_scale.spec.shape, _FLOAT32))
-    formula = Formula(_FLOAT32)
-    sum_scale = formula.apply("Mul", formula.operand(x_scale), formula.operand(weight_scale))
-    formula.apply("Div", sum_scale, formula.operand(_parameter(call, positions.y_scale)))
-    formula.add_step(launch, target, factor)
-    return unscaled._replace(
-        integer_bias=optional_input(launch, target, call, 8),
-        factor=factor,
-        y_zero=_zero_point(call, positions.y_scale + 1, call.input(0).dtype),
+    def scale(position: int | None) -> View | None:
+        view = _given(call, position)
+        return _in_float32(launch, target, _row(view)) if view else None
+
+    ending: Ending = "sums"
+    if positions.sum_scale is not None:
+        ending = "added"
+    elif positions.y_scale is not None:
+        ending = "requantized"
+    elif positions.scale is not None:
+        ending = "scaled"
+    zero = _zero_point(call, positions.zero, call.input(0).dtype)
+    row_scales = _given(call, positions.row_scales)
+    if row_scales:
+        row_scales = contiguous(launch, target, row_scales)
+        zero = contiguous(launch, target, input_view(call, positions.zero))
+    integer_bias = _given(call, positions.integer_bias)
+    return Quantization(
+        ending=ending,
+        result_dtype=call.outputs[0].dtype,
+        zero=zero,
+        weight_zero=_zero_point(call, positions.weight_zero, call.input(positions.weights).dtype),
+        integer_bias=contiguous(launch, target, integer_bias).run_time_address if integer_bias else None,
+        scale=scale(positions.scale),
+        x_scale=scale(positions.x_scale),
+        row_scales=row_scales,
+        y_scale=scale(positions.y_scale),
+        y_multiplier=scale(positions.y_multiplier),
+        y_zero=_given(call, positions.y_zero),
+        residual_scale=scale(positions.residual_scale),
+        residual_zero=_given(call, positions.residual_zero),
+        sum_scale=scale(positions.sum_scale),
+        sum_zero=_given(call, positions.sum_zero),
+    )
+
+
+def _residual(call: Call) -> View | None:
+    views = [_given(call, position) for position in _INPUTS[call.name].residuals]
+    return next(filter(None, views), None)
+
+
+def _epilogue(launch: NativeLaunch, target: Target, call: Call, residual: View | None) -> Epilogue:
+    bias_position = _INPUTS[call.name].bias
+    return Epilogue(
+        bias=None if bias_position is None else optional_input(launch, target, call, bias_position),
+        residual=residual.run_time_address if residual else None,
+        activation=call.attributes.get("activation"),
+        parameters=call.attributes.get("parameters") or (),
     )
 
 
 def _has_constant_weights(call: Call) -> bool:
     positions = _INPUTS[call.name]
-    return has_constants(call, positions.weights, positions.weight_zero)
+    weight_zero = _given(call, positions.weight_zero)
+    return has_constants(call, positions.weights) and (not weight_zero or weight_zero.spec.value is not None)
 
 
-def _is_rectified(call: Call) -> bool:
-    """Whether the input stands for values that are never negative, most of which are then small."""
-    zero = call.inputs[_INPUTS[call.name].zero]
-    return zero is not None and zero.value is not None and zero.tolist() == [np.iinfo(zero.dtype).min]
-
-
-def _best_form(isa: InstructionSet, centred_weights: Array, is_rectified: bool) -> WordForm:
-    least, greatest = centred_weights.min(), centred_weights.max()
-    if least < -128 or greatest > 127:
-        return "pairs"
-    if isa.has_vnni:
-        return "quads"
-    if "avx2" not in isa.features:
-        return "pairs"
-    if least >= -64 and greatest <= 64:
-        return "small quads"
-    return "split quads" if is_rectified else "pairs"
-
-
-def _pack(target: Target, call: Call, weights: Array) -> _PackedIntegers:
-    """Weights of [groups, filters, depth, ...taps], less their zero point, as panels of words."""
-    groups, filters = weights.shape[:2]
-    b = np.moveaxis(weights, 2, -1).reshape(groups * filters, -1).astype(np.int16)
-    if zero := call.inputs[_INPUTS[call.name].weight_zero]:
-        b -= np.asarray(zero.value).reshape(-1, 1)
-    form = _best_form(target.isa, b, _is_rectified(call))
-    k = b.shape[1]
-    padded = np.zeros((len(b), round_up(k, values_per_word(form))), np.int16 if form == "pairs" else np.int8)
-    padded[:, :k] = b
-    words = padded.view(np.int32).reshape(groups, filters, -1).swapaxes(1, 2)
-    return _PackedIntegers(
-        panels=as_panels(words, target.isa.panel_width("int32")),
-        column_sums=b.sum(axis=1, dtype=np.int32),
-        form=form,
+def _pack(target: Target, call: Call, weights: Array) -> PackedIntegers:
+    positions = _INPUTS[call.name]
+    zero = call.inputs[positions.zero]
+    is_rectified = zero is not None and zero.value is not None and zero.tolist() == [np.iinfo(zero.dtype).min]
+    weight_zero = _given(call, positions.weight_zero)
+    return pack_integers(
+        target, weights, weight_zero.spec.value if weight_zero else None, is_rectified=is_rectified
     )
-
-
-def _add_centring(launch: NativeLaunch, target: Target, x: View, zero: View, result: View) -> None:
-    """result = x - zero, in the result's wider type."""
-    formula = Formula(result.spec.dtype)
-    formula.apply("Sub", formula.apply("Cast", formula.operand(x)), formula.operand(zero))
-    formula.add_step(launch, target, result)
-
-
-def _centred_weights(
-    launch: NativeLaunch, target: Target, convolution: Convolution, zero: View, dtype: DType
-) -> View:
-    """The weights less their zero point, as [groups, filters, taps × depth], in rows of an even length."""
-    groups, filters = convolution.groups, convolution.filters
-    tap_axes = range(3, convolution.weights.spec.ndim)
-    by_tap = permuted(convolution.weights, [0, 1, *tap_axes, 2])
-    shape = by_tap.spec.shape
-    k = convolution.windows.taps * convolution.depth
-    padded = temporary(launch, Spec((groups, filters, round_up(k, 2)), dtype))
-    add_fill(launch, target, padded)
-
-    ones = (1,) * (len(shape) - 2)
-    stride = zero.spec.strides[-1] if zero.spec.size > 1 else 0
-    zero_by_filter = Spec((groups, filters, *ones), by_tap.spec.dtype, (filters * stride, stride, *ones))
-    without_padding = Spec(shape, dtype, padded.spec.strides[:2] + dense_strides(shape[2:]))
-    _add_centring(
-        launch, target, by_tap, View(zero.address, zero_by_filter), View(padded.address, without_padding)
-    )
-    return padded
-
-
-def _pack_at_run_time(
-    launch: NativeLaunch, target: Target, convolution: Convolution, zero: View
-) -> _PackedIntegers:
-    centred = _centred_weights(launch, target, convolution, zero, _INT16)
-    groups, filters, padded_k = centred.spec.shape
-    pairs = View(centred.address, Spec((groups, filters, padded_k // 2), _INT32))
-    panels = add_panels(launch, target, permuted(pairs, (0, 2, 1)), target.isa.panel_width("int32"))
-    return _PackedIntegers(panels=panels.address, column_sums=None, form="pairs")
-
-
-def _split(target: Target, convolution: Convolution, panels: int, words: int, mr: int) -> tuple[int, int]:
-    """The pixels and the panels of a task. Each task gathers its own pixels, so those are split first."""
-    pixels = convolution.windows.positions
-    channels = convolution.groups * convolution.filters
-    wanted = min(target.task_count(pixels * channels * words // FMAS_PER_OPERATION), target.threads)
-    fitting_in_cache = max(target.isa.block_bytes // (4 * words), 4 * mr)
-    down = ceil_div(pixels, min(fitting_in_cache, _MOST_PIXELS_PER_TASK))
-    if pixels > channels // 4 or panels < wanted:
-        down = round_up(down, wanted)
-    pixels_per_task = ceil_div(pixels, down)
-    if down > wanted:
-        pixels_per_task = round_up(pixels_per_task, mr)
-    has_uneven_shares = ceil_div(pixels, pixels_per_task) % wanted != 0
-    across = wanted if has_uneven_shares and down < 4 * wanted else 1
-    return pixels_per_task, ceil_div(panels, across)
-
-
-def _add_product(
-    launch: NativeLaunch,
-    target: Target,
-    convolution: Convolution,
-    quantization: _Quantization,
-    packed: _PackedIntegers | None,
-) -> None:
-    if packed is None:
-        packed = _pack_at_run_time(launch, target, convolution, quantization.weight_zero)
-    windows = convolution.windows
-    width = target.isa.panel_width("int32")
-    tile = target.isa.tiles[0]
-    # The routine takes the unsafe parts out of split quads, so the micro-kernel sees small ones.
-    microkernel_form = "small quads" if packed.form == "split quads" else packed.form
-    if microkernel_form == "small quads":
-        tile = tile._replace(rows=tile.rows - 1)  # A register holds the ones by which pairs are added.
-    words = ceil_div(windows.taps * convolution.depth, values_per_word(packed.form))
-    panels = convolution.groups * ceil_div(convolution.filters, width)
-    pixels_per_task, panels_per_task = _split(target, convolution, panels, words, tile.rows)
-
-    # Zero has the same bits in int32 and float32, so these serve for either bias.
-    zeros = np.zeros(convolution.groups * convolution.filters, np.int32)
-    factor, y_zero = quantization.factor, quantization.y_zero
-    arguments = IntegerArguments(
-        multiply=target.routine("microkernel.multiply", "int32", tile, "packed", microkernel_form),
-        activate=activation_routine(target, "float32", convolution.epilogue),
-        grid=windows.grid(None),
-        zero=quantization.zero.address,
-        b=packed.panels,
-        b_sums=packed.column_sums,
-        y=convolution.y,
-        integer_bias=quantization.integer_bias or zeros,
-        factor=factor.address if factor else None,
-        has_factor_per_filter=int(factor is not None and factor.spec.size > 1),
-        y_zero=y_zero.address if y_zero else None,
-        epilogue=epilogue_arguments(convolution.epilogue)._replace(bias=convolution.epilogue.bias or zeros),
-        pixels=windows.positions,
-        groups=convolution.groups,
-        depth=convolution.depth,
-        filters=convolution.filters,
-        pixels_per_task=pixels_per_task,
-        panels_per_task=panels_per_task,
-        words_per_block=even_part(words, target.isa.depth),
-    )
-    variant = IntegerVariant(
-        image_dtype=dtype_name(quantization.zero.spec.dtype),
-        result_dtype=dtype_name(quantization.result_dtype),
-        form=packed.form,
-    )
-    function = target.routine("integers.multiply", width, variant)
-    tasks = ceil_div(windows.positions, pixels_per_task) * ceil_div(panels, panels_per_task)
-    # A word that is split takes three more, which note its place and its other part.
-    words_per_pixel = width + (4 * words if packed.form == "split quads" else words)
-    indirection = round_up(indirection_bytes(windows.taps, pixels_per_task), CACHE_LINE)
-    launch.add(
-        Step(function, flat(arguments), tasks, scratch=indirection + 4 * pixels_per_task * words_per_pixel)
-    )
-    bits = 32 // values_per_word(packed.form)
-    launch.routine = f"gemm_int{bits}_{tile.rows}x{width}_{target.isa.name}"
 
 
 def _add_depthwise(
-    launch: NativeLaunch, target: Target, convolution: Convolution, quantization: _Quantization
+    launch: NativeLaunch, target: Target, convolution: Convolution, quantization: Quantization
 ) -> None:
     """Convolve in float32, which is exact for so few taps."""
     windows = convolution.windows
     channels = convolution.groups
     image = temporary(launch, Spec(windows.image.spec.shape, _FLOAT32).in_layout(CHANNELS_LAST))
-    _add_centring(launch, target, windows.image, quantization.zero, image)
-    weights = _centred_weights(launch, target, convolution, quantization.weight_zero, _FLOAT32)
+    add_centring(launch, target, windows.image, quantization.zero, image)
+    weights = centred_weights(launch, target, convolution, quantization.weight_zero, _FLOAT32)
     sums = temporary(launch, Spec((windows.positions, channels), _FLOAT32))
     in_floats = Convolution(
         windows=windows._replace(image=image),
@@ -447,7 +338,18 @@ def _add_depthwise(
     if quantization.integer_bias:
         bias = View(quantization.integer_bias, Spec((channels,), _INT32))
         total = formula.apply("Add", total, formula.operand(bias))
-    if quantization.factor and quantization.y_zero:
-        factor = formula.operand(quantization.factor)
-        formula.apply("Requantize", total, factor, formula.operand(quantization.y_zero))
+    if quantization.y_zero:
+        factor = formula.operand(_factor(launch, target, quantization))
+        formula.apply("Requantize", total, factor, formula.operand(_row(quantization.y_zero)))
     formula.add_step(launch, target, View(convolution.y, Spec(sums.spec.shape, quantization.result_dtype)))
+
+
+def _factor(launch: NativeLaunch, target: Target, quantization: Quantization) -> View:
+    """x_scale · scale / y_scale, in a step of its own so that each filter's is worked out only once."""
+    assert quantization.x_scale and quantization.scale and quantization.y_scale
+    factor = temporary(launch, Spec(quantization.scale.spec.shape, _FLOAT32))
+    formula = Formula(_FLOAT32)
+    product = formula.apply("Mul", formula.operand(quantization.x_scale), formula.operand(quantization.scale))
+    formula.apply("Div", product, formula.operand(quantization.y_scale))
+    formula.add_step(launch, target, factor)
+    return factor

@@ -31,6 +31,20 @@ class DynamicRangeArguments(NamedTuple):
     elements_per_task: Word
 
 
+class RowArguments(NamedTuple):
+    """The arguments of QuantizeRows. `levels` and `zeros` are the addresses of bytes."""
+
+    x: Elements
+    offset: Elements
+    factor: Elements
+    levels: Word
+    scales: Elements
+    zeros: Word
+    rows: Word
+    size: Word
+    rows_per_task: Word
+
+
 class Quantize(NumbaKernel):
     """One vectorised pass, per tensor or per axis."""
 
@@ -119,6 +133,38 @@ class DynamicQuantize(NumbaKernel):
         launch.add(Step(target.routine("quantization.extremes"), arguments, tasks))
         launch.add(Step(target.routine("quantization.parameters"), arguments))
         add_function(launch, target, "Quantize", x, scale, zero, output_view(call))
+        return launch
+
+
+class QuantizeRows(NumbaKernel):
+    """One pass for a row's range, and one to quantise it while it is in cache."""
+
+    name = "simd"
+    dtypes = FLOAT32
+
+    def declines(self, call: Call) -> str | None:
+        return None if len(call.outputs) == 3 else "needs all three outputs"
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> NativeLaunch:
+        launch = NativeLaunch()
+        if not call.input(0).size:
+            return launch
+        target = self.target(context)
+        x, offset, factor = (contiguous(launch, target, input_view(call, position)) for position in range(3))
+        rows = call.outputs[1].size
+        rows_per_task = ceil_div(rows, target.task_count(2 * x.spec.size))
+        arguments = RowArguments(
+            x=x.address,
+            offset=offset.address,
+            factor=factor.address,
+            levels=Address.output(0),
+            scales=Address.output(1),
+            zeros=Address.output(2),
+            rows=rows,
+            size=x.spec.shape[-1],
+            rows_per_task=rows_per_task,
+        )
+        launch.add(Step(target.routine("quantization.rows"), arguments, ceil_div(rows, rows_per_task)))
         return launch
 
 

@@ -1,21 +1,21 @@
 """Exact products of bytes.
 
-A task gathers its pixels' windows into rows of words, multiplies them by each panel, and converts the sums.
-Its scratch holds the indirection buffer, one panel's sums, the rows, and the parts that were split off them.
+A task multiplies its pixels' windows by each of its panels, and converts the sums. Where the image's bytes
+are not the words that the micro-kernel takes, it first gathers the windows into rows of such words.
+Its scratch holds the indirection buffer, one block's sums, the rows, and the parts that were split off them.
 """
-
-from collections.abc import Iterator
 
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.kernels.integers import IntegerArguments, IntegerVariant, values_per_word
+from kernelbay_numba.routines.integer_results import SumBlock, convert
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
-from kernelbay_numba.simd.bridge import Routine, call, call_with, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
-from kernelbay_numba.simd.integers import add_small_quads, quantized
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
-from kernelbay_numba.simd.values import Value, any_lane, at_least, at_most, ceil_div, round_up, select
+from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
+from kernelbay_numba.simd.flow import Variable, loop, spans, when
+from kernelbay_numba.simd.integers import add_small_quads
+from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd.values import Value, any_lane, at_most, ceil_div, round_up, select
+from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, values_per_word
 
 _EVEN_BYTES = 0x00FF00FF
 # Adding this to a sum in each half of a word carries one of over 256 into that half's top bit.
@@ -60,50 +60,77 @@ class _Task:
         self.panels_per_group = ceil_div(arguments.filters, width)
         self.words = ceil_div(arguments.grid.tap_count * arguments.depth, self.per_word)
         panels = arguments.groups * self.panels_per_group
+        tasks_down = ceil_div(arguments.pixels, arguments.pixels_per_task)
         tasks_across = ceil_div(panels, arguments.panels_per_task)
-        self.first_pixel = task // tasks_across * arguments.pixels_per_task
-        self.first_panel = task % tasks_across * arguments.panels_per_task
+        self.first_pixel = task // arguments.pixel_task_stride % tasks_down * arguments.pixels_per_task
+        self.first_panel = task // arguments.panel_task_stride % tasks_across * arguments.panels_per_task
         self.end_panel = at_most(self.first_panel + arguments.panels_per_task, panels)
         self.rows = at_most(arguments.pixels - self.first_pixel, arguments.pixels_per_task)
-        self.zero = pointer_at(arguments.zero, variant.image_dtype)[0]
 
         self.indirection = IndirectionBuffer.at(pointer_at(scratch, "int64"), self.rows)
         indirection_words = round_up(arguments.grid.tap_count * self.indirection.stride, CACHE_LINE // 8)
         self.sums = pointer_at(self.indirection.start + indirection_words, "int32")
-        self.a = self.sums + self.rows * width
+        self.a = self.sums + arguments.pixels_per_block * width
         self.parts = self.a + self.rows * self.words
         self.end_of_parts = Variable(0)
 
     def run(self) -> None:
         arguments = self.arguments
         splits = self.variant.form == "split quads"
-        y_stride = arguments.groups * arguments.filters
         locate(arguments.grid, self.first_pixel, self.rows, self.indirection)
         for panel in loop(self.first_panel, self.end_panel):
             group = panel // self.panels_per_group
             first_filter = panel % self.panels_per_group * self.width
-            with when((panel == self.first_panel) | (first_filter == 0)):
-                self._gather(first_channel=group * arguments.depth)
-                if splits:
-                    self._split_unsafe_words()
             column = group * arguments.filters + first_filter
             columns = at_most(arguments.filters - first_filter, self.width)
             b = arguments.b + panel * self.words * self.width
-            self._multiply(b, columns)
-            if splits:
-                self._add_parts(b)
-            corner = self.first_pixel * y_stride + column
-            for span in spans(columns, self.lanes):
-                self._convert(span, column, corner)
-            with when(arguments.activate != 0):
-                block = pointer_at(arguments.y, "float32") + corner
-                call(arguments.activate, block, y_stride, self.rows, columns, arguments.epilogue.slope)
+            if self.variant.reads_in_place:
+                for row in loop(0, self.rows, arguments.pixels_per_block):
+                    rows = at_most(self.rows - row, arguments.pixels_per_block)
+                    self._multiply_in_place(b, group, row, rows, columns)
+                    self._convert(self.first_pixel + row, rows, column, columns)
+            else:
+                with when((panel == self.first_panel) | (first_filter == 0)):
+                    self._gather(first_channel=group * arguments.depth)
+                    if splits:
+                        self._split_unsafe_words()
+                self._multiply_gathered(b, columns)
+                if splits:
+                    self._add_parts(b)
+                self._convert(self.first_pixel, self.rows, column, columns)
 
-    def _as_operand(self, x: Value) -> Value:
+    def _convert(self, first_row: Value, rows: Value, column: Value, columns: Value) -> None:
+        block = SumBlock(
+            sums=self.sums, width=self.width, first_row=first_row, rows=rows, column=column, columns=columns
+        )
+        convert(self.arguments, self.variant, block, self.lanes)
+
+    def _multiply_in_place(self, b: Ref, group: Value, row: Value, rows: Value, columns: Value) -> None:
+        """Each block of rows prefetches its share of the next panel."""
+        panel_bytes = self.words * (self.width * b.itemsize)
+        depth = self.arguments.depth // self.per_word
+        product = MicrokernelArguments(
+            a=self.indirection.row(0) + row,
+            a_stride=self.indirection.stride,
+            b=b,
+            b_stride=self.width,
+            c=self.sums,
+            c_stride=self.width,
+            rows=rows,
+            columns=round_up(columns, self.lanes),
+            depth=depth,
+            ahead=b.address + panel_bytes + panel_bytes * row // self.rows,
+            ahead_bytes=panel_bytes * rows // self.rows,
+            taps=self.arguments.grid.tap_count,
+            a_offset=group * depth,
+        )
+        call_with(self.arguments.multiply, product)
+
+    def _as_operand(self, x: Value, zero: Value) -> Value:
         """Bytes of the image as the micro-kernel takes them: centred in pairs, and unsigned in quads."""
         operand = x.to(self.operand_dtype)
         if self.variant.form == "pairs":
-            return operand - self.zero
+            return operand - zero
         return operand ^ 0x80 if self.variant.image_dtype == "int8" else operand
 
     def _gather(self, first_channel: Value) -> None:
@@ -120,17 +147,19 @@ class _Task:
         depth = self.arguments.depth
         a = pointer_at(self.a, self.operand_dtype)
         row_size = self.words * self.per_word
+        zeros = pointer_at(self.arguments.zero, self.variant.image_dtype)
         for row in loop(0, self.rows):
+            zero = zeros[self.first_pixel + row if self.variant.has_row_scales else 0]
             for tap in loop(0, self.arguments.grid.tap_count):
                 pixel = self.indirection.row(tap)[row]
                 destination = a + (row * row_size + tap * depth)
                 for unclamped in loop(0, depth, length):
                     offset = at_most(unclamped, depth - length)
-                    x = Variable(self.zero.splat(length))  # Padding stands for 0, which is the zero point.
+                    x = Variable(zero.splat(length))  # Padding stands for 0, which is the zero point.
                     with when(pixel != 0):
                         source = pointer_at(pixel, self.variant.image_dtype) + (first_channel + offset)
                         x.value = source.load(length)
-                    (destination + offset).store(self._as_operand(x.value))
+                    (destination + offset).store(self._as_operand(x.value, zero))
 
     def _split_unsafe_words(self) -> None:
         """Move the odd bytes of each unsafe word of A to the list of parts."""
@@ -158,7 +187,7 @@ class _Task:
                 weights = (b + (k * self.width + column)).load(self.lanes)
                 total.store(add_small_quads(word.splat(self.lanes), weights, total.load(self.lanes)))
 
-    def _multiply(self, b: Ref, columns: Value) -> None:
+    def _multiply_gathered(self, b: Ref, columns: Value) -> None:
         words_per_block = self.arguments.words_per_block
         for k in loop(0, self.words, words_per_block):
             block = b + k * self.width
@@ -178,44 +207,3 @@ class _Task:
                 ahead_bytes=words_per_block * (self.width * b.itemsize),
             )
             call_with(self.arguments.multiply, product)
-
-    def _convert(self, span: Span, column: Value, corner: Value) -> None:
-        """Turn one vector's columns of the sums into results, in all the rows."""
-        arguments = self.arguments
-        epilogue = arguments.epilogue
-        result_dtype = self.variant.result_dtype
-        y_stride = arguments.groups * arguments.filters
-        offset = span.load(arguments.integer_bias + column)
-        if self.variant.form != "pairs":  # Quads still hold the image's zero point.
-            offset -= span.load(arguments.b_sums + column) * self._as_operand(self.zero)
-
-        def rows() -> Iterator[tuple[Value, Value]]:
-            """A loop that gives each row's position in y, and its exact sums."""
-            for row in loop(0, self.rows):
-                sums = (self.sums + (row * self.width + span.start)).load(self.lanes)
-                yield corner + row * y_stride, sums + offset
-
-        y = pointer_at(arguments.y, result_dtype)
-        if result_dtype == "int32":
-            for position, total in rows():
-                span.store(y + position, total)
-        elif result_dtype == "float32":
-            factor = self._factor(span, column)
-            bias = span.load(pointer_at(epilogue.bias, "float32") + column)
-            for position, total in rows():
-                value = Variable(total.to("float32") * factor + bias)
-                with when(is_given(epilogue.residual)):
-                    value.value += span.load(pointer_at(epilogue.residual, "float32") + position)
-                span.store(y + position, at_least(value.value, epilogue.low))
-        else:
-            factor = self._factor(span, column)
-            y_zero = pointer_at(arguments.y_zero, result_dtype)[0].splat(self.lanes)
-            for position, total in rows():
-                span.store(y + position, quantized(total.to("float32") * factor, y_zero))
-
-    def _factor(self, span: Span, column: Value) -> Value:
-        factors = pointer_at(self.arguments.factor, "float32")
-        factor = Variable(factors[0].splat(self.lanes))
-        with when(self.arguments.has_factor_per_filter != 0):
-            factor.value = span.load(factors + column)
-        return factor.value

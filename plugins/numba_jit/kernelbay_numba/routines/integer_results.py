@@ -1,0 +1,190 @@
+"""From the exact sums of a product of bytes to its results. `steps.integers.Ending` lists the ways."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernelbay_numba.routines.epilogue import clamped_or_activated
+from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
+from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, constant, fma, is_nan, select
+from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, Parameter
+
+ROUNDER = 1.5 * 2**23
+"""Adding this rounds a small float32 to an integer, which is left in the lowest bits."""
+
+
+class SumBlock(NamedTuple):
+    """The sums of some rows and one panel, `width` to a row, and their place in the result."""
+
+    sums: Ref
+    width: int
+    first_row: Value
+    rows: Value
+    column: Value
+    columns: Value
+
+
+def convert(arguments: IntegerArguments, variant: IntegerVariant, block: SumBlock, lanes: int) -> None:
+    """Write the block's results. A whole panel's row is one long vector, whose parts LLVM interleaves."""
+    with when(block.columns == block.width):
+        _Columns(arguments, variant, block, Span(constant(0), block.width)).convert()
+    with when(block.columns < block.width):
+        for span in spans(block.columns, lanes):
+            _Columns(arguments, variant, block, span).convert()
+
+
+def _single(address: Value, dtype: str = "float32") -> Value:
+    return pointer_at(address, dtype)[0]
+
+
+class _Columns:
+    """Emits the conversion of one span of columns, in all the rows of a block."""
+
+    def __init__(
+        self, arguments: IntegerArguments, variant: IntegerVariant, block: SumBlock, span: Span
+    ) -> None:
+        self.arguments = arguments
+        self.variant = variant
+        self.block = block
+        self.span = span
+
+    def convert(self) -> None:
+        variant = self.variant
+        if variant.ending == "sums":
+            for row, sums in self._exact_rows():
+                self._store(row, sums)
+        elif variant.ending != "scaled":
+            self._requantize()
+        elif (
+            variant.result_dtype == "uint8" and not variant.activation and variant.residual_dtype != "float32"
+        ):
+            self._scale_from_bytes_to_bytes()
+        else:
+            self._scale()
+
+    def _requantize(self) -> None:
+        """Each operation is ONNX's own, in its order, so that the results are exactly the operators'."""
+        arguments = self.arguments
+        dtype = self.variant.result_dtype
+        y_scale = _single(arguments.y_scale)
+        factor = self._by_filter(arguments.scale) * _single(arguments.x_scale) / y_scale
+        y_zero = _single(arguments.y_zero, dtype).splat(self.span.lanes)
+        if self.variant.ending == "requantized":
+            for row, sums in self._exact_rows():
+                self._store(row, quantized(sums.to("float32") * factor, y_zero))
+            return
+        lowest = (-128 if y_zero.is_signed else 0) - y_zero.to("float32")
+        residual_scale = _single(arguments.residual_scale.address)
+        residual_zero = _single(arguments.residual_zero, dtype).to("int32")
+        sum_scale = _single(arguments.sum_scale)
+        sum_zero = _single(arguments.sum_zero, dtype).splat(self.span.lanes)
+        for row, sums in self._exact_rows():
+            steps = clamp(sums.to("float32") * factor, lowest, lowest + 255) + ROUNDER - ROUNDER
+            residual = (self._residual(row).to("int32") - residual_zero).to("float32") * residual_scale
+            total = (steps * y_scale + residual) / sum_scale
+            self._store(row, quantized(select(is_nan(total), 0, total), sum_zero))
+
+    def _scale(self) -> None:
+        arguments = self.arguments
+        variant = self.variant
+        scale = self._by_filter(arguments.scale)
+        bias = self._bias()
+        if variant.residual_dtype == "uint8":
+            residual_scale = self._by_filter(arguments.residual_scale)
+            residual_zero = _single(arguments.residual_zero, "uint8").to("float32")
+        if variant.result_dtype == "uint8":
+            multiplier = self._by_filter(arguments.y_multiplier)
+            y_zero = _single(arguments.y_zero, "uint8").splat(self.span.lanes)
+        for row, sums in self._exact_rows():
+            y = sums.to("float32")
+            if variant.has_row_scales:
+                y = fma(y * scale, pointer_at(arguments.row_scales, "float32")[row], bias)
+            else:
+                y = fma(y, scale, bias)
+            if variant.residual_dtype == "uint8":
+                y = fma(self._residual(row).to("float32") - residual_zero, residual_scale, y)
+            elif variant.residual_dtype:
+                y += self._residual(row)
+            y = clamped_or_activated(arguments.epilogue, variant.activation, y)
+            if variant.result_dtype == "uint8":
+                y *= multiplier
+                y = quantized(select(is_nan(y), 0, y), y_zero)
+            self._store(row, y)
+
+    def _scale_from_bytes_to_bytes(self) -> None:
+        """As `_scale`, with all that is the same in each row worked out first. Most layers come this way."""
+        arguments = self.arguments
+        has_residual = self.variant.residual_dtype is not None
+        multiplier = self._by_filter(arguments.y_multiplier)
+        y_zero = _single(arguments.y_zero, "uint8").to("float32")
+
+        def as_level(y: Value) -> Value:
+            return clamp(select(is_nan(y * multiplier), 0, y * multiplier) + y_zero, 0, 255)
+
+        bias = self._bias()
+        # The least and the greatest level that the clamp lets through. A NaN counts as 0.
+        low, high = (
+            as_level(select(is_nan(bias), bias, at_most(bound, arguments.epilogue.high)))
+            for bound in (arguments.epilogue.low, arguments.epilogue.high)
+        )
+        low, high = at_most(low, high), at_least(low, high)
+        scale = self._by_filter(arguments.scale) * multiplier
+        if has_residual:
+            residual_scale = self._by_filter(arguments.residual_scale)
+            bias -= residual_scale * _single(arguments.residual_zero, "uint8").to("float32")
+            residual_scale *= multiplier
+        bias = fma(bias, multiplier, y_zero)
+        for row, sums in self._exact_rows():
+            y = fma(sums.to("float32"), scale, bias)
+            if has_residual:
+                y = fma(self._residual(row).to("int32").to("float32"), residual_scale, y)
+            self._store(row, (at_most(at_least(low, y), high) + ROUNDER).bits_as("int32"))
+
+    def _exact_rows(self) -> Iterator[tuple[Value, Value]]:
+        """A loop that gives each row's number in the result, and its sums without the image's zero point."""
+        arguments = self.arguments
+        variant = self.variant
+        block = self.block
+        holds_zero_point = variant.form != "pairs"
+        offset = self._row_of(arguments.integer_bias)
+        if holds_zero_point:
+            column_sums = self._row_of(arguments.b_sums)
+            if not variant.has_row_scales:
+                offset -= column_sums * self._unsigned_zero(constant(0))
+        for number in loop(0, block.rows):
+            row = block.first_row + number
+            sums = (block.sums + (number * block.width + self.span.start)).load(self.span.lanes)
+            if not variant.has_row_scales:
+                yield row, sums + offset
+            elif holds_zero_point:
+                yield row, sums - column_sums * self._unsigned_zero(row)
+            else:
+                yield row, sums
+
+    def _unsigned_zero(self, row: Value) -> Value:
+        """A zero point as quads hold it: the bytes of a signed image were moved up by 128."""
+        zero = pointer_at(self.arguments.zero, self.variant.image_dtype)[row].to("int32")
+        return zero + 128 if self.variant.image_dtype == "int8" else zero
+
+    def _row_of(self, values: Ref) -> Value:
+        return self.span.load(values + self.block.column)
+
+    def _bias(self) -> Value:
+        return self._row_of(pointer_at(self.arguments.epilogue.bias, "float32"))
+
+    def _by_filter(self, parameter: Parameter) -> Value:
+        values = pointer_at(parameter.address, "float32")
+        vector = Variable(values[0].splat(self.span.lanes))
+        with when(parameter.is_per_filter != 0):
+            vector.value = self._row_of(values)
+        return vector.value
+
+    def _residual(self, row: Value) -> Value:
+        assert self.variant.residual_dtype
+        residual = pointer_at(self.arguments.epilogue.residual, self.variant.residual_dtype)
+        return self._row_of(residual + row * self.arguments.residual_stride)
+
+    def _store(self, row: Value, results: Value) -> None:
+        y = pointer_at(self.arguments.y, self.variant.result_dtype)
+        self.span.store(y + (row * self.arguments.y_stride + self.block.column), results)
