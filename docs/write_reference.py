@@ -50,6 +50,7 @@ INTERNAL = {
     "Model": {"graph"},
     "PlannedStep": {"key", "on_host", "group"},
     "Profile": {"of"},
+    "Quantization": {"from_json"},
     "Runtime": {"request", "registry", "dispatcher", "runner", "host_runner", "tuner"},
     "Verification": {"of"},
 }

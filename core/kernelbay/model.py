@@ -4,7 +4,7 @@ Reading ONNX files and planning are imported where they are first needed. A save
 """
 
 import os
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait 
     from kernelbay._runtime import Runtime
     from kernelbay.execution.graph_runner import GraphRunner
     from kernelbay.groups.grouping import Grouping
+    from kernelbay.quantization.report import Quantization
     from kernelbay.reports.explanation import Explanation, Fallback
     from kernelbay.reports.profile import Profile
     from kernelbay.reports.verification import Verification
@@ -46,6 +47,7 @@ class _State(NamedTuple):
     about: About
     disable: Collection[str]
     pins: GivenPins
+    quantization: "Quantization | None" = None
 
 
 class Model:
@@ -82,6 +84,7 @@ class Model:
             about=self.about,
             disable=planning.rules.disabled,
             pins=planning.chooser.pins.kernels,
+            quantization=self.quantization,
         )
 
     def __setstate__(self, state: _State) -> None:
@@ -93,7 +96,7 @@ class Model:
             from kernelbay.planning.pinning import Pins
             from kernelbay.planning.pins import checked_pins
 
-        runtime, graph, about, disable, pins = state
+        runtime, graph, about, disable, pins, quantization = state
         planning = PlanningContext.create(
             runtime.host_runner,
             device=runtime.device,
@@ -116,11 +119,19 @@ class Model:
         """The model's own key-value pairs."""
         self.rules = planning.rules.names
         """The names that `disable` takes, in the order in which the rules run."""
+        self.quantization = quantization
+        """What `quantize` chose, if it made this model, and otherwise None."""
         self._resources = Resources(runtime.host_runner, planning)
         self._runner = GraphRunner(self._resources, graph)
         self._shortcuts = Shortcuts(self._runner, runtime.dispatcher)
         self._tuned_buckets: dict[Hashable, None] = {}
         self._stateful: dict[Hashable, StatefulModel] = {}
+
+    @classmethod
+    def _from_state(cls, state: _State) -> "Model":
+        model = cls.__new__(cls)
+        model.__setstate__(state)
+        return model
 
     def run(
         self,
@@ -226,6 +237,34 @@ class Model:
         """Tune each kind of step, and time fused nodes and groups against their parts. See `Runtime.tune`."""
         self._tune(self._runner, self._values(feeds), None, budget, progress, afresh=True)
         return self.explain(feeds)
+
+    def quantize(
+        self,
+        samples: Iterable[Feeds],
+        tolerance: float = 0.02,
+        *,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> "Model":
+        """A new model, whose steps have the mixture of int8, "high" and float32 that is fastest here.
+
+        Its `quantization` says what was chosen. Pins are not carried over, since they name float kernels.
+
+        Args:
+            samples: A few dozen sets of feeds, like those that the model will get. One in three is held out
+                of calibration, to judge the error by.
+            tolerance: The relative error that each output may have against float32, in the Euclidean norm.
+            progress: A function that is told the work done and its total. By default a terminal shows a bar.
+        """
+        from kernelbay.progress import progress_bar
+        from kernelbay.quantization.quantizer import quantize
+
+        self.graph.require_files_unchanged()
+        unpinned = self.__getstate__()._replace(pins=None)
+        resources = Model._from_state(unpinned)._resources
+        with nullcontext(progress) if progress else progress_bar("Quantising") as advance:
+            graph, report = quantize(resources, self.graph, samples, tolerance, advance)
+        self.graph.require_files_unchanged()
+        return Model._from_state(unpinned._replace(graph=graph, quantization=report))
 
     def save_pins(self, path: str | os.PathLike[str], feeds: Feeds | None = None) -> None:
         """Write the plan's kernel ids to a file, for `runtime.load(..., pins=path)`."""

@@ -1,0 +1,46 @@
+"""Trained models on the real kernels and the real clock. Which steps gain depends on the machine."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_sample_images
+from tokenizers import Tokenizer
+
+from hub import hub_file
+from kernelbay import Runtime
+from models.networks import resnet18
+
+pytestmark = pytest.mark.slow
+
+
+def check_on_fresh_inputs(model, samples, tolerance):
+    small = model.quantize(samples[:18], tolerance=tolerance)
+    assert 0 < small.quantization.error <= tolerance
+    assert not small.fallbacks or model.fallbacks
+    for feeds in samples[18:]:
+        (ours,), (right,) = small.run(feeds).values(), model.run(feeds).values()
+        assert np.linalg.norm(ours - right) <= 1.25 * tolerance * np.linalg.norm(right)
+
+
+def test_minilm_on_sentences_of_many_lengths():
+    tokenizer = Tokenizer.from_file(str(hub_file("Xenova/all-MiniLM-L6-v2", "tokenizer.json")))
+    tokenizer.no_padding()
+    licence = (Path(__file__).parents[2] / "LICENSE").read_text("utf-8")
+    samples = []
+    for paragraph in [text for text in licence.split("\n\n") if len(text) > 150][:24]:
+        ids = np.array([tokenizer.encode(paragraph[:240]).ids])
+        samples.append({"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})
+    model = Runtime(threads=1).load(hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    check_on_fresh_inputs(model, samples, tolerance=0.02)
+
+
+def test_resnet18_on_parts_of_photographs():
+    random = np.random.default_rng(0)
+    photographs = load_sample_images().images
+    samples = []
+    for number in range(24):
+        top, left = random.integers(200), random.integers(400)
+        crop = photographs[number % 2][top : top + 224 : 2, left : left + 224 : 2]
+        samples.append({"pixels": ((crop.transpose(2, 0, 1)[None] / 255 - 0.45) / 0.225).astype(np.float32)})
+    check_on_fresh_inputs(Runtime(threads=1).load(resnet18()), samples, tolerance=0.05)
