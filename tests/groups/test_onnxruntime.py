@@ -1,6 +1,7 @@
 """The backend `kernelbay-onnxruntime`. It is not installed, so these tests give it to their runtimes."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -203,6 +204,19 @@ def test_its_fingerprint_is_onnx_runtimes_version():
     assert kernelbay_onnxruntime.kernelbay_fingerprint() == onnxruntime.__version__
 
 
+@pytest.mark.slow
+def test_the_manuals_page_runs_and_quotes_the_source(tmp_path, monkeypatch, capsys):
+    source = Path(kernelbay_onnxruntime.__file__).parents[1]
+    page = (Path(__file__).parents[2] / "docs" / "subgraphs.md").read_text("utf-8")
+    (_, sample), *excerpts = re.findall(r'```python(?: title="(.*?)")?\n(.*?)```', page, re.DOTALL)
+    installed = kernelbay.Runtime([], cache_dir=tmp_path, plugins={"onnxruntime": kernelbay_onnxruntime})
+    monkeypatch.setattr(kernelbay, "runtime", installed)
+    exec(sample, {})
+    printed = capsys.readouterr().out
+    assert "[[0.5 ]\n [0.25]]" in printed and re.search(r"invert +onnxruntime/kernelbay.Group/", printed)
+    assert excerpts and all(text in (source / name).read_text("utf-8") for name, text in excerpts)
+
+
 LAZY = """
 import os, sys
 import kernelbay, kernelbay_onnxruntime
@@ -223,6 +237,7 @@ assert "onnxruntime" in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_onnx_runtime_is_imported_only_when_needed_and_then_without_telemetry(tmp_path):
     (tmp_path / "plain.onnx").write_bytes(parse("g (float[1] x) => (y) { y = Neg(x) }").SerializeToString())
     (tmp_path / "inverse.onnx").write_bytes(INVERSE.SerializeToString())

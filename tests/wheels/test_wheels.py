@@ -17,7 +17,12 @@ from onnx_helpers import parse
 pytestmark = pytest.mark.wheels
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = {"kernelbay": ".", "kernelbay-numba": "plugins/numba_jit", "kernelbay-cuda": "plugins/cuda"}
+FOLDERS = {
+    "kernelbay": ".",
+    "kernelbay-numba": "plugins/numba_jit",
+    "kernelbay-cuda": "plugins/cuda",
+    "kernelbay-onnxruntime": "plugins/onnxruntime",
+}
 MODEL = (
     "g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, -4}> { p = MatMul(x, w) y = Relu(p) }"
 )
@@ -26,6 +31,18 @@ import json, kernelbay
 y = kernelbay.runtime.load("model.onnx").run({"x": [[1, 1], [2, 0]]})["y"]
 print(json.dumps(y.tolist()))
 """
+INVERSE = "g (float[2, 2] x) => (float[2, 2] y) { i = com.microsoft.Inverse(x) y = Neg(i) }"
+RUN_INVERSE = """
+import kernelbay
+try:
+    print(kernelbay.runtime.load("inverse.onnx").run({"x": [[2, 0], [0, 4]]})["y"].tolist())
+except kernelbay.UnknownOperatorError as error:
+    print(error)
+"""
+
+
+def needs_of(package):
+    return tomllib.loads((ROOT / FOLDERS[package] / "pyproject.toml").read_text())["project"]["dependencies"]
 
 
 def call(*command, cwd=None):
@@ -91,8 +108,7 @@ def test_the_core_runs_alone_and_numba_comes_and_goes(source, wheels, tmp_path):
 
 
 def test_the_oldest_versions_allowed_work(wheels, tmp_path):
-    projects = [ROOT / FOLDERS[name] / "pyproject.toml" for name in ("kernelbay", "kernelbay-numba")]
-    needs = [need for path in projects for need in tomllib.loads(path.read_text())["project"]["dependencies"]]
+    needs = needs_of("kernelbay") + needs_of("kernelbay-numba")
     oldest = [re.sub(r">=([\d.]+).*", r"==\1", need) for need in needs if not need.startswith("kernelbay")]
     assert all("==" in need for need in oldest), "every dependency states its lowest version"
     fresh = Environment(tmp_path)
@@ -100,3 +116,17 @@ def test_the_oldest_versions_allowed_work(wheels, tmp_path):
     fresh("pip", "install", "--no-compile", *packages, *oldest, "pytest", "onnxruntime", "pillow")
     fresh.assert_runs_on("numba")
     fresh("pytest", "-p", "no:cacheprovider", *(ROOT / "tests" / name for name in ("core", "cli", "tuning")))
+
+    # This backend comes last, since it changes which models are refused.
+    onnx.save(parse(INVERSE), tmp_path / "inverse.onnx")
+    assert "kernelbay-onnxruntime" in fresh("python", "-c", RUN_INVERSE)
+    oldest_peer = [
+        need.replace(">=", "==")
+        for need in needs_of("kernelbay-onnxruntime")
+        if need.startswith("onnxruntime")
+    ]
+    fresh("pip", "install", "--no-compile", wheels["kernelbay-onnxruntime"], *oldest_peer)
+    assert json.loads(fresh("python", "-W", "error", "-c", RUN_INVERSE)) == [[-0.5, 0], [0, -0.25]]
+    steps = json.loads(fresh("kernelbay", "explain", "inverse.onnx", "--json"))["steps"]
+    assert [step["chosen"].partition("/")[0] for step in steps] == ["onnxruntime", "numba"]
+    fresh.assert_runs_on("numba")
