@@ -7,6 +7,7 @@ on modules that are being imported are not ours to replace, so a fork waits for 
 
 # Finding the plugins imports logging, which has hooks of its own around a fork. Were it imported while a fork
 # waits, the hook that releases its lock would run without the one that takes it.
+import gc
 import logging  # noqa: F401
 import os
 import threading
@@ -20,6 +21,12 @@ _LONGEST_DELAY = 60.0
 """In seconds. A plugin that never finishes its import must not stop the process from forking.
 
 A child that is forked sooner hangs on that import, and a busy machine can take many seconds over one.
+"""
+
+_COLLECTOR_THRESHOLD = 200_000
+"""The new objects that set off a garbage collection during our imports, in place of Python's few hundred.
+
+Nearly all that an import makes lives on, and looking it over again and again took a sixth of a model's start.
 """
 
 
@@ -63,6 +70,26 @@ class _Importers:
     def __init__(self) -> None:
         self.threads: list[int] = []
         self.changed = threading.Condition()
+        self._usual_threshold = gc.get_threshold()[0]
+
+    def enter(self) -> None:
+        with self.changed:
+            if not self.threads:
+                self._usual_threshold = gc.get_threshold()[0]
+                if 0 < self._usual_threshold < _COLLECTOR_THRESHOLD:
+                    gc.set_threshold(_COLLECTOR_THRESHOLD)
+            self.threads.append(threading.get_ident())
+
+    def leave(self) -> None:
+        with self.changed:
+            self.threads.remove(threading.get_ident())
+            self._restore_collector()
+            self.changed.notify_all()
+
+    def _restore_collector(self) -> None:
+        # With any other threshold, the program has made a choice of its own meanwhile.
+        if not self.threads and gc.get_threshold()[0] == _COLLECTOR_THRESHOLD:
+            gc.set_threshold(self._usual_threshold)
 
     def before_fork(self) -> None:
         """The lock stays held across the fork, so that no other thread begins an import meanwhile."""
@@ -74,8 +101,11 @@ class _Importers:
         self.changed.release()
 
     def after_fork_in_child(self) -> None:
+        was_busy = bool(self.threads)
         self.threads = [thread for thread in self.threads if thread == threading.get_ident()]
         self.changed = threading.Condition()
+        if was_busy:
+            self._restore_collector()
 
 
 _importers = _Importers()
@@ -90,12 +120,12 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def delaying_forks() -> Iterator[None]:
-    """Wraps a first import, or a transaction on the records. A fork in another thread waits for its end."""
-    with _importers.changed:
-        _importers.threads.append(threading.get_ident())
+    """Wraps a first import, or a transaction on the records. A fork in another thread waits for its end.
+
+    Garbage is collected less often meanwhile.
+    """
+    _importers.enter()
     try:
         yield
     finally:
-        with _importers.changed:
-            _importers.threads.remove(threading.get_ident())
-            _importers.changed.notify_all()
+        _importers.leave()

@@ -18,6 +18,7 @@ from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, require
 from kernelbay.graph.groups import as_written, group_digests, without_groups_on_trial, without_optional_groups
 from kernelbay.graph.ir import About, Graph
 from kernelbay.graph.samples import sample_feeds
+from kernelbay.ops.catalog import Catalog
 from kernelbay.records.signature import bucket
 from kernelbay.tensors import Array
 
@@ -68,7 +69,7 @@ class Model:
             from kernelbay.loading.loader import read_model, runnable
             from kernelbay.planning.pins import read_pins
 
-        written, about = read_model(source, runtime.registry.catalog, initializers)
+        written, about = read_model(source, partial(_get_ready, runtime), initializers)
         pins = read_pins(pins)
         grouping = _grouping_of(runtime, written)
         graph = runnable(written, runtime.registry.catalog) if grouping is None else grouping.graph(pins)
@@ -347,3 +348,11 @@ def _grouping_of(runtime: "Runtime", written: Graph) -> "Grouping | None":
         from kernelbay.groups.grouping import Grouping
 
     return Grouping(runtime.dispatcher, written, device=runtime.device, precision=runtime.precision)
+
+
+def _get_ready(runtime: "Runtime") -> Catalog:
+    """Give the runtime's operators, after the imports that a first run would wait for."""
+    with delaying_forks():
+        import kernelbay.execution.graph_runner  # noqa: F401
+
+    return runtime.registry.catalog

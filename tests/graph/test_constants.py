@@ -95,9 +95,9 @@ def test_loading_makes_no_reference_cycle():
         w=W,
     )
     catalog = REFERENCE.registry.catalog
-    runnable(read_model(proto, catalog)[0], catalog)
+    runnable(read_model(proto, lambda: catalog)[0], catalog)
     gc.collect()
-    runnable(read_model(proto.SerializeToString(), catalog)[0], catalog)
+    runnable(read_model(proto.SerializeToString(), lambda: catalog)[0], catalog)
     assert gc.collect() == 0
 
 

@@ -86,7 +86,7 @@ def first_use():
 
 thread = threading.Thread(target=first_use)
 thread.start()
-for module in ("importlib_metadata", "kernelbay_ref", "onnx"):
+for module in ("importlib_metadata", "kernelbay_ref", "google.protobuf"):
     while module not in sys.modules:  # The other thread is then in the middle of importing it.
         time.sleep(0.0005)
     if (child := os.fork()) == 0:

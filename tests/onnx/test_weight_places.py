@@ -216,7 +216,7 @@ def test_a_dropped_graph_leaves_no_open_file(ref, tmp_path, folders, disk, witho
     path, _ = saved(tmp_path, external=True)
     catalog = ref.registry.catalog
     before = len(os.listdir("/proc/self/fd"))
-    graph = runnable(read_model(path, catalog)[0], catalog)
+    graph = runnable(read_model(path, lambda: catalog)[0], catalog)
     assert len(os.listdir("/proc/self/fd")) <= before + 1
     del graph
     assert len(os.listdir("/proc/self/fd")) == before

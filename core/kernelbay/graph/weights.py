@@ -11,10 +11,12 @@ Where no folder on disk can be written, `file_copies.py` takes over.
 import mmap
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import prod
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 from weakref import WeakSet, finalize
 
 import numpy as np
@@ -22,6 +24,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from kernelbay.graph.file_copies import FileCopy
 from kernelbay.tensors import Array, DType, Shape
+
+T = TypeVar("T")
 
 LARGE = 64 * 1024
 """A constant of fewer bytes stays in ordinary memory."""
@@ -46,6 +50,7 @@ class _WeightFile:
         self.mapping = _MappedFile(self._file.fileno(), size, access=mmap.ACCESS_READ)
         self._used = 0
         self._process = os.getpid()
+        self._position_lock = threading.Lock()
 
     def has_room(self, size: int) -> bool:
         # A forked child shares the file with its parent, which goes on filling it.
@@ -64,9 +69,35 @@ class _WeightFile:
             with suppress(OSError):  # Windows cannot shorten a file that is mapped
                 self._file.truncate(start)
             raise
-        end = self._file.tell()
-        self._used = (end + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
-        return np.ndarray(shape, dtype, buffer=self.mapping, offset=start)
+        return self.reserve(shape, dtype).array
+
+    def reserve(self, shape: Shape, dtype: DType) -> "Room":
+        start = self._used
+        array: Array = np.ndarray(shape, dtype, buffer=self.mapping, offset=start)
+        self._used = (start + array.nbytes + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        return Room(array, self, start)
+
+    def fill(self, start: int, size: int, *, source: int, offset: int) -> None:
+        with self._position_lock:
+            self._file.seek(start)
+            copied = 0
+            while copied < size:
+                sent = os.sendfile(self._file.fileno(), source, offset + copied, size - copied)
+                if not sent:
+                    raise EOFError
+                copied += sent
+
+
+class Room(NamedTuple):
+    """The place of a constant that is yet to be written."""
+
+    array: Array
+    file: _WeightFile
+    start: int
+
+    def fill_from(self, descriptor: int, offset: int) -> None:
+        """Copy the constant from an open file, on any thread. It needs Linux."""
+        self.file.fill(self.start, self.array.nbytes, source=descriptor, offset=offset)
 
 
 class WeightStore:
@@ -90,14 +121,22 @@ class WeightStore:
         self, shape: Shape, dtype: DType, read_chunks: Callable[[], Iterable[bytes | memoryview]]
     ) -> Array | None:
         """A read-only array of the bytes from `read_chunks`, or None if no folder on disk takes them."""
+        size = prod(shape) * dtype.itemsize
+        return self._in_a_file(size, lambda file: file.append(shape, dtype, read_chunks()))
+
+    def reserve(self, shape: Shape, dtype: DType) -> Room | None:
+        """Room to be filled later, or None if no folder is on disk. Such a store is not for `write` too."""
+        return self._in_a_file(prod(shape) * dtype.itemsize, lambda file: file.reserve(shape, dtype))
+
+    def _in_a_file(self, size: int, use: Callable[[_WeightFile], T]) -> T | None:
+        """What `use` gives for a file with room for `size` bytes, in the first folder where that works."""
         if self._folders is None:
             self._folders = _folders_on_disk()
-        size = prod(shape) * dtype.itemsize
         while self._folders:
             try:
                 if self._file is None or not self._file.has_room(size):
                     self._file = self._new_file(self._folders[0], size)
-                return self._file.append(shape, dtype, read_chunks())
+                return use(self._file)
             except OSError:  # the folder is missing, read-only or full
                 self._file = None
                 del self._folders[0]

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
 
 from kernelbay.errors import DTypeError, ModelError
 from kernelbay.graph.file_copies import FileVersion
 from kernelbay.loading.external_data import external_path
 from kernelbay.loading.lazy_weights import parse_without_weights
+from kernelbay.loading.protos import ModelProto, TensorProto
 from kernelbay.loading.size_check import TOO_DEEP
 
 _LFS_POINTER = b"version https://git-lfs"

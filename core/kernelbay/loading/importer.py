@@ -4,13 +4,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, TypeProto
-
 from kernelbay.errors import ModelError
 from kernelbay.graph.control_flow import CONTROL_FLOW
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.graph.order import in_running_order
 from kernelbay.loading.initializers import Replacements
+from kernelbay.loading.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TypeProto,
+)
 from kernelbay.loading.size_check import check_limits
 from kernelbay.loading.values import ValueReader, declared_spec, value_info
 from kernelbay.ops.definition import qualified

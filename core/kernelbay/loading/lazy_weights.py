@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from typing import IO, NamedTuple
 
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from kernelbay.graph.weights import LARGE
 from kernelbay.limits import MAX_NODES
+from kernelbay.loading.protos import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 
 class _Search(NamedTuple):

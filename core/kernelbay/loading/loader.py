@@ -1,11 +1,8 @@
 """A model's way in: read, import, lower and check it. No protobuf gets past `read_model`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-
-from onnx import ModelProto
-from onnx.defs import onnx_opset_version
 
 from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
 from kernelbay.graph.feeds import required_inputs
@@ -16,11 +13,13 @@ from kernelbay.graph.ir import About, Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.graph.weights import WeightStore
+from kernelbay.loading.background_copies import BackgroundCopies, CopyFailed
 from kernelbay.loading.files import Source, opened_model
 from kernelbay.loading.importer import Importer, Scope, opsets_of
 from kernelbay.loading.initializers import Replacements
 from kernelbay.loading.lowering import Lowering, lowered
 from kernelbay.loading.microsoft import lowering_of
+from kernelbay.loading.protos import ModelProto, check_opset
 from kernelbay.loading.size_check import TOO_DEEP, SizeCheck
 from kernelbay.loading.tabular import arranged, check_models
 from kernelbay.loading.values import ValueReader
@@ -34,11 +33,19 @@ _ADVICE = "the package kernelbay-onnxruntime adds the operators of ONNX Runtime"
 
 
 def read_model(
-    source: object, catalog: Catalog, initializers: Mapping[str, Array] | None = None
+    source: object, get_catalog: Callable[[], Catalog], initializers: Mapping[str, Array] | None = None
 ) -> tuple[Graph, About]:
-    """The graph of a path, bytes or a ModelProto, as it was written. `runnable` makes it ready to run."""
+    """The graph of a path, bytes or a ModelProto, as it was written. `runnable` makes it ready to run.
+
+    `get_catalog` is called while the weights are being copied, so its imports cost no further time.
+    """
     with _damage_reported(), opened_model(source) as (model, origin):
-        graph = _imported(model, origin, Replacements(initializers), catalog)
+        try:
+            with BackgroundCopies() as copies:
+                graph = _imported(model, origin, Replacements(initializers), get_catalog, copies)
+                get_catalog()
+        except CopyFailed:  # One weight at a time, a full disk can be passed over for another place.
+            graph = _imported(model, origin, Replacements(initializers), get_catalog, copies=None)
     about = About(
         producer_name=model.producer_name,
         graph_name=model.graph.name,
@@ -93,15 +100,18 @@ def _damage_reported() -> Iterator[None]:
         raise ModelError(f"the model is damaged: {' '.join(str(error).split())}") from error
 
 
-def _imported(model: ModelProto, source: Source, replacements: Replacements, catalog: Catalog) -> Graph:
+def _imported(
+    model: ModelProto,
+    source: Source,
+    replacements: Replacements,
+    get_catalog: Callable[[], Catalog],
+    copies: BackgroundCopies | None,
+) -> Graph:
     """The graph as the file has it, with its functions inlined and its weights in their lasting place."""
     opsets = opsets_of(model.opset_import)
-    if opsets.get("", 0) > onnx_opset_version():
-        raise ModelError(
-            f"the model needs opset {opsets['']}, and the installed onnx knows up to {onnx_opset_version()}"
-        )
-    reader = ValueReader(source, WeightStore())
-    importer = Importer(reader, model.functions, replacements, is_defined=catalog.__contains__)
+    check_opset(opsets.get("", 0))
+    reader = ValueReader(source, WeightStore(), copies)
+    importer = Importer(reader, model.functions, replacements, is_defined=lambda name: name in get_catalog())
     SizeCheck(importer.called_function).measure(model.graph.node)
     graph = importer.graph(model.graph, Scope(opsets))
     replacements.check_all_met()

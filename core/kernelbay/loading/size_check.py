@@ -6,10 +6,9 @@ A small file can describe a huge graph, with functions that each call the next o
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from onnx import AttributeProto, FunctionProto, NodeProto
-
 from kernelbay.errors import ModelError
 from kernelbay.limits import MAX_DEPTH, MAX_INLINED_BYTES, MAX_NODES
+from kernelbay.loading.protos import AttributeProto, FunctionProto, NodeProto
 
 TOO_DEEP = f"the model nests subgraphs and function calls past the limit of {MAX_DEPTH} levels"
 

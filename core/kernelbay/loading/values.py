@@ -1,18 +1,21 @@
 """Tensors, attributes and declared types, from protobuf to NumPy and Python."""
 
+import sys
 from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from kernelbay.errors import ModelError
+from kernelbay.forks import delaying_forks
 from kernelbay.graph.file_copies import SourceFile, can_map
 from kernelbay.graph.ir import ValueInfo
 from kernelbay.graph.weights import LARGE, WeightStore
 from kernelbay.limits import check_size
+from kernelbay.loading.background_copies import BackgroundCopies
 from kernelbay.loading.files import FileRange, Source, is_in_file, opened_data
-from kernelbay.ops.onnx_types import as_dtype
+from kernelbay.loading.protos import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto
+from kernelbay.ops.onnx_types import as_dtype, number_of
 from kernelbay.tensors import Array, DType, Shape, Spec, dtype_name
 
 _PACKED_BITS = {
@@ -28,16 +31,47 @@ _PACKED_BITS = {
 _MAX_AXES = 64
 _MOST_OPEN_FILES = 256  # some exporters write a file for each tensor, and a process may be held to 1,024
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+_LIST_FIELDS = {
+    "float32": "float_data",
+    "float64": "double_data",
+    "int32": "int32_data",
+    "int64": "int64_data",
+}
+"""For the common types, the field that lists a tensor's elements as they are."""
+_SINGLE_ATTRIBUTE_FIELDS: dict[int, str] = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.TYPE_PROTO: "tp",
+}
+_LIST_ATTRIBUTE_FIELDS: dict[int, str] = {
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
 
 
 class ValueReader:
     """Reads the tensors and attributes of one model. Without `weights`, all of them stay in memory."""
 
-    def __init__(self, source: Source | None = None, weights: WeightStore | None = None) -> None:
+    def __init__(
+        self,
+        source: Source | None = None,
+        weights: WeightStore | None = None,
+        copies: BackgroundCopies | None = None,
+    ) -> None:
         self.source_files: dict[str, SourceFile] = {}
         """By name, the files that constants depend on because `weights` had no room for them."""
         self._source = source or Source()
         self._weights = weights
+        self._copies = copies
 
     def constant(self, tensor: TensorProto) -> Array:
         """The value of an initialiser. A large one goes from its file to the weight store, chunk by chunk."""
@@ -46,7 +80,9 @@ class ValueReader:
         if self._weights is None or spec.nbytes < LARGE or not is_in_file(tensor) or not is_stored_as_is:
             return self.stored(self.array(tensor))
         with opened_data(tensor, self._source, spec.nbytes) as data:
-            stored = self._weights.write(spec.shape, spec.dtype, data.chunks)
+            stored = None if self._copies is None else self._copies.start(data, spec)
+            if stored is None:
+                stored = self._weights.write(spec.shape, spec.dtype, data.chunks)
             return self._copy_in_memory(data, spec) if stored is None else stored
 
     def stored(self, array: Array) -> Array:
@@ -77,7 +113,7 @@ class ValueReader:
                 raw = b"".join(data.chunks())
             tensor = TensorProto(name=tensor.name, dims=spec.shape, data_type=tensor.data_type, raw_data=raw)
         try:
-            array = np.require(numpy_helper.to_array(tensor), spec.dtype, ["ALIGNED", "C_CONTIGUOUS"])
+            array = np.require(_elements(tensor, spec.dtype), spec.dtype, ["ALIGNED", "C_CONTIGUOUS"])
             return _read_only(array.reshape(spec.shape))
         except (ValueError, TypeError) as error:
             raise ModelError(f"tensor {tensor.name!r} does not hold what it declares: {error}") from None
@@ -99,7 +135,11 @@ class ValueReader:
 
     def attribute(self, attribute: AttributeProto) -> Any:
         """An attribute's value, with no protobuf left in it."""
-        return self._plain(helper.get_attribute_value(attribute))
+        if attribute.type in _SINGLE_ATTRIBUTE_FIELDS:
+            return self._plain(getattr(attribute, _SINGLE_ATTRIBUTE_FIELDS[attribute.type]))
+        if attribute.type in _LIST_ATTRIBUTE_FIELDS:
+            return tuple(map(self._plain, getattr(attribute, _LIST_ATTRIBUTE_FIELDS[attribute.type])))
+        return None
 
     def table(self, attribute: AttributeProto) -> Any:
         """As `attribute`, but a list is an array. A forest's lists are too long to be read one by one."""
@@ -112,8 +152,6 @@ class ValueReader:
         return self.attribute(attribute)
 
     def _plain(self, value: object) -> object:
-        if isinstance(value, list):
-            return tuple(map(self._plain, value))
         if isinstance(value, bytes):
             return value.decode(errors="surrogateescape")
         if isinstance(value, TensorProto):
@@ -125,6 +163,20 @@ class ValueReader:
         if isinstance(value, TypeProto):
             return value_info("", value)
         return value
+
+
+def _elements(tensor: TensorProto, dtype: DType) -> Array:
+    """A tensor's elements, in any shape. Only the rarer encodings pay for importing onnx."""
+    name = dtype_name(dtype)
+    if not tensor.HasField("raw_data") and name in _LIST_FIELDS:
+        return np.array(getattr(tensor, _LIST_FIELDS[name]), dtype)
+    is_stored_as_is = not dtype.hasobject and name not in _PACKED_BITS and sys.byteorder == "little"
+    if tensor.HasField("raw_data") and is_stored_as_is:
+        return np.frombuffer(tensor.raw_data, dtype)
+    with delaying_forks():
+        from onnx import numpy_helper
+
+    return numpy_helper.to_array(tensor)
 
 
 def value_info(name: str, declared: TypeProto) -> ValueInfo:
@@ -152,7 +204,7 @@ def value_info(name: str, declared: TypeProto) -> ValueInfo:
 
 def type_string(info: ValueInfo) -> str:
     """The type as ONNX's schemas write it, such as "seq(tensor(float))"."""
-    number = TensorProto.UNDEFINED if info.dtype is None else helper.np_dtype_to_tensor_dtype(info.dtype)
+    number = TensorProto.UNDEFINED if info.dtype is None else number_of(info.dtype)
     scalar = TensorProto.DataType.Name(number).lower()
     if info.element is None:
         return f"tensor({scalar})"

@@ -38,6 +38,12 @@ _NAMES = {
     27: "float6_e2m3fn",
     28: "float6_e3m2fn",
 }
+_NUMBERS = {name: number for number, name in _NAMES.items()}
+
+
+def number_of(dtype: DType) -> int:
+    """ONNX's number for a dtype. NumPy's own strings count as text."""
+    return _NUMBERS["object" if dtype.kind in "SU" else dtype_name(dtype)]
 
 
 def as_dtype(given: Any) -> DType:

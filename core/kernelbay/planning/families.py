@@ -4,22 +4,24 @@ A model repeats its layers, so the calls are grouped into families that need onl
 `reshape`. A family whose own sizes have not changed since the last plan costs a look-up.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelbay.bounded import remember
+from kernelbay.devices.device import HOST
 from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.errors import KernelbayError
-from kernelbay.kernels.kernel import Context, Kernel
+from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.limits import check_size
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import frozen
 from kernelbay.planning.context import PlanningContext
+from kernelbay.planning.packs import PackRequest
 from kernelbay.planning.plan import CallGroup, Location, Member, Pack
 from kernelbay.planning.schedule import Region, ScheduledCall, Storage, Traits
 from kernelbay.tensors import Array
@@ -44,6 +46,13 @@ class _SizedGroups(NamedTuple):
     groups: list[CallGroup]
 
 
+class _Chosen(NamedTuple):
+    sizes: tuple[int, ...]
+    received: Call
+    """The first call, as the winner receives it."""
+    winner: Candidate
+
+
 class Family:
     """Calls that differ only in their buffers and their weights."""
 
@@ -51,31 +60,58 @@ class Family:
         """`calls` come with their positions in the schedule."""
         self._context = context
         self._calls = [call for _, call in calls]
+        self.packed_weights = context.packs
         self.first = self._calls[0]
         self._received = self.first.received
         self._is_copied = _has_other_strides(self.first.offered, self._received)
         self._variables = _variables(self.first)
         self._constant_numbers: dict[Storage, int] = {}
         self._members = tuple(self._member(position, call) for position, call in calls)
+        self._weights_keys = [_weights_key(call) for call in self._calls]
         self._packs: dict[Hashable, _FamilyPacks] = {}
         self._last: _SizedGroups | None = None
+        self._first_choice: _Chosen | None = None
+
+    def first_packs(self, sizes: Sizes) -> list[PackRequest]:
+        """What the family's first plan will have to pack on the host. `groups` reports any error."""
+        if self._last is not None:
+            return []
+        try:
+            chosen = self._first_choice = self._choose(sizes)
+            if chosen is None:
+                return []
+            entry = chosen.winner.entry
+            if entry.place.device != HOST.name or type(entry.kernel).prepare is Kernel.prepare:
+                return []
+            return list(self._pack_requests(chosen.received, chosen.winner, sizes))
+        except (KernelbayError, MemoryError):
+            return []
 
     def groups(self, sizes: Sizes) -> list[CallGroup] | None:
         """The calls at these sizes, or None if these call for a kernel that the schedule does not suit."""
         own_sizes = sizes.of(self._variables)
         if self._last is None or own_sizes != self._last.sizes:
             try:
-                offered = sized_call(self.first.offered, sizes)
-                for output in offered.outputs:
-                    check_size(output, "the result")
-                winner = self._context.chooser.required_winner(offered, self.first.pin)
-                if Traits.of(winner.entry.kernel) != self.first.traits:
+                chosen = self._first_choice
+                self._first_choice = None
+                if chosen is None or chosen.sizes != own_sizes:
+                    chosen = self._choose(sizes)
+                if chosen is None:
                     return None
-                received = sized_call(self._received, sizes) if self._is_copied else offered
-                self._last = _SizedGroups(own_sizes, self._reshaped(received, winner, sizes))
+                self._last = _SizedGroups(own_sizes, self._reshaped(chosen.received, chosen.winner, sizes))
             except (KernelbayError, MemoryError) as error:
                 raise self.first.origin.blamed(error) from error.__cause__
         return self._last.groups
+
+    def _choose(self, sizes: Sizes) -> _Chosen | None:
+        offered = sized_call(self.first.offered, sizes)
+        for output in offered.outputs:
+            check_size(output, "the result")
+        winner = self._context.chooser.required_winner(offered, self.first.pin)
+        if Traits.of(winner.entry.kernel) != self.first.traits:
+            return None
+        received = sized_call(self._received, sizes) if self._is_copied else offered
+        return _Chosen(sizes.of(self._variables), received, winner)
 
     def _member(self, position: int, call: ScheduledCall) -> Member:
         locations = [self._location(region) if region else None for region in call.inputs + call.outputs]
@@ -93,7 +129,7 @@ class Family:
         assert winner.record is not None, "a winner has settings"
         entry = winner.entry
         context = self._context.chooser.dispatcher.context(entry.place.device)
-        packs, packed_arrays = self._packed(first_call, winner, context, sizes)
+        packs, packed_arrays = self._packed(first_call, winner, sizes)
         constants = tuple([_array_of(storage, sizes) for storage in self._constant_numbers])
         offsets = sizes.of(
             [region.offset if region else 0 for region in self.first.inputs + self.first.outputs]
@@ -123,21 +159,26 @@ class Family:
                 break
         return groups
 
-    def _packed(self, first_call: Call, winner: Candidate, context: Context, sizes: Sizes) -> _FamilyPacks:
+    def _packed(self, first_call: Call, winner: Candidate, sizes: Sizes) -> _FamilyPacks:
+        requests = self._pack_requests(first_call, winner, sizes)
+        first = next(requests)
+        key = (winner.entry.kernel, first.packing, first.weights)
+        if key in self._packs:
+            return self._packs[key]
+        packs = [self.packed_weights.pack(request) for request in (first, *requests)]
+        family_packs = _FamilyPacks(tuple(packs), _corresponding_arrays(packs))
+        return remember(self._packs, key, family_packs, _MOST_PACKINGS)
+
+    def _pack_requests(self, first_call: Call, winner: Candidate, sizes: Sizes) -> Iterator[PackRequest]:
+        """One for each call. They are made lazily, since the first tells whether the packs are known."""
         assert winner.record is not None, "a winner has settings"
+        context = self._context.chooser.dispatcher.context(winner.entry.place.device)
         with blamed_on(winner.entry):
             packing = winner.entry.kernel.packing(first_call, winner.record, context)
         changing = self._changing_values(first_call, winner.entry.kernel)
-        key = (winner.entry.kernel, packing, changing)
-        if key in self._packs:
-            return self._packs[key]
-        packs = []
-        for scheduled in self._calls:
+        for scheduled, weights in zip(self._calls, self._weights_keys):
             call = first_call if scheduled is self.first else sized_call(scheduled.received, sizes)
-            weights = (_weights_key(scheduled), changing)
-            packs.append(self._context.packs.pack(call, winner, context, packing=packing, weights=weights))
-        family_packs = _FamilyPacks(tuple(packs), _corresponding_arrays(packs))
-        return remember(self._packs, key, family_packs, _MOST_PACKINGS)
+            yield PackRequest(call, winner, context, packing=packing, weights=(weights, changing))
 
     def _changing_values(self, first_call: Call, kernel: Kernel) -> Hashable:
         """The static inputs that follow from the sizes. A kernel may pack them, as it does constants."""
@@ -230,3 +271,9 @@ def _can_share(launch: object, packed_arrays: Sequence[tuple[Array, ...]] | None
         return True
     passed = {id(argument) for step in launch.steps for argument in step.arguments}
     return all(id(alike[0]) in passed for alike in packed_arrays)
+
+
+def pack_ahead(families: Sequence[Family], sizes: Sizes) -> list[Pack]:
+    """Make the packs of a template's first plan side by side. The caller holds them until it has the plan."""
+    requests = [request for family in families for request in family.first_packs(sizes)]
+    return families[0].packed_weights.pack_ahead(requests) if requests else []

@@ -7,7 +7,7 @@ from kernelbay.forks import cached_property
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.ops.call import Call
 from kernelbay.planning.choosing import KernelChooser
-from kernelbay.planning.families import Family
+from kernelbay.planning.families import Family, pack_ahead
 from kernelbay.planning.input_key import TracedInputs
 from kernelbay.planning.placement import place
 from kernelbay.planning.plan import CallGroup, Plan
@@ -36,6 +36,7 @@ class PlanTemplate:
     def plan(self, sizes: Sizes) -> Plan | None:
         """The plan at these sizes, or None if they call for a kernel that the schedule does not suit."""
         groups: list[CallGroup] = []
+        _held_packs = pack_ahead(self.families, sizes)
         for family in self.families:
             own = family.groups(sizes)
             if own is None:
