@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch, Step
-from kernelbay.ops import ceil_div, rounds_activations
+from kernelbay.ops import ceil_div, round_up, rounds_activations
 from kernelbay_numba.arguments import Elements, Table, Word, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.isa import InstructionSet
@@ -34,8 +34,8 @@ _UP_BIAS = 9
 _FEW_FLOAT_ROWS = 16
 # Unpacking a tile's weights takes about as long as this many of its rows do.
 _UNPACKING_IN_ROWS = 1
-# So many tiles of rows take longer to multiply by a panel than memory takes to deliver it.
-_TILES_THAT_HIDE_MEMORY = 3
+# So many tiles of rows take much longer to multiply by a panel than memory takes to deliver it.
+_TILES_THAT_HIDE_MEMORY = 6
 # Each task stages its rows anew. Beside so many bytes of weights, that is little.
 _LARGE_TASK_BYTES = 512 * 1024
 # A thread is not worth calling on for fewer bytes of weights than this, counted once for each tile.
@@ -103,11 +103,11 @@ class ProductVariant(NamedTuple):
 
 
 class StagingArguments(NamedTuple):
-    """A task of the staging routine is `rows_per_task` rows."""
+    """A task of the staging routine is one of `tasks_down` shares of the rows."""
 
     a: Elements
     rows: Word
-    rows_per_task: Word
+    tasks_down: Word
     depth: Word
     padded_depth: Word
     """K, rounded up to whole blocks of the panels."""
@@ -127,7 +127,7 @@ class LevelProductArguments(NamedTuple):
     rows: Word
     columns: Word
     blocks: Word
-    rows_per_task: Word
+    tasks_down: Word
     tasks_across: Word
     prefetch_distance: Word
     staging: Table
@@ -224,32 +224,33 @@ def _arithmetic(isa: InstructionSet, call: Call) -> Arithmetic:
     return "short quads" if multiplies_bytes and call.attributes["bits"] <= 4 else "pairs"
 
 
+def has_32_registers(isa: InstructionSet) -> bool:
+    """The others have 16, which is too few for so large a tile."""
+    return isa.tiles[0].rows * isa.tiles[0].vectors > 16
+
+
 def _tile_rows(isa: InstructionSet, rows: int) -> int:
     """The height of a tile that covers the rows in the least time. There are few, so little is compiled."""
-    has_32_registers = isa.tiles[0].rows * isa.tiles[0].vectors > 16
-    heights = (1, 4, 6) if has_32_registers else (1, 4)
+    heights = (1, 4, 6) if has_32_registers(isa) else (1, 4)
     if rows > _FEW_FLOAT_ROWS:
         return heights[-1]
     return min(heights, key=lambda height: ceil_div(rows, height) * (height + _UNPACKING_IN_ROWS))
 
 
 def _task_grid(target: Target, tiles: int, tile_bytes: int, panels: int, panel_bytes: int) -> tuple[int, int]:
-    """The tiles of rows in a task, and the number of tasks that share them, each with some of the panels."""
-    threads = target.threads
-    work = tiles * panels * panel_bytes
-    if threads == 1 or work < threads * _SMALL_TASK_BYTES:
-        wanted = max(1, min(threads, work // _SMALL_TASK_BYTES))
-    else:
-        wanted = threads * max(1, min(work // (threads * _LARGE_TASK_BYTES), _MOST_TASKS_PER_THREAD))
+    """Into how many shares the tiles of rows are cut, and into how many the panels. Each pair is a task."""
+    weight_bytes = panels * panel_bytes
+    threads = max(1, min(target.threads, tiles * weight_bytes // _SMALL_TASK_BYTES))
+    most_tasks = 1 if threads == 1 else threads * _MOST_TASKS_PER_THREAD
     # Tasks that share rows all stage them, so rows are divided first, as far as memory keeps up.
-    down = max(1, min(wanted, tiles // _TILES_THAT_HIDE_MEMORY))
-    if down > threads:
-        down -= down % threads
     tiles_in_cache = max(1, target.isa.block_bytes // tile_bytes)
-    tiles_per_task = min(ceil_div(tiles, down), tiles_in_cache)
-    down = ceil_div(tiles, tiles_per_task)
-    across = 1 if 2 * down > wanted and down % threads == 0 else ceil_div(wanted, down)
-    return tiles_per_task, min(across, panels)
+    down = max(min(most_tasks, tiles // _TILES_THAT_HIDE_MEMORY), ceil_div(tiles, tiles_in_cache))
+    if down >= threads:
+        return min(round_up(down, threads), tiles), 1
+    # Each thread gets the same number of tasks.
+    rounds = max(1, min(weight_bytes // (threads * _LARGE_TASK_BYTES), most_tasks // threads))
+    across = threads * rounds // down if threads % down == 0 else threads
+    return down, min(across, panels)
 
 
 def _add_product(
@@ -273,13 +274,13 @@ def _add_product(
     tile_bytes = 4 * staging.run_words * (padded_depth // staging.run)
     panel_bytes = blocks * storage.block_bytes * width
     panels = ceil_div(problem.n * len(_matrices(call)), width)
-    tiles_per_task, tasks_across = _task_grid(target, tiles, tile_bytes, panels, panel_bytes)
-    rows_per_task = tiles_per_task * staging.rows
+    tasks_down, tasks_across = _task_grid(target, tiles, tile_bytes, panels, panel_bytes)
+    tiles_per_task = ceil_div(tiles, tasks_down)
 
     staging_arguments = StagingArguments(
         a=problem.a.address,
         rows=problem.m,
-        rows_per_task=rows_per_task,
+        tasks_down=tasks_down,
         depth=problem.k,
         padded_depth=padded_depth,
         block=call.attributes["block_size"],
@@ -294,7 +295,7 @@ def _add_product(
         rows=problem.m,
         columns=problem.n,
         blocks=blocks,
-        rows_per_task=rows_per_task,
+        tasks_down=tasks_down,
         tasks_across=tasks_across,
         # The first of several tiles reads a whole panel, so the others fetch the next one.
         prefetch_distance=_PREFETCH_DISTANCE if tiles_per_task == 1 else max(panel_bytes, _PREFETCH_DISTANCE),
@@ -302,7 +303,7 @@ def _add_product(
     )
     variant = ProductVariant(storage, staging, activation=problem.epilogue.activation, is_gated=is_gated)
     function = target.routine("matmul_nbits.multiply", variant)
-    tasks = ceil_div(tiles, tiles_per_task) * tasks_across
+    tasks = tasks_down * tasks_across
     launch.add(Step(function, flat(arguments), tasks, scratch=tiles_per_task * tile_bytes))
     operands = "int8" if staging.is_rounded else call.dtype
     launch.routine = f"gemm_{storage.name}_{operands}_{staging.rows}x{width}_{isa.name}"

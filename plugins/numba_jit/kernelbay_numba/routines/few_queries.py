@@ -15,6 +15,7 @@ from kernelbay_numba.routines.heads import row_of
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
+from kernelbay_numba.simd.lanes import across_each
 from kernelbay_numba.simd.math import LOG2_E, exp2_nonpositive, tanh
 from kernelbay_numba.simd.memory import Ref, first_lanes, is_given, pointer_at, prefetch
 from kernelbay_numba.simd.values import (
@@ -31,7 +32,6 @@ from kernelbay_numba.simd.values import (
     round_down,
     round_up,
     select,
-    shuffle,
 )
 from kernelbay_numba.steps.few_queries import CHUNK, FewQueriesArguments
 
@@ -143,7 +143,7 @@ class _Part:
                     factors = span.load(q)
                     for total, key in zip(sums, keys):
                         total.value = fma(factors, span.load(key), total.value)
-                scores = _sums_of_vectors([total.value for total in sums]) * problem.scale
+                scores = across_each([total.value for total in sums], operator.add) * problem.scale
                 row = member * problem.queries + query
                 (self.scores + (row * CHUNK + offset)).store(self._masked(scores, head, query, first_key))
 
@@ -260,15 +260,3 @@ def _weight(scores: Value, peak: Value) -> Value:
 def _unless_nan(weights: Value) -> Value:
     """A NaN stays in the denominator alone. A row that gives 0 for it then still shows a value's NaN."""
     return select(is_nan(weights), 0, weights)
-
-
-def _sums_of_vectors(vectors: Sequence[Value]) -> Value:
-    """A vector that has the sum of each of these in one lane. Each round halves the number of vectors."""
-    lanes = len(vectors)
-    while len(vectors) > 1:
-        half = len(vectors) // 2
-        low = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
-        high = [lane + lanes if lane & half else lane + half for lane in range(lanes)]
-        pairs = zip(vectors[:half], vectors[half:])
-        vectors = [shuffle(first, low, second) + shuffle(first, high, second) for first, second in pairs]
-    return vectors[0]

@@ -13,22 +13,28 @@ from typing import TypeAlias
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.level_panels import PANEL_VECTORS
-from kernelbay_numba.kernels.matmul_nbits import GROUP, LevelProductArguments, ProductVariant
+from kernelbay_numba.kernels.matmul_nbits import (
+    GROUP,
+    LevelProductArguments,
+    ProductVariant,
+    has_32_registers,
+)
 from kernelbay_numba.routines.elementwise import FUNCTIONS
 from kernelbay_numba.routines.panels import LevelBlock
+from kernelbay_numba.routines.staging import rows_of_task
 from kernelbay_numba.simd.bridge import Routine, call, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
 from kernelbay_numba.simd.integers import add_pairs, add_quads, add_quads_to_halves, sum_of_halves
 from kernelbay_numba.simd.memory import Ref, is_given, keep_order, pointer_at, prefetch, stack
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, constant, filled, fma
+from kernelbay_numba.simd.values import Value, at_most, ceil_div, constant, filled, fma, select
 
 Sums: TypeAlias = list[list[Variable[Value]]]
 """A tile's sums, by row and then by vector."""
 
 _MULTIPLY_ADDS = {"floats": fma, "quads": add_quads, "short quads": add_quads_to_halves, "pairs": add_pairs}
-# So many independent sums keep the FMA units busy.
-_FLOAT_CHAINS = 8
+# So many independent sums keep up with the unpacking.
+_FLOAT_CHAINS = 4
 # One pass of the inner loop takes this many rounded elements, which hides the loop's own instructions.
 _ROUNDED_PASS = 32
 _FRACTION_BITS = 23
@@ -37,7 +43,7 @@ _EXPONENT_BIAS = 127
 
 def multiply(isa: InstructionSet, variant: ProductVariant) -> Routine:
     def multiply_part(arguments: LevelProductArguments, task: Value, scratch: Ref) -> None:
-        _Task(isa.lanes("float32"), variant, arguments).run(task, scratch)
+        _Task(isa, variant, arguments).run(task, scratch)
 
     return emitted_step(LevelProductArguments, "float32", multiply_part, product_step)
 
@@ -45,8 +51,10 @@ def multiply(isa: InstructionSet, variant: ProductVariant) -> Routine:
 class _Task:
     """Emits the code of one task."""
 
-    def __init__(self, lanes: int, variant: ProductVariant, arguments: LevelProductArguments) -> None:
-        self.lanes = lanes
+    def __init__(
+        self, isa: InstructionSet, variant: ProductVariant, arguments: LevelProductArguments
+    ) -> None:
+        lanes = self.lanes = isa.lanes("float32")
         self.variant = variant
         self.storage = variant.storage
         self.staging = variant.staging
@@ -55,6 +63,10 @@ class _Task:
         self.columns = range(0, self.width, lanes)
         self.pass_size = min(self.staging.run, _ROUNDED_PASS) if self.staging.is_rounded else GROUP
         self.pass_bytes = ceil(self.storage.block_bytes * self.width * self.pass_size / self.storage.block)
+        if has_32_registers(isa):
+            self.bits_per_shift = 16
+        else:
+            self.bits_per_shift = self.storage.bits * (2 if self.staging.rows == 1 else 1)
         self.results = stack("float32", self.staging.rows * self.width)
         self.ahead = Variable(0)
         """The address of the next weights to prefetch."""
@@ -68,8 +80,7 @@ class _Task:
         across = task % arguments.tasks_across
         first_panel = panels * across // arguments.tasks_across
         end_panel = panels * (across + 1) // arguments.tasks_across
-        first_row = down * arguments.rows_per_task
-        end_row = at_most(first_row + arguments.rows_per_task, arguments.rows)
+        first_row, end_row = rows_of_task(down, arguments.tasks_down, arguments.rows, staging.rows)
 
         # Memory gets to work on the first weights while the rows are staged.
         for offset in loop(0, arguments.prefetch_distance, CACHE_LINE):
@@ -84,9 +95,19 @@ class _Task:
             self.ahead.value = panel + arguments.prefetch_distance
             staged = Variable(pointer_at(scratch, "int32"))
             for row in loop(first_row, end_row, staging.rows):
-                self._multiply_tile(panel, staged, ahead_per_pass)
                 rows = at_most(end_row - row, staging.rows)
+                self._prefetch_results(row, rows, column, outputs_per_panel)
+                self._multiply_tile(panel, staged, ahead_per_pass)
                 self._finish(row, rows, column, at_most(arguments.columns - column, outputs_per_panel))
+
+    def _prefetch_results(self, first_row: Value, rows: Value, column: Value, columns: int) -> None:
+        """The processor cannot foresee these lines of the result and the residual, which lie far apart."""
+        arguments = self.arguments
+        residual = select(is_given(arguments.residual), arguments.residual, arguments.y)
+        for row in loop(first_row, first_row + rows):
+            for offset in range(0, columns, CACHE_LINE // arguments.y.itemsize):
+                for start in (arguments.y, residual):
+                    prefetch(start + (row * arguments.columns + column + offset), level=1)
 
     def _multiply_tile(self, panel: Value, staged: Variable[Ref], ahead_per_pass: Value) -> None:
         """Leave a tile's products in `results`, and move `staged` on to the next tile."""
@@ -122,7 +143,7 @@ class _Task:
 
         groups = pointer_at(run + staging.header_words, "int32" if staging.is_rounded else "float32")
         for start in loop(0, staging.run, self.pass_size):
-            for offset in range(0, self.pass_bytes, CACHE_LINE):
+            for offset in loop(0, ahead_per_pass, CACHE_LINE):
                 prefetch(self.ahead.value + offset, level=2)
             self.ahead.value += ahead_per_pass
             for offset in range(0, self.pass_size, GROUP):
@@ -174,11 +195,11 @@ class _Task:
         """The levels that begin at this bit, less their zero points.
 
         A level is left where it is, as the fraction of a float whose exponent gives its lowest bit the value
-        1. That spares a shift and a conversion. The fraction is too short for the upper half of a word.
+        1. That spares a conversion and most shifts. But each place needs three constants in registers, and
+        the fraction has room for only half a word, so there is still a shift for every `bits_per_shift`.
         """
-        if shift >= 16:
-            words >>= 16
-            shift -= 16
+        words >>= shift - shift % self.bits_per_shift
+        shift %= self.bits_per_shift
         exponent = _FRACTION_BITS - shift
         fraction = words & ((2**self.storage.bits - 1) << shift)
         raised: Value = (fraction | ((_EXPONENT_BIAS + exponent) << _FRACTION_BITS)).bits_as("float32")

@@ -1,6 +1,7 @@
 """Lay rows of A out for a product with packed levels, as `Staging` describes, and round them if it asks."""
 
 import operator
+from collections.abc import Iterator
 from math import nan
 
 from kernelbay.ops import LEAST_PEAK
@@ -8,7 +9,8 @@ from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.matmul_nbits import GROUP, Staging, StagingArguments
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Variable, loop
-from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at
+from kernelbay_numba.simd.lanes import across_each
+from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at, prefetch, stack
 from kernelbay_numba.simd.values import Value, across, at_least, at_most, ceil_div, filled, select, shuffle
 
 _LARGEST_LEVEL = 127
@@ -16,14 +18,22 @@ _LARGEST_LEVEL = 127
 _ROUNDER = 1.5 * 2**23
 _BITS_OF_ROUNDER = 0x4B400000
 _BITS_OF_INFINITY = 0x7F800000
+# In bytes. A prompt's rows come from another core's cache, or from further away.
+_PREFETCH_DISTANCE = 4096
+
+
+def rows_of_task(number: Value, tasks: Value, rows: Value, tile_rows: int) -> tuple[Value, Value]:
+    """The first row and the end of one of so many nearly equal shares of whole tiles."""
+    tiles = ceil_div(rows, tile_rows)
+    return tiles * number // tasks * tile_rows, at_most(tiles * (number + 1) // tasks * tile_rows, rows)
 
 
 def stage(isa: InstructionSet, staging: Staging) -> Routine:
     """Stages a task's rows in the scratch. The last tile is filled up with copies of the last row."""
 
     def stage_rows(arguments: StagingArguments, task: Value, scratch: Ref) -> None:
-        first = task * arguments.rows_per_task
-        rows = at_most(arguments.rows - first, arguments.rows_per_task)
+        first, end = rows_of_task(task, arguments.tasks_down, arguments.rows, staging.rows)
+        rows = end - first
         tile_words = arguments.padded_depth // staging.run * staging.run_words
         for tile in loop(0, ceil_div(rows, staging.rows)):
             staged = pointer_at(scratch, "int32") + tile * tile_words
@@ -54,20 +64,37 @@ class _RowWriter:
                 pointer_at(self._place_of_group(start, number), "float32").store(group)
 
     def round(self) -> None:
-        arguments, run = self.arguments, self.staging.run
-        for first in loop(0, arguments.padded_depth, arguments.block):
-            end = at_most(first + arguments.block, arguments.padded_depth)
-            # As integers, the bits of magnitudes are in the same order, and NaN is the greatest of all.
-            peaks = Variable(filled(LEAST_PEAK, "float32", GROUP).bits_as("int32"))
-            for start in loop(first, end, run):
+        """Blocks are taken a vector's worth at a time, so that none waits for its own peak and division."""
+        arguments = self.arguments
+        factors = stack("float32", GROUP)
+        scales = stack("float32", GROUP)
+        for first in loop(0, arguments.padded_depth, GROUP * arguments.block):
+            blocks = at_most(ceil_div(arguments.padded_depth - first, arguments.block), GROUP)
+            peaks = self._peaks(first)
+            factors.store(_LARGEST_LEVEL / peaks)
+            scales.store(peaks * (1 / _LARGEST_LEVEL))
+            for number in loop(0, blocks):
+                for start in self._runs(first + number * arguments.block):
+                    self._round_run(start, factors[number], scales[number])
+
+    def _peaks(self, first: Value) -> Value:
+        """The largest magnitude in each of the blocks from here on, or NaN for one that is not finite."""
+        # As integers, the bits of magnitudes are in the same order, and NaN is the greatest of all.
+        by_block = stack("int32", GROUP * GROUP)
+        for number in loop(0, GROUP):
+            largest = Variable(filled(LEAST_PEAK, "float32", GROUP).bits_as("int32"))
+            for start in self._runs(first + number * self.arguments.block):
+                for offset in range(0, self.staging.run, GROUP):
+                    prefetch((self.x + (start + offset)).address + _PREFETCH_DISTANCE, level=1)
                 for group in self._groups(start):
-                    peaks.value = at_least(peaks.value, abs(group).bits_as("int32"))
-            peak_bits = across(peaks.value, at_least)
-            peak = select(peak_bits < _BITS_OF_INFINITY, peak_bits.bits_as("float32"), nan)
-            factor = _LARGEST_LEVEL / peak
-            scale = peak * (1 / _LARGEST_LEVEL)
-            for start in loop(first, end, run):
-                self._round_run(start, factor, scale)
+                    largest.value = at_least(largest.value, abs(group).bits_as("int32"))
+            (by_block + number * GROUP).store(largest.value)
+        bits = across_each([(by_block + number * GROUP).load(GROUP) for number in range(GROUP)], at_least)
+        return select(bits < _BITS_OF_INFINITY, bits.bits_as("float32"), nan)
+
+    def _runs(self, block_start: Value) -> Iterator[Value]:
+        end = at_most(block_start + self.arguments.block, self.arguments.padded_depth)
+        return loop(block_start, end, self.staging.run)
 
     def _round_run(self, start: Value, factor: Value, scale: Value) -> None:
         staging = self.staging

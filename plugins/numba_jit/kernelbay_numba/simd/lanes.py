@@ -1,6 +1,6 @@
 """Work in which each lane of a vector goes its own way: gathers, and the set lanes of a mask."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from llvmlite import ir
 from numba import types
@@ -8,7 +8,7 @@ from numba import types
 from kernelbay_numba.simd.flow import Variable, loop
 from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import I32, I64, Vector, llvm_type
-from kernelbay_numba.simd.values import Value, builder, call_llvm, constant, intrinsic, suffix
+from kernelbay_numba.simd.values import Value, builder, call_llvm, constant, intrinsic, shuffle, suffix
 
 
 def gather(start: Ref, offsets: Value, mask: Value | None = None) -> Value:
@@ -29,6 +29,18 @@ def truncated(x: Value) -> Value:
     """Floats that are known to fit, as int32. `Value.to` saturates, which x86 does one lane at a time."""
     kind = x.with_element(types.int32)
     return Value(builder().fptosi(x.ir, llvm_type(kind)), kind)
+
+
+def across_each(vectors: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """As `across`, for as many vectors as there are lanes, in a third of the time. Each gives one lane."""
+    lanes = len(vectors)
+    while len(vectors) > 1:
+        half = len(vectors) // 2
+        low = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
+        high = [lane + lanes if lane & half else lane + half for lane in range(lanes)]
+        pairs = zip(vectors[:half], vectors[half:])
+        vectors = [combine(shuffle(one, low, other), shuffle(one, high, other)) for one, other in pairs]
+    return vectors[0]
 
 
 def _as_bits(mask: Value) -> Value:
