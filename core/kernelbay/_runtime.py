@@ -1,7 +1,7 @@
 """`Runtime`: the way in for operators and models."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -28,7 +28,7 @@ from kernelbay.plugins.registry import Registry
 from kernelbay.tensors import Array
 
 if TYPE_CHECKING:
-    from kernelbay.model import Model
+    from kernelbay.model import Feeds, Model
     from kernelbay.tuning.tuner import Tuner
 
 MAX_THREADS = 512
@@ -89,30 +89,38 @@ class Runtime:
         """The precision that calls and models accept, unless a call names its own."""
         self.tunes = tune
         """Whether a call that has no perf record is tuned before it runs."""
-        self._backend_order = None if backends is None else list(backends)
-        self._plugins = dict(plugins or {})
+        self.backend_order = None if backends is None else list(backends)
+        """The names that were given as `backends`, or None if all that are installed are used."""
+        self.plugins = dict(plugins or {})
+        """The backends that were given as `plugins`, by name."""
         self._given_threads = threads
         self._given_cache_dir = cache_dir
-        self._level: str | None = None
+        self.level: str | None = None
+        """The level that `at_level` gave this runtime, or None for this machine's own."""
         self._setup_lock = ProcessLock()
         self._registry: Registry | None = None
         self._table = CallTable()
 
     def __reduce__(self) -> tuple[Callable[[], "Runtime"], tuple[()]]:
         """A pickled runtime is its arguments, so a worker has its own default threads and cache folder."""
-        rebuild = partial(
-            type(self),
-            backends=self._backend_order,
-            threads=self._given_threads,
-            tune=self.tunes,
-            cache_dir=self._given_cache_dir,
-            device=self.device,
-            fallback=self.fallback,
-            weights=self.weights,
-            precision=self.precision,
-            plugins=self._plugins,
-        )
-        return rebuild, ()
+        return partial(type(self), **self._arguments()), ()
+
+    def replace(self, **arguments: Any) -> "Runtime":
+        """A new runtime with the same arguments as this one, apart from those given."""
+        return type(self)(**self._arguments() | arguments)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "backends": self.backend_order,
+            "threads": self._given_threads,
+            "tune": self.tunes,
+            "cache_dir": self._given_cache_dir,
+            "device": self.device,
+            "fallback": self.fallback,
+            "weights": self.weights,
+            "precision": self.precision,
+            "plugins": self.plugins,
+        }
 
     def run(
         self,
@@ -228,6 +236,29 @@ class Runtime:
 
         return Model(self, source, disable=disable, pins=pins, initializers=initializers)
 
+    def load_saved(self, path: str | os.PathLike[str]) -> "Model":
+        """Map a file that `model.save` wrote. It holds machine code, so load only files that you trust.
+
+        The model keeps the `precision` and `weights` that it was saved with, whatever this runtime's are.
+        """
+        with delaying_forks():
+            from kernelbay.saved.model import SavedModel
+
+        return SavedModel(self, path)
+
+    def _save(
+        self,
+        model: "Model",
+        path: str | os.PathLike[str],
+        feeds: "Feeds | Iterable[Feeds] | None",
+        levels: Sequence[str] | None,
+    ) -> None:
+        """Serves `Model.save`. Saving makes models of its own, so that module cannot import it."""
+        with delaying_forks():
+            from kernelbay.saved.saving import save
+
+        save(model, path, feeds, levels)
+
     def request(
         self,
         op: Op | str,
@@ -262,10 +293,8 @@ class Runtime:
         if not isinstance(level, str) or level not in self.levels:
             known = ", ".join(self.levels) or "none, since no backend that compiles is ready"
             raise ArgumentError(f"there is no level {level!r}: the levels are {known}")
-        rebuild, _ = self.__reduce__()
-        other = rebuild()
-        other.tunes = False
-        other._level = level
+        other = self.replace(tune=False)
+        other.level = level
         return other
 
     @cached_property
@@ -285,23 +314,23 @@ class Runtime:
         with self._setup_lock.held():
             if self._registry is None:
                 with delaying_forks():
-                    self._registry = Registry(discover(self._backend_order, self._plugins), _long_tail)
+                    self._registry = Registry(discover(self.backend_order, self.plugins), _long_tail)
             return self._registry
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
         """What chooses kernels and holds the perf records, for all devices."""
         registry = self.registry
-        for name in self._backend_order or ():
+        for name in self.backend_order or ():
             registry.backend(name)  # One that is asked for by name must work, so this raises otherwise.
         with delaying_forks():  # Reading the records imports their libraries.
             return Dispatcher(
                 registry,
-                backend_order=self._backend_order or (),
+                backend_order=self.backend_order or (),
                 threads=self.threads,
                 cache_dir=self.cache_dir,
                 run_on_host=self._run_on_host,
-                level=self._level,
+                level=self.level,
             )
 
     @cached_property

@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait 
     from kernelbay._runtime import Runtime
     from kernelbay.execution.graph_runner import GraphRunner
     from kernelbay.groups.grouping import Grouping
+    from kernelbay.planning.packs import PackedWeights
     from kernelbay.quantization.report import Quantization
     from kernelbay.reports.explanation import Explanation, Fallback
     from kernelbay.reports.profile import Profile
@@ -40,7 +41,7 @@ GivenPins: TypeAlias = str | os.PathLike[str] | Mapping[str, str] | None
 _MOST_TUNED_BUCKETS = 1024
 
 
-class _State(NamedTuple):
+class ModelState(NamedTuple):
     """What a model is made from, and pickled as."""
 
     runtime: "Runtime"
@@ -73,13 +74,13 @@ class Model:
         pins = read_pins(pins)
         grouping = _grouping_of(runtime, written)
         graph = runnable(written, runtime.registry.catalog) if grouping is None else grouping.graph(pins)
-        self.__setstate__(_State(runtime, graph, about, disable, pins))
+        self.__setstate__(ModelState(runtime, graph, about, disable, pins))
         self._grouping = grouping
 
-    def __getstate__(self) -> _State:
+    def __getstate__(self) -> ModelState:
         """A pickled model carries its weights, so a worker needs no file. Plans are made again there."""
         planning = self._resources.planning
-        return _State(
+        return ModelState(
             runtime=self.runtime,
             graph=replace(self._runner.graph, scalars_take_any_shape=self.graph.scalars_take_any_shape),
             about=self.about,
@@ -88,7 +89,10 @@ class Model:
             quantization=self.quantization,
         )
 
-    def __setstate__(self, state: _State) -> None:
+    def __setstate__(self, state: ModelState) -> None:
+        self._set_up(state)
+
+    def _set_up(self, state: ModelState, packs: "PackedWeights | None" = None) -> None:
         with delaying_forks():
             from kernelbay.execution.graph_runner import GraphRunner
             from kernelbay.execution.resources import Resources
@@ -105,6 +109,7 @@ class Model:
             precision=runtime.precision,
             disabled=disable,
             pins=Pins(checked_pins(pins, graph, runtime.registry), graph),
+            packs=packs,
         )
         self.runtime = runtime
         """The runtime that loaded the model."""
@@ -125,11 +130,12 @@ class Model:
         self._resources = Resources(runtime.host_runner, planning)
         self._runner = GraphRunner(self._resources, graph)
         self._shortcuts = Shortcuts(self._runner, runtime.dispatcher)
+        self._takes_shortcuts = not graph.source_files  # A shortcut does not ask whether those have changed.
         self._tuned_buckets: dict[Hashable, None] = {}
         self._stateful: dict[Hashable, StatefulModel] = {}
 
     @classmethod
-    def _from_state(cls, state: _State) -> "Model":
+    def _from_state(cls, state: ModelState) -> "Model":
         model = cls.__new__(cls)
         model.__setstate__(state)
         return model
@@ -162,7 +168,7 @@ class Model:
                 self._tune_once(self._runner, values, names)
             results = self._runner.run(values, names)
         self.graph.require_files_unchanged()
-        if key is not None and not self.graph.source_files:
+        if key is not None and self._takes_shortcuts:
             self._shortcuts.add(key, feeds, values, names)
         return dict(zip(results, owned(results.values(), values.values())))
 
@@ -266,6 +272,25 @@ class Model:
             graph, report = quantize(resources, self.graph, samples, tolerance, advance)
         self.graph.require_files_unchanged()
         return Model._from_state(unpinned._replace(graph=graph, quantization=report))
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        feeds: Feeds | Iterable[Feeds] | None = None,
+        *,
+        levels: Sequence[str] | None = None,
+    ) -> None:
+        """Write the graph, its packed weights, its plans and their code to one file, for `load_saved`.
+
+        A file of that name is replaced whole or not at all, and processes that have it open go on using it.
+
+        Args:
+            path: The file, by custom with the suffix .kbay.
+            feeds: The inputs to plan for: one set, a list of them, or None for `sample_feeds()`. A set
+                without the model's state is taken as a stream's.
+            levels: The levels of processor to plan for, from `runtime.levels`; by default this machine's.
+        """
+        self.runtime._save(self, path, feeds, levels)
 
     def save_pins(self, path: str | os.PathLike[str], feeds: Feeds | None = None) -> None:
         """Write the plan's kernel ids to a file, for `runtime.load(..., pins=path)`."""

@@ -4,6 +4,7 @@ from kernelbay.devices.device import CACHE_LINE, aligned_empty
 from kernelbay.devices.host import allowed_cores
 from kernelbay.devices.pages import weight_memory
 from kernelbay.forks import ProcessLock, delaying_forks
+from kernelbay.kernels.code_store import CodeStore
 from kernelbay.kernels.function import FunctionLaunch
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
 from kernelbay.kernels.guarded import Guard, GuardedCall
@@ -15,6 +16,7 @@ from kernelbay.unstored import report_unstored
 __all__ = [
     "CACHE_LINE",
     "Address",
+    "CodeStore",
     "Epilogue",
     "FunctionLaunch",
     "GemmProblem",

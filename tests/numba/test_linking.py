@@ -40,7 +40,8 @@ def test_code_finds_its_constants_beside_a_large_array(python, tmp_path, has_jit
     folder = {} if has_jit_link else {"KERNELBAY_CACHE_DIR": tmp_path}
     script = f"""{ACTIVATE}
     import mmap
-    from kernelbay_numba.code import cache, linker, machine
+    from kernelbay_numba.code import cache, elf, linker, machine
+    elf.link = lambda machine_code, entry: None  # Ours puts an object in one mapping, so LLVM's is tested.
     machine.HAS_JIT_LINK = {has_jit_link}
     assert activate("HardSwish", -4) == 0  # Its code and its constants each fit in a page.
     (loaded,) = cache._per_process.values()

@@ -1,7 +1,7 @@
 """The command line.
 
-`listing`, `running`, `warming`, `records` and `authoring` hold the commands. A command imports what is
-heavy only when it runs, so that `--help` is quick.
+`listing`, `running`, `warming`, `saving`, `records` and `authoring` hold the commands. A command imports
+what is heavy only when it runs, so that `--help` is quick.
 """
 
 import warnings
@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from kernelbay.cli import authoring, listing, records, running, warming
+from kernelbay.cli import authoring, listing, records, running, saving, warming
 from kernelbay.errors import KernelbayError
 from kernelbay.progress import showing_compilation
 from kernelbay.version import __version__
@@ -60,7 +60,14 @@ class _Main(click.Group):
 @click.group(
     "kernelbay",
     cls=_Main,
-    commands=[*listing.COMMANDS, *running.COMMANDS, warming.warm, records.records, *authoring.COMMANDS],
+    commands=[
+        *listing.COMMANDS,
+        *running.COMMANDS,
+        warming.warm,
+        saving.save,
+        records.records,
+        *authoring.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="kernelbay")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from kernelbay._runtime import Runtime
+from kernelbay.cli.loading import load
 from kernelbay.cli.options import with_runtime
 from kernelbay.cli.output import Answer, counted, json_option, paragraphs, show, table
 from kernelbay.cli.subjects import is_model, is_model_file
@@ -172,7 +173,7 @@ def _describe_operator(runtime: Runtime, definition: OpDefinition) -> Answer:
 
 
 def _describe_model(runtime: Runtime, path: str) -> Answer:
-    model = runtime.load(path)
+    model = load(runtime, path)
     inputs = [_value_fields(value) for value in model.inputs]
     outputs = [_value_fields(value) for value in model.outputs]
     sections = [table("Inputs", inputs), table("Outputs", outputs)]

@@ -8,8 +8,9 @@ from pathlib import Path
 from time import perf_counter
 
 from kernelbay._runtime import Runtime
+from kernelbay.cli.loading import load
 from kernelbay.cli.output import Answer, Report, table
-from kernelbay.cli.shapes import one_of_each
+from kernelbay.cli.shapes import Shapes, one_of_each
 from kernelbay.cli.tensors import GivenTensor, is_array_file, parse_tensor, read_arrays
 from kernelbay.devices.device import HOST
 from kernelbay.errors import ArgumentError, KernelbayWarning
@@ -43,7 +44,7 @@ class ModelSubject:
         self._tolerance = tolerance
         self._shapes = one_of_each(shapes)
         started = perf_counter()
-        self.model = runtime.load(path, disable=disable, pins=pins)
+        self.model = load(runtime, path, disable=disable, pins=pins)
         self._load_seconds = perf_counter() - started
         self._given: dict[str, GivenTensor] = {}
         for argument in arguments:
@@ -81,7 +82,14 @@ class ModelSubject:
     @cached_property
     def feeds(self) -> dict[str, object]:
         """The inputs that were given, and made-up ones of matching sizes for the rest."""
-        return self.model.sample_feeds(self._shapes, given=self._given)
+        return self.feeds_of({})
+
+    def feeds_of(self, shapes: Shapes) -> dict[str, object]:
+        """As `feeds`, with further shapes for those that are made up."""
+        for name in shapes:
+            if name in self._given or name in self._shapes:
+                raise ArgumentError(f"input {name!r} is given twice")
+        return self.model.sample_feeds(self._shapes | shapes, given=self._given)
 
     def run(self) -> dict[str, object]:
         # The user will rely on these results, so a forgotten input is an error unless a shape was given.

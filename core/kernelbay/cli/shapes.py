@@ -39,7 +39,9 @@ def one_of_each(texts: Sequence[str]) -> Shapes:
     """The values, for a command that takes only one for each name."""
     found = combinations(texts)
     if len(found) > 1:
-        raise ArgumentError("--shape takes one value for each name here; ranges are for `kernelbay warm`")
+        raise ArgumentError(
+            "--shape takes one value for each name here; ranges are for `kernelbay warm` and `save`"
+        )
     return found[0]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 from kernelbay._runtime import Runtime
+from kernelbay.cli.loading import SAVED_SUFFIX
 from kernelbay.cli.options import Command, with_runtime
 from kernelbay.cli.output import json_option
 from kernelbay.errors import ArgumentError
@@ -47,8 +48,8 @@ _MODEL_OPTIONS = {
 
 
 def is_model_file(name: str) -> bool:
-    """Whether the name ends in .onnx, or has another suffix and is that of an existing file."""
-    return name.lower().endswith(".onnx") or ("." in name and os.path.isfile(name))
+    """Whether the name ends in .onnx or .kbay, or has another suffix and is that of an existing file."""
+    return name.lower().endswith((".onnx", SAVED_SUFFIX)) or ("." in name and os.path.isfile(name))
 
 
 def is_model(name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import click
 
 from kernelbay._runtime import Runtime
+from kernelbay.cli.loading import load
 from kernelbay.cli.options import level_option, with_runtime
 from kernelbay.cli.output import Answer, counted, json_option, show, with_progress
 from kernelbay.cli.shapes import Shapes, combinations
@@ -39,18 +40,18 @@ def warm(
     wanted = combinations(shapes)
     for_other_machines = {level: runtime.at_level(level) for level in levels}
     _require_writable(runtime.cache_dir)
-    model = runtime.load(path, **loading)
+    model = load(runtime, path, **loading)
     # Tuning comes first, since a winner may need other code than the default does.
-    runtime.tunes = tune
+    model.runtime.tunes = tune
     accepted, refused = _run_each(model, wanted, "Tuning" if tune else "Compiling")
     if not accepted:
         raise refused[0].error
     if tune:
         _run_each(model, accepted, "Compiling")
-    runtime.dispatcher.records.save()  # A run only warns about records that it cannot store.
+    model.runtime.dispatcher.records.save()  # A run only warns about records that it cannot store.
     del model  # One copy of the packed weights at a time is enough.
     for level, other in for_other_machines.items():
-        _run_each(other.load(path, **loading), accepted, f"Compiling for {level}")
+        _run_each(load(other, path, **loading), accepted, f"Compiling for {level}")
 
     lines = [f"Skipped {_described(refusal.shapes)}: {refusal.error}" for refusal in refused]
     where = f" here and for {', '.join(for_other_machines)}" if levels else ""

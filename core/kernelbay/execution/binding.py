@@ -1,6 +1,6 @@
 """Binding a plan's calls to this process: ids become kernels, and constants become addresses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -10,9 +10,10 @@ from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.executable import Executable
 from kernelbay.errors import KernelbayError
 from kernelbay.kernels.steps import NativeLaunch
-from kernelbay.kernels.tape import ABSOLUTE, Tape
+from kernelbay.kernels.tape import ABSOLUTE, Tape, address_in_memory
 from kernelbay.planning.plan import CallGroup, Member, Plan
 from kernelbay.plugins.registry import Entry
+from kernelbay.tensors import Array
 
 
 class BoundCall(NamedTuple):
@@ -48,13 +49,15 @@ class Binder:
         context = self._dispatcher.context(entry.place.device)
         try:
             if isinstance(group.launch, NativeLaunch):
-                return _tapes(group, context.threads)
+                return tapes_of(group, context.threads)
             return [Executable(group.call, entry, group.launch, context)]
         except KernelbayError as error:
             raise group.members[0].origin.blamed(error) from error.__cause__
 
 
-def _tapes(group: CallGroup, threads: int) -> list[Tape]:
+def tapes_of(
+    group: CallGroup, threads: int, address_of: Callable[[Array], int] = address_in_memory
+) -> list[Tape]:
     """A tape for each member. It holds addresses, so it is valid only while the group lives."""
     words: list[int] = []
     for member in group.members:
@@ -62,9 +65,9 @@ def _tapes(group: CallGroup, threads: int) -> list[Tape]:
             if location is None:
                 words += (ABSOLUTE, 0)
             elif location.is_constant:
-                words += (ABSOLUTE, group.constants[location.number].ctypes.data + offset)
+                words += (ABSOLUTE, address_of(group.constants[location.number]) + offset)
             else:
                 words += (location.number, offset)
     locations = np.array(words, np.int64).reshape(len(group.members), len(group.offsets), 2)
-    moved = {id(alike[0]): np.array([array.ctypes.data for array in alike]) for alike in group.packed_arrays}
-    return Tape.of(group.launch, threads, len(group.call.inputs), locations, moved)
+    moved = {id(alike[0]): np.array([address_of(array) for array in alike]) for alike in group.packed_arrays}
+    return Tape.of(group.launch, threads, len(group.call.inputs), locations, moved, address_of)

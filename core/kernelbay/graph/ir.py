@@ -2,13 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from kernelbay.forks import cached_property
-from kernelbay.graph.file_copies import SourceFile
 from kernelbay.graph.weights import WeightStore
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array, DType
+
+SAVED_MODEL_MAGIC = b"\x89KBAY\r\n\x1a"
+"""How the file of a saved model begins. No ONNX file does."""
+
+
+class WeightFile(Protocol):
+    """A file from which a graph's constants are mapped."""
+
+    def require_unchanged(self) -> None:
+        """Raise if it no longer holds them."""
 
 
 class About(NamedTuple):
@@ -64,8 +73,8 @@ class Graph:
     nodes: tuple[Node, ...]
     constants: Mapping[str, Array]
     """Initialisers and the values of Constant nodes, read-only. For an input, its default."""
-    source_files: tuple[SourceFile, ...] = ()
-    """The files that constants may be mapped from. There are none where weights can be kept on disk."""
+    source_files: tuple[WeightFile, ...] = ()
+    """The files that constants may be mapped from. An ONNX file is one only where no disk can be written."""
     scalars_take_any_shape: bool = False
     """Whether an input that is declared with no axes may be fed any shape, as ONNX Runtime allows."""
 

@@ -36,7 +36,7 @@ _DISK_TEMPORARY_FOLDER = "/var/tmp"  # by convention on a disk, also where /tmp 
 _MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
 
 
-class _MappedFile(mmap.mmap):
+class MappedFile(mmap.mmap):
     """Marks the memory whose pages `release` may drop."""
 
 
@@ -47,7 +47,7 @@ class _WeightFile:
         self._file = tempfile.TemporaryFile(prefix="kernelbay-weights-", dir=folder, buffering=0)  # noqa: SIM115
         finalize(self, self._file.close)
         self._file.truncate(size)
-        self.mapping = _MappedFile(self._file.fileno(), size, access=mmap.ACCESS_READ)
+        self.mapping = MappedFile(self._file.fileno(), size, access=mmap.ACCESS_READ)
         self._used = 0
         self._process = os.getpid()
         self._position_lock = threading.Lock()
@@ -106,7 +106,7 @@ class WeightStore:
     def __init__(self) -> None:
         self._folders: list[str] | None = None
         self._file: _WeightFile | None = None
-        self._mappings: WeakSet[_MappedFile] = WeakSet()
+        self._mappings: WeakSet[MappedFile] = WeakSet()
 
     def keep(self, array: Array) -> Array:
         """A read-only array with the same contents: on disk if it is large, and otherwise `array` itself."""
@@ -161,7 +161,7 @@ def release(array: Array) -> None:
     if isinstance(owner, FileCopy):
         owner.release()
     # Windows has no such advice, and trims the pages of a mapped file by itself.
-    elif isinstance(owner, _MappedFile) and array.size and hasattr(mmap, "MADV_DONTNEED"):
+    elif isinstance(owner, MappedFile) and array.size and hasattr(mmap, "MADV_DONTNEED"):
         origin = np.frombuffer(owner, np.uint8).ctypes.data
         start, end = (address - origin for address in byte_bounds(array))
         start -= start % mmap.PAGESIZE

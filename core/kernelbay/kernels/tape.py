@@ -33,6 +33,10 @@ ABSOLUTE = -1
 """The buffer of a location whose offset is the address itself."""
 
 
+def address_in_memory(array: Array) -> int:
+    return array.ctypes.data
+
+
 class Header(NamedTuple):
     """The first words of a tape. Places are byte offsets into `memory`."""
 
@@ -82,6 +86,7 @@ class Tape:
         inputs: int,
         locations: Array,
         moved: Mapping[int, Array] = {},
+        address_of: Callable[[Array], int] = address_in_memory,
     ) -> "list[Tape]":
         """A tape for each use of a launch. It is encoded once, and then adjusted for the other uses.
 
@@ -92,8 +97,9 @@ class Tape:
             locations: Integers of the shape [uses, tensors, 2]: the buffer and the offset of each input and
                 then of each output. The same tensors must be `ABSOLUTE` in every use.
             moved: By the `id` of an array among the steps' arguments, each use's address to pass for it.
+            address_of: Gives the word for an array among the steps' arguments.
         """
-        encoder = _Encoder(inputs, locations[0].tolist(), moved)
+        encoder = _Encoder(inputs, locations[0].tolist(), moved, address_of)
         for step in launch.steps:
             encoder.add(step)
         words = np.array([encoder.words], np.int64)
@@ -127,6 +133,20 @@ class Tape:
             workspace=max([tape._workspace for tape in tapes]),
             scratch=max([tape._scratch for tape in tapes]),
             most_arguments=max([tape._most_arguments for tape in tapes]),
+        )
+
+    @classmethod
+    def from_words(cls, words: Array, threads: int) -> "Tape":
+        """The tape whose `words()` these are, for any number of threads. It knows only its steps' number."""
+        header_size = len(Header._fields)
+        header = Header(*words[:header_size].tolist())
+        return cls(
+            threads,
+            steps=[Step(function=0, arguments=())] * header.steps,
+            words=words[header_size:].tobytes(),
+            workspace=header.status_at,
+            scratch=header.scratch_size,
+            most_arguments=(header.scratch_at - header.arguments_at) // _WORD,
         )
 
     @property
@@ -164,7 +184,13 @@ class Tape:
 class _Encoder:
     """Makes the words for a launch's first use, and notes which of them differ in the other uses."""
 
-    def __init__(self, inputs: int, locations: Sequence[Location], moved: Mapping[int, Array]) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        locations: Sequence[Location],
+        moved: Mapping[int, Array],
+        address_of: Callable[[Array], int],
+    ) -> None:
         self.words: list[int] = []
         self.located_words: list[int] = []
         """The positions of the words that come from a tensor's buffer or offset."""
@@ -176,6 +202,7 @@ class _Encoder:
         self._inputs = inputs
         self._locations = locations
         self._moved = moved
+        self._address_of = address_of
 
     def add(self, step: Step) -> None:
         if not 0 <= step.tasks < MAX_TASKS:
@@ -229,7 +256,7 @@ class _Encoder:
         elif isinstance(argument, np.ndarray):
             if id(argument) in self._moved:
                 self.moved_words.append((len(self.words), self._moved[id(argument)]))
-            self.words.append(argument.ctypes.data)
+            self.words.append(self._address_of(argument))
         elif isinstance(argument, float | np.floating):
             self.words += struct.unpack("q", struct.pack("d", argument))
         else:

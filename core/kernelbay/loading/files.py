@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from kernelbay.errors import DTypeError, ModelError
 from kernelbay.graph.file_copies import FileVersion
+from kernelbay.graph.ir import SAVED_MODEL_MAGIC
 from kernelbay.loading.external_data import external_path
 from kernelbay.loading.lazy_weights import parse_without_weights
 from kernelbay.loading.protos import ModelProto, TensorProto
@@ -95,6 +96,11 @@ def _parsed(file: IO[bytes], label: str) -> ModelProto:
     beginning = file.read(len(_LFS_POINTER))
     if beginning == _LFS_POINTER:
         raise ModelError(f"{label} {_LFS_ADVICE}")
+    if beginning.startswith(SAVED_MODEL_MAGIC):
+        raise ModelError(
+            f"{label} is a saved model, and holds machine code. If you trust it, open it with `load_saved`, "
+            "or give commands a name that ends in .kbay"
+        )
     if not beginning:
         raise ModelError(f"{label} is empty")
     try:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError, at_node
+from kernelbay.errors import KernelbayError, ModelError, UnknownOperatorError
 from kernelbay.graph.feeds import required_inputs
 from kernelbay.graph.file_copies import FileCopy
 from kernelbay.graph.groups import OWN, is_group, with_bodies
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import About, Graph, Node
+from kernelbay.graph.operators import ONNXRUNTIME_ADVICE, check_operators, misuse
 from kernelbay.graph.order import all_nodes
 from kernelbay.graph.sequences import with_containers_marked
 from kernelbay.graph.weights import WeightStore
@@ -28,8 +29,6 @@ from kernelbay.ops.definition import qualified
 from kernelbay.tensors import Array
 
 _GATHERS = ("Gather", "GatherElements", "GatherND", "GatherBlockQuantized")
-_DOMAINS_OF_ONNXRUNTIME = ("", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
-_ADVICE = "the package kernelbay-onnxruntime adds the operators of ONNX Runtime"
 
 
 def read_model(
@@ -64,9 +63,9 @@ def runnable(graph: Graph, catalog: Catalog) -> Graph:
         try:
             graph = with_containers_marked(_lowered(graph, catalog))
         except ModelError as error:
-            raise ModelError(f"{error}; {_ADVICE}") from None
+            raise ModelError(f"{error}; {ONNXRUNTIME_ADVICE}") from None
         check_models(graph, catalog)
-        _check_operators(graph, catalog)
+        check_operators(graph, catalog)
         return _arranged(graph, catalog)
 
 
@@ -81,7 +80,7 @@ def refusals_in(graph: Graph, catalog: Catalog) -> dict[str, KernelbayError]:
             operator = qualified(node.op.domain, node.op.name)
             if operator not in catalog:
                 refusals.setdefault(node.name, UnknownOperatorError(operator))
-            elif node.op.domain == "com.microsoft" and (error := _misuse(node, catalog)):
+            elif node.op.domain == "com.microsoft" and (error := misuse(node, catalog)):
                 refusals[node.name] = error
     return refusals
 
@@ -156,29 +155,3 @@ def _arranged(graph: Graph, catalog: Catalog) -> Graph:
             node = with_bodies(node, {OWN: replace(own, nodes=_arranged(in_place, catalog).nodes)})
         nodes.append(node)
     return arranged(replace(graph, nodes=tuple(nodes)), catalog)
-
-
-def _check_operators(graph: Graph, catalog: Catalog) -> None:
-    """Raise for all the unknown operators at once, or else for the first node that misuses a known one."""
-    nodes = [node for node in all_nodes(graph) if is_tensor_node(node)]
-    first_users: dict[str, str] = {}
-    for node in nodes:
-        first_users.setdefault(qualified(node.op.domain, node.op.name), node.name)
-    unknown = [f"{name} (node {user!r})" for name, user in first_users.items() if name not in catalog]
-    if unknown:
-        message = f"the model has operators that no backend defines: {', '.join(unknown)}"
-        domains = {name.rpartition(".")[0] for name in first_users if name not in catalog}
-        if not domains.isdisjoint(_DOMAINS_OF_ONNXRUNTIME):
-            message += f"; {_ADVICE}"
-        raise UnknownOperatorError(message)
-    for node in nodes:
-        if error := _misuse(node, catalog):
-            raise error
-
-
-def _misuse(node: Node, catalog: Catalog) -> KernelbayError | None:
-    try:
-        catalog.resolve(node.op).arrange(node.inputs)
-    except KernelbayError as error:
-        return at_node(error, node.op.name, node.name)
-    return None

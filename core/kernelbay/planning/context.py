@@ -37,6 +37,7 @@ class PlanningContext:
         precision: str,
         disabled: Collection[str],
         pins: Pins,
+        packs: PackedWeights | None = None,
     ) -> "PlanningContext":
         """`device`, `weights` and `precision` are the runtime's options of those names."""
         dispatcher = host_runner.dispatcher
@@ -45,7 +46,7 @@ class PlanningContext:
             chooser=KernelChooser(dispatcher, device, pins),
             rules=RuleSet(dispatcher.registry.rewrites, weights, disabled),
             constants=Constants(partial(host_runner.run, backend=REFERENCE)),
-            packs=PackedWeights(),
+            packs=packs or PackedWeights(),
             precision=precision,
         )
 

@@ -124,6 +124,22 @@ class RecordIndex:
 
         self.add(topic, call, device, [Measurement(subject=answer, versions=self.versions, seconds=seconds)])
 
+    def results(self) -> list[TuningResult]:
+        """The results for this machine and this number of threads, whether they have been stored or not."""
+        with self._lock.held():
+            return [own for known in self._results.values() for own in known if own.threads == self._threads]
+
+    def adopt(self, results: Iterable[TuningResult]) -> None:
+        """Go by a saved model's results as if they had been measured here. They are never stored."""
+        from msgspec.structs import replace
+
+        devices = self._registry.devices
+        self._absorb(
+            replace(result, hardware=devices[result.device].describe(), threads=self._threads)
+            for result in results
+            if result.device in devices
+        )
+
     def save(self) -> None:
         """Write what was added to the store. After a `StoreError`, the next call tries it again."""
         pending = list(self._unsaved)

@@ -81,9 +81,13 @@ def _python() -> Python:
     )
 
 
+def guard_routine(cache_dir: Path, level: Level | None) -> int:
+    return address_of(cache_dir, "guard.guard", DATA_WORD, level=level)
+
+
 @cache
 def _guard_method(cache_dir: Path, level: Level | None) -> int:
-    return method_for("guard", address_of(cache_dir, "guard.guard", DATA_WORD, level=level), METH_O)
+    return method_for("guard", guard_routine(cache_dir, level), METH_O)
 
 
 def native_guard(context: Context, call: GuardedCall) -> Guard | None:

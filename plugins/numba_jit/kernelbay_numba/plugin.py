@@ -5,6 +5,7 @@ from collections.abc import Callable
 import kernelbay
 from kernelbay import Context, Delegate, Kernel, PerfRecord
 from kernelbay.ops import VIEW_OPERATORS
+from kernelbay_numba import code_store
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.expression import FUNCTIONS
 from kernelbay_numba.fingerprint import source_digest
@@ -197,6 +198,7 @@ class Plugin:
             *gemms,
             Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority),
             Delegate("guard", native_guard, "numba", priority=NumbaKernel.priority),
+            Delegate("code store", lambda context: code_store, "numba", priority=NumbaKernel.priority),
         ]
 
     @kernelbay.hookimpl

@@ -93,11 +93,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
 
 
+def pool_routines(cache_dir: Path, level: Level | None) -> tuple[int, int]:
+    """The addresses of the workers' loop and of the replay."""
+    worker = address_of(cache_dir, "pool.worker", level=level)
+    return worker, address_of(cache_dir, "pool.replay", DATA_WORD, level=level)
+
+
 @cache
 def _replay_method(cache_dir: Path, level: Level | None) -> int:
     """The address of a PyMethodDef for the native replay."""
-    _state[WORKER] = address_of(cache_dir, "pool.worker", level=level)
-    entry = address_of(cache_dir, "pool.replay", DATA_WORD, level=level)
+    _state[WORKER], entry = pool_routines(cache_dir, level)
     return method_for("replay", entry, METH_FASTCALL)
 
 

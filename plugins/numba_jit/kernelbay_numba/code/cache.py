@@ -3,10 +3,13 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from kernelbay import BackendUnavailable
 from kernelbay.native import compiling
+from kernelbay_numba.code import linker, saved
 from kernelbay_numba.code.host import host_level
 from kernelbay_numba.code.locks import using_compiler, using_linker
 from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports
@@ -16,6 +19,8 @@ T = TypeVar("T")
 
 Key = tuple[str, tuple[Hashable, ...]]
 """A routine's name, and the parameters that its code is specialised on."""
+Listener = Callable[[int, Key, Level], None]
+"""It is told a routine's address, its key, and the level that it was asked for at."""
 
 
 class _Loaded(NamedTuple):
@@ -28,6 +33,7 @@ class _Loaded(NamedTuple):
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.addresses: dict[tuple[Path, Key, Level | None], int] = {}
+        self.listener: Listener | None = None
 
 
 _per_thread = _PerThread()
@@ -44,32 +50,63 @@ def address_of(cache_dir: Path, name: str, *parameters: Hashable, level: Level |
     key = (name, parameters)
     address = _per_thread.addresses.get((cache_dir, key, level))
     if address is None:
+        address = _saved_address(key, level or host_level()) or _own_address(cache_dir, key, level)
+        _per_thread.addresses[cache_dir, key, level] = address
+    if _per_thread.listener is not None:
+        _per_thread.listener(address, key, level or host_level())
+    return address
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tell `listener` of each routine that this thread asks for meanwhile."""
+    outer = _per_thread.listener
+    _per_thread.listener = listener
+    try:
+        yield
+    finally:
+        _per_thread.listener = outer
+
+
+def _saved_address(key: Key, level: Level) -> int | None:
+    """The routine as a saved model brought it. Such code is never written to the cache folder."""
+    if not saved.objects or key in _per_process:
+        return None
+    symbol = stored_name(key, level)
+    return saved.address_of(symbol) if symbol in saved.objects else None
+
+
+def _own_address(cache_dir: Path, key: Key, level: Level | None) -> int:
+    name, _ = key
+    try:
         while not _load(cache_dir, key):
             with compiling(name):
                 _run_uninterrupted(lambda: _compile(key))
         if level is not None:
             machine_code_for(level, cache_dir, key)
-        address = _per_process[key].address
-        _per_thread.addresses[cache_dir, key, level] = address
-    return address
+    except ImportError as error:  # A machine that serves saved models need not have numba.
+        raise BackendUnavailable(f"the routine {name} must be compiled, and cannot be: {error}") from error
+    return _per_process[key].address
 
 
 def machine_code_for(level: Level, cache_dir: Path, key: Key) -> bytes:
     """The routine's object file for any level. It is compiled and stored if it is new."""
-    name, parameters = key
+    name, _ = key
+    if from_a_file := saved.objects.get(stored_name(key, level)):
+        return from_a_file
     if level == host_level():
-        address_of(cache_dir, name, *parameters)
+        _own_address(cache_dir, key, level=None)
         return _per_process[key].machine_code
     with using_linker():
         from kernelbay_numba.code import disk
 
-        stored = disk.read(cache_dir, _stored_name(key, level))
+        stored = disk.read(cache_dir, stored_name(key, level))
     if stored is not None:
         return stored
     with compiling(f"{name} for {level.name}"):
         machine_code = _run_uninterrupted(lambda: _compile_for(level, key))
     with using_linker():
-        disk.write(cache_dir, _stored_name(key, level), machine_code)
+        disk.write(cache_dir, stored_name(key, level), machine_code)
     return machine_code
 
 
@@ -80,7 +117,7 @@ def _load(cache_dir: Path, key: Key) -> bool:
     with using_linker():
         from kernelbay_numba.code import disk
 
-        name = _stored_name(key, host_level())
+        name = stored_name(key, host_level())
         stored = disk.read(cache_dir, name)
         if stored is not None:
             _link(key, stored)
@@ -111,13 +148,11 @@ def _compile_for(level: Level, key: Key) -> bytes:
 
 def _link(key: Key, machine_code: bytes) -> None:
     with using_linker():
-        from kernelbay_numba.code import linker
-
         if key not in _per_process:
             _per_process[key] = _Loaded(linker.link(machine_code), machine_code, offered_to=set())
 
 
-def _stored_name(key: Key, level: Level) -> str:
+def stored_name(key: Key, level: Level) -> str:
     """The routine's name on disk, which changes with any source that can affect its code."""
     name, parameters = key
     file, _, _ = name.partition(".")

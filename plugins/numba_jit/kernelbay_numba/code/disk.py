@@ -72,7 +72,8 @@ def _replace_whole(path: Path, content: bytes) -> None:
 def _toolchain() -> str:
     """What a routine's code depends on, other than our own source and the level."""
     numba = find_spec("numba")
-    assert numba and numba.origin
+    if numba is None or numba.origin is None:
+        raise ModuleNotFoundError("numba is not installed")
     # Reading its version from the file saves importing it.
     numba_version = Path(numba.origin).with_name("_version.py").read_text("utf-8")
     return f"{numba_version} {llvmlite.__version__} {sys.platform}"
