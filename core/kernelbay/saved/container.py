@@ -85,7 +85,7 @@ class FileWriter:
 
 
 def as_json(document: object) -> bytes:
-    return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+    return json.dumps(document, separators=(",", ":")).encode()
 
 
 def _padding(size: int, filler: bytes) -> bytes:

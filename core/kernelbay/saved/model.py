@@ -24,6 +24,7 @@ from kernelbay.saved.values import Decoder
 
 if TYPE_CHECKING:
     from kernelbay._runtime import Runtime
+    from kernelbay.quantization.report import Quantization
     from kernelbay.reports.explanation import Explanation
     from kernelbay.reports.verification import Verification
 
@@ -76,7 +77,7 @@ class SavedModel(Model):
         self._file.require_unchanged()
         if self._file.is_at_its_path:
             return _mapped_again, (self._loaded_on, self._file.path, self._file.header)
-        return object.__new__, (Model,), self.__getstate__()
+        return Model._from_state, (self.__getstate__(),)
 
     def __getstate__(self) -> ModelState:
         # Otherwise saving again would give damaged weights a new checksum that fits them.
@@ -150,10 +151,8 @@ class SavedModel(Model):
         return error is not None
 
     def _on_the_reference(self) -> Model:
-        model = Model.__new__(Model)
         runtime = self.runtime.replace(backends=[REFERENCE], device=HOST.name)
-        model.__setstate__(super().__getstate__()._replace(runtime=runtime, pins=None))
-        return model
+        return Model._from_state(super().__getstate__()._replace(runtime=runtime, pins=None))
 
     def _complete(self) -> None:
         """Set up all that an ordinary model has."""
@@ -179,6 +178,7 @@ class SavedModel(Model):
                 about=self.about,
                 disable=[name for name in self._described["disable"] if name in rules],
                 pins=_installed_pins(self._described["pins"], runtime),
+                quantization=_quantization_of(self._described["quantization"]),
             )
             packs = file.document("packs")[self._build.number] if self._build else {}
             self._set_up(state, MappedPacks(file, packs, runtime.dispatcher))
@@ -220,6 +220,15 @@ def _replays_of(build: Build, file: SavedFile, runtime: "Runtime") -> SavedRepla
         level=build.other_level,
     )
     return SavedReplays(build.described["tapes"][str(count)], file, build.store, context)
+
+
+def _quantization_of(report: Mapping[str, Any] | None) -> "Quantization | None":
+    if report is None:
+        return None
+    with delaying_forks():
+        from kernelbay.quantization.report import Quantization
+
+    return Quantization.from_json(report)
 
 
 def _installed_pins(pins: Mapping[str, str], runtime: "Runtime") -> dict[str, str]:
