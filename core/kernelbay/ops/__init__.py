@@ -23,6 +23,7 @@ from kernelbay.ops.ml.lookup import Lookup
 from kernelbay.ops.ml.ngrams import NGrams
 from kernelbay.ops.ml.patterns import Pattern, compiled_pattern
 from kernelbay.ops.ml.scoring import Scoring
+from kernelbay.ops.ml.texts import texts_of
 from kernelbay.ops.onnx_types import as_dtype
 from kernelbay.ops.resampling import AxisSampling, cubic_weights, resize_samplings
 from kernelbay.ops.shapes import (
@@ -123,6 +124,7 @@ __all__ = [
     "sliding_window",
     "split_sizes",
     "static",
+    "texts_of",
     "transposed_window",
     "unless_dense",
     "views_of",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
-from kernelbay.ops import Lookup
+from kernelbay.ops import Lookup, texts_of
 from kernelbay_ref.common import reference
-from kernelbay_ref.tables import TableReference, elements_of, texts_of
+from kernelbay_ref.tables import TableReference, elements_of
 
 
 class Positions:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord
-from kernelbay.ops import NGrams
-from kernelbay_ref.tables import TableReference, elements_of, texts_of
+from kernelbay.ops import NGrams, texts_of
+from kernelbay_ref.tables import TableReference, elements_of
 from kernelbay_ref.text import in_case, tokens_of
 
 _TEXTS_AT_ONCE = 128  # so that their tokens are still in cache when they are looked up

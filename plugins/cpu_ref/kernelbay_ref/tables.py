@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kernelbay import Array, Context, Kernel
+from kernelbay.ops import texts_of
 
 ML = "ai.onnx.ml"
 
@@ -29,15 +30,6 @@ class TableReference(Kernel):
             results = self.compute(launch, inputs[0])
         for output, result in zip(outputs, results):
             output[...] = result
-
-
-def texts_of(x: Array) -> list[str]:
-    """The elements in a list. As in ONNX Runtime, a NaN or None in a column of text counts as its name."""
-    return [element if type(element) is str else _as_text(element) for element in x.ravel().tolist()]
-
-
-def _as_text(element: object) -> str:
-    return element.decode(errors="surrogateescape") if isinstance(element, bytes) else str(element)
 
 
 def elements_of(x: Array) -> list[Any]:

@@ -7,9 +7,8 @@ from string import ascii_lowercase, ascii_uppercase
 import numpy as np
 
 from kernelbay import Array
-from kernelbay.ops import Pattern, Shape, compiled_pattern
+from kernelbay.ops import Pattern, Shape, compiled_pattern, texts_of
 from kernelbay_ref.common import reference
-from kernelbay_ref.tables import texts_of
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
 _ASCII_CASES = {

@@ -61,6 +61,7 @@ from kernelbay_numba.kernels.scatter import ScatterElements, ScatterND, TensorSc
 from kernelbay_numba.kernels.softmax import Softmax
 from kernelbay_numba.kernels.standardization import LpNormalization, MeanVarianceNormalization
 from kernelbay_numba.kernels.suppression import Suppression
+from kernelbay_numba.kernels.texts import FullMatch, MurmurHash
 from kernelbay_numba.kernels.top_k import TopK
 from kernelbay_numba.kernels.transposed import Transposed
 from kernelbay_numba.kernels.trees import Trees
@@ -160,6 +161,8 @@ _WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
     QuantizeRows: ("kernelbay.QuantizeRows",),
     Suppression: ("NonMaxSuppression",),
     Distances: ("com.microsoft.CDist",),
+    FullMatch: ("RegexFullMatch",),
+    MurmurHash: ("com.microsoft.MurmurHash3",),
     Scaler: ("ai.onnx.ml.Scaler",),
     Normalizer: ("ai.onnx.ml.Normalizer",),
     Encoder: ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),
