@@ -90,6 +90,21 @@ def test_a_pin_on_an_operator_without_kernels_is_refused_at_load():
         load("a = SequenceConstruct(x)  y = ConcatFromSequence<axis = 0>(a)", {"a": mine("Neg")})
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Neg(x)  b = Abs(a)  y = Relu(x)",
+        """yes = Constant<value = bool {1}>()
+        y = If(yes) <then_branch = t () => (b) { a = Neg(x)  b = Abs(x) },
+                     else_branch = e () => (c) { c = Relu(x) }>""",
+    ],
+    ids=["in the graph", "in a branch"],
+)
+def test_a_pin_on_a_node_that_no_output_needs_is_refused_at_load(body):
+    with pytest.raises(ArgumentError, match="'a', which no output needs"):
+        load(body, {"a": mine("Neg")})
+
+
 def test_a_pin_on_a_later_output_holds():
     reference = "ref/Split/cpu/float32/plain/numpy"
     model = load("b, a = Split<num_outputs = 2>(x)  y = Add(a, b)", {"a": reference})
