@@ -83,10 +83,24 @@ def affine_grid(theta: Array, size: Array, *, align_corners: int) -> Array:
     return np.einsum("...j,nij->n...i", homogeneous.astype(theta.dtype), theta)
 
 
-def _roi_taps(start: float, length: float, bins: int, ratio: int, size: int) -> list[tuple[Array, Array]]:
-    """Return each sample's two neighbours along an axis, with their weights: [bins, samples in a bin]."""
-    samples = ratio or max(ceil(length / bins), 0)
-    at = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples) * length / bins
+def _roi_samples(start: float, length: float, bins: int, ratio: int, size: int) -> tuple[Array, float]:
+    """Return where the samples lie along an axis, as [bins, samples], and how many a bin has in all.
+
+    A box may be far larger than the image. Its samples are then over half a pixel apart, and those outside
+    all count as 0. So only the ones that can lie inside are listed, with a few to spare at each end.
+    """
+    count = float(ratio or max(ceil(length / bins), 0))
+    listed = int(count if ratio else min(count, 2 * size + 8))
+    bin_numbers = np.arange(bins)[:, None]
+    skipped = np.zeros((bins, 1))
+    if listed < count:
+        before_image = ((-1 - float(start)) * bins / float(length) - bin_numbers) * count
+        skipped = np.clip(np.floor(before_image) - 2, 0, count - listed)
+    return start + (bin_numbers + (skipped + np.arange(listed) + 0.5) / count) * length / bins, count
+
+
+def _roi_taps(at: Array, size: int) -> list[tuple[Array, Array]]:
+    """Return each sample's two neighbours along an axis, with their weights."""
     is_counted = (at >= -1) & (at <= size)
     at = np.clip(at, 0, size - 1)
     low = at.astype(np.int64)
@@ -118,15 +132,21 @@ def roi_align(
         lengths = np.maximum(lengths, 1)
     y = np.zeros((len(rois), x.shape[1], output_height, output_width), x.dtype)
     for pooled, batch, (left, top), (width, height) in zip(y, batch_indices, starts, lengths):
-        rows = _roi_taps(top, height, output_height, sampling_ratio, x.shape[2])
-        columns = _roi_taps(left, width, output_width, sampling_ratio, x.shape[3])
-        corners = [
-            x[batch][:, row[..., None, None], column] * np.multiply.outer(down, across).astype(x.dtype)
-            for (row, down), (column, across) in product(rows, columns)
-        ]
-        if corners[0].size:
-            # ONNX's tests take the maximum over the weighted neighbours, not over their sums.
-            pooled[...] = np.max(corners, (0, 3, 5)) if mode == "max" else np.sum(corners, 0).mean((2, 4))
+        down_at, samples_down = _roi_samples(top, height, output_height, sampling_ratio, x.shape[2])
+        across_at, samples_across = _roi_samples(left, width, output_width, sampling_ratio, x.shape[3])
+        if not samples_down or not samples_across:
+            continue
+        columns = _roi_taps(across_at, x.shape[3])
+        for number, at in enumerate(down_at):  # One row of bins at a time takes less memory.
+            corners = [
+                x[batch][:, row[:, None, None], column] * np.multiply.outer(down, across).astype(x.dtype)
+                for (row, down), (column, across) in product(_roi_taps(at, x.shape[2]), columns)
+            ]
+            if mode == "max":
+                # ONNX's tests take the maximum over the weighted neighbours, not over their sums.
+                pooled[:, number] = np.max(corners, (0, 2, 4))
+            else:
+                pooled[:, number] = np.sum(corners, (0, 2, 4), np.float64) / samples_down / samples_across
     return y
 
 
