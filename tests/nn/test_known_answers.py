@@ -203,3 +203,23 @@ def test_a_float32_grid_does_not_round_a_float64_grid_sample():
     x, grid = np.array([[[0.0, 1.0]]]), np.full((1, 1, 1), 0.1, np.float32)
     y = run(Op("GridSample", align_corners=1), [x, grid])
     assert y.item() == pytest.approx((1 + grid.item()) / 2, rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize("reach", [300, 1_000_000])
+def test_roi_align_of_a_box_far_larger_than_the_image(reach):
+    """A sample falls on each pixel's centre. Those one step outside count too, as the nearest pixel."""
+    x = np.arange(1, 21, dtype=np.float64).reshape(1, 1, 4, 5)
+    box = np.array([[-reach, -reach, 2 * reach, 2 * reach]], np.float64) + 2**-10
+    inputs = [x, box, np.array([0])]
+    counted = np.pad(x[0, 0], ((1, 0), (1, 0)), mode="edge")
+    mean = run(Op("RoiAlign", mode="avg"), inputs)
+    np.testing.assert_allclose(mean.item() * (3 * reach) ** 2, counted.sum(), rtol=1e-3)
+    inputs[0] = -x
+    assert run(Op("RoiAlign", mode="max"), inputs).item() == 0
+
+
+@pytest.mark.parametrize("side", [2, 3])
+def test_small_determinants_are_lapacks(side):
+    x = np.random.default_rng(0).standard_normal((2, 5, side, side), np.float32)
+    assert_allclose(run("Det", [x]), np.linalg.det(x.astype(np.float64)), rtol=1e-6)
+    assert run("Det", [np.diag(np.float32([1e30, 1e-30, 2][:side]))]) == pytest.approx(side - 1)

@@ -12,10 +12,46 @@ from kernelbay_numba.kernels.automata import automaton_of
 
 ATOMS = [
     *"aaabb1-. ]}",
-    *(r"\w \W \d \D \s \S \n \. \- [ab] [^a] [a-c1] [a-] [-a] [\d-b] [^\w\n] [^\W] [+--] [a^[]".split()),
+    *(
+        [
+            r"\w",
+            r"\W",
+            r"\d",
+            r"\D",
+            r"\s",
+            r"\S",
+            r"\n",
+            r"\.",
+            r"\-",
+            r"[ab]",
+            r"[^a]",
+            r"[a-c1]",
+            r"[a-]",
+            r"[-a]",
+            r"[\d-b]",
+            r"[^\w\n]",
+            r"[^\W]",
+            r"[+--]",
+            r"[a^[]",
+        ]
+    ),
 ]
 REPEATS = ["", "", "", "", "*", "+", "?", "*?", "??", "{0}", "{2}", "{0,}", "{2,}", "{0,2}", "{1,3}?"]
-ODDITIES = ["^", "$", "{", "{,2}", "{01}", r"\b", "(?i)", "[]a]", "[[:alpha:]]", r"\x61", r"\Qa\E", "é", r"\$"]
+ODDITIES = [
+    "^",
+    "$",
+    "{",
+    "{,2}",
+    "{01}",
+    r"\b",
+    "(?i)",
+    "[]a]",
+    "[[:alpha:]]",
+    r"\x61",
+    r"\Qa\E",
+    "é",
+    r"\$",
+]
 TEXTS = ["".join(letters) for length in range(4) for letters in product("ab1-\né", repeat=length)]
 TEXTS += ["aaaa", "abab", "aaaaaa", " ", "\v", ".", ",", "]", "}", "^", "[", "$", "a\0", "\0", "😀", "a😀b"]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernelbay import Op
+from kernelbay import Op, Runtime
 from onnx_helpers import parse
 
 DRAWS = {
@@ -56,3 +56,13 @@ def test_the_first_draw_is_the_operators_own(either_runtime):
 def test_a_seeded_dropout_that_does_not_train_is_still_dropped(ref):
     model = ref.load(parse("g (float[3] x) => (y) { a = Dropout<seed = 1>(x) y = Relu(a) }"))
     assert [step.choice.call.name for step in model.explain().steps] == ["Relu"]
+
+
+def test_draws_without_a_seed_are_normal_and_independent():
+    """Each bound is at least eight standard errors wide."""
+    op = Op("RandomNormal", shape=[3, 66_667], mean=2.0, scale=3.0)
+    drawn = (Runtime(backends=["ref"]).run(op, []).ravel() - 2) / 3
+    shares = [np.mean(drawn < bound) for bound in (-2, -1, 0, 1, 2)]
+    np.testing.assert_allclose(shares, [0.0228, 0.1587, 0.5, 0.8413, 0.9772], atol=0.01)
+    first, second = drawn[:100_000], drawn[100_001:]
+    assert abs(np.corrcoef(first**2, second**2)[0, 1]) < 0.03

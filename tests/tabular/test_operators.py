@@ -159,6 +159,23 @@ INT64, FLOAT, DOUBLE, STRING = TensorProto.INT64, TensorProto.FLOAT, TensorProto
         ),
         ("DictVectorizer", INT64, DOUBLE, {}, {"int64_vocabulary": [4, 1]}, np.zeros((1, 2))),
         ("DictVectorizer", INT64, STRING, {1: "x"}, {"int64_vocabulary": [4, 1]}, text([["", "x"]])),
+        (
+            "DictVectorizer",
+            INT64,
+            FLOAT,
+            {9: 3.0, 4: 1e-40},
+            {"int64_vocabulary": [4, 1, 4]},
+            F([[1e-40, 0, 1e-40]]),
+        ),
+        ("CastMap", INT64, FLOAT, {}, {}, F([[]])),
+        (
+            "CastMap",
+            INT64,
+            FLOAT,
+            {3: 2**24 + 1.0, 1: F(-2.5)},
+            {"cast_to": "TO_INT64"},
+            np.array([[-2, 2**24]]),
+        ),
         ("CastMap", INT64, FLOAT, {7: 1.5, 2: -3.0}, {}, F([[-3, 1.5]])),
         ("CastMap", INT64, FLOAT, {1: 1.5}, {"cast_to": "TO_STRING"}, text([["1.500000"]])),
         (
@@ -172,10 +189,20 @@ INT64, FLOAT, DOUBLE, STRING = TensorProto.INT64, TensorProto.FLOAT, TensorProto
     ],
 )
 def test_maps_become_rows(ref, op, keys, values, x, attributes, expected):
-    assert_same(ref.load(model_of(op, map_type(keys, values), attributes)).run({"x": x}).values(), [expected])
+    model = ref.load(model_of(op, map_type(keys, values), attributes))
+    for _ in range(2):  # A repeated run takes another path.
+        assert_same(model.run({"x": x}).values(), [expected])
 
 
-@pytest.mark.parametrize(("values", "x"), [(FLOAT, {1: 1.0, 4: 1e300}), (INT64, {1: 2.0, 4: 0.5})])
+def test_a_map_that_passes_through_comes_back_as_a_dict(ref):
+    model = ref.load(parse("g (map(int64, float) x) => (map(int64, float) y) { y = Identity(x) }"))
+    y = model.run({"x": {4: 0.1, 1: 2.0}})["y"]
+    assert type(y) is dict and y == {4: F(0.1), 1: F(2)}
+
+
+@pytest.mark.parametrize(
+    ("values", "x"), [(FLOAT, {1: 1.0, 4: 1e300}), (FLOAT, {1: 1.0, 4: 1e-50}), (INT64, {1: 2.0, 4: 0.5})]
+)
 def test_one_value_that_a_map_cannot_hold_is_refused(ref, values, x):
     model = ref.load(model_of("DictVectorizer", map_type(INT64, values), {"int64_vocabulary": [4, 1]}))
     with pytest.raises(TypeError, match="cannot hold"):

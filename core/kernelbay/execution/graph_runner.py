@@ -11,7 +11,7 @@ from typing import Any
 from kernelbay.bounded import remember
 from kernelbay.errors import KernelbayError, at_node
 from kernelbay.execution.group_call import GroupCall, Surroundings
-from kernelbay.execution.lone_calls import LoneCall, container_function
+from kernelbay.execution.lone_calls import LoneCall, container_function, with_constants
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stage import Stage
 from kernelbay.execution.stopping import current_should_stop, stop_if_asked
@@ -207,6 +207,11 @@ class GraphRunner(Evaluator):
         if operator in CONTAINER_OPS:
             function = container_function(operator, node.op.attributes)
             names = list(node.inputs)
+            constants: list[Any] = []
+            while names and names[-1] in graph.constants:
+                constants.insert(0, graph.constants[names.pop() or ""])
+            if constants:
+                function = with_constants(function, constants)
         elif is_group(node):
             group = self.group_call(node, graph)
             function = group.run

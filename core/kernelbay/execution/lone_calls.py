@@ -7,7 +7,8 @@ from typing import Any
 from kernelbay.errors import KernelbayError, at_node
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Node
-from kernelbay.graph.sequences import CONTAINER_OPS, run_container_op
+from kernelbay.graph.maps import DictVectorizer
+from kernelbay.graph.sequences import CONTAINER_OPS, run_container_function
 from kernelbay.ops.definition import qualified
 
 _ENDINGS = ("ai.onnx.ml.ZipMap", "kernelbay.ClassNames")
@@ -18,7 +19,14 @@ def container_function(operator: str, attributes: Mapping[str, Any]) -> Callable
     """An operator in `CONTAINER_OPS` as a function of its inputs."""
     if operator in _ENDINGS:
         return partial(CONTAINER_OPS[operator], **attributes)
-    return lambda *inputs: run_container_op(operator, list(inputs), attributes)
+    if operator == "ai.onnx.ml.DictVectorizer":  # Its vocabulary is indexed once.
+        return partial(run_container_function, DictVectorizer(**attributes))
+    return partial(run_container_function, partial(CONTAINER_OPS[operator], **attributes))
+
+
+def with_constants(function: Callable[..., Any], constants: Sequence[Any]) -> Callable[..., Any]:
+    """The function without its last inputs, such as a position in a sequence."""
+    return lambda *inputs: function(*inputs, *constants)
 
 
 class LoneCall:

@@ -1,6 +1,7 @@
 """Checking what the caller feeds a model, and handing over results that nothing else refers to."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,12 @@ from kernelbay.devices.intake import host_array
 from kernelbay.devices.literals import cast_literal, is_literal
 from kernelbay.errors import ArgumentError, DTypeError, ShapeError, suggestion
 from kernelbay.graph.ir import Graph, ValueInfo
+from kernelbay.graph.maps import ScalarMap
 from kernelbay.graph.weights import LARGE
-from kernelbay.tensors import Array, Shape, Spec, dtype_name
+from kernelbay.tensors import Array, DType, Shape, Spec, dtype_name
+
+_SAFE_EXPONENT = 125
+"""Within this power of two, up or down, a number is a normal float32."""
 
 
 def required_inputs(graph: Graph) -> tuple[ValueInfo, ...]:
@@ -92,7 +97,7 @@ def _owned(value: Any, taken: set[int]) -> Any:
             taken.add(id(value))
             return value
         return [_owned(element, taken) for element in value]
-    if isinstance(value, dict):
+    if isinstance(value, dict) or type(value) is ScalarMap:
         return {key: _owned(element, taken) for key, element in value.items()}
     if not isinstance(value, np.ndarray):
         return value
@@ -113,7 +118,10 @@ def _is_from_zip_map(sequence: list[Any]) -> bool:
 def _arrays(value: Any) -> Iterator[Any]:
     if isinstance(value, list | dict):
         for element in value.values() if isinstance(value, dict) else value:
-            yield from _arrays(element)
+            if type(element) is np.ndarray:
+                yield element
+            else:
+                yield from _arrays(element)
     else:
         yield value
 
@@ -128,27 +136,40 @@ def _checked(info: ValueInfo, given: Any) -> Any:
         return _checked_map(info.element, given)
     if info.kind == "sequence" and isinstance(given, list | tuple):
         # Exporters declare one element's shape for sequences whose elements differ.
-        return [_checked(info.element._replace(shape=None), element) for element in given]
+        of_any_shape = info.element._replace(shape=None)
+        return [_checked(of_any_shape, element) for element in given]
     wanted = "dict" if info.kind == "map" else "list"
     raise DTypeError(f"input {info.name!r} is a {info.kind}: pass a {wanted}, got {type(given).__name__}")
 
 
-def _checked_map(element: ValueInfo, given: Mapping[Any, Any]) -> dict[Any, Any]:
+def _checked_map(element: ValueInfo, given: Mapping[Any, Any]) -> Mapping[Any, Any]:
     values = list(given.values())
-    kinds = set(map(type, values))
-    holds_scalars = element.kind == "tensor" and element.dtype is not None and not element.shape
-    if holds_scalars and kinds in ({float}, {int}, {str}):
+    kind = type(values[0]) if values else None
+    is_uniform = kind in (float, int, str) and countOf(map(type, values), kind) == len(values)
+    if is_uniform and element.kind == "tensor" and element.dtype is not None and not element.shape:
         # A row of features can have thousands of values, and checking one costs as much as checking all.
-        together = _checked_tensor(element._replace(shape=None), values)
-        return {key: together[position, ...] for position, key in enumerate(given)}
+        together = _plain_floats(values, element.dtype) if kind is float else None
+        if together is None:
+            together = _checked_tensor(element._replace(shape=None), values)
+        return ScalarMap(list(given), together)
     return {key: _checked(element, value) for key, value in given.items()}
 
 
+def _plain_floats(floats: list[float], dtype: DType) -> Array | None:
+    """The floats in `dtype`, if none is near to becoming infinite or zero. Others need a thorough check."""
+    if dtype not in (np.float32, np.float64):
+        return None
+    exact = np.fromiter(floats, np.float64, len(floats))
+    _, exponents = np.frexp(exact)
+    return None if np.count_nonzero(abs(exponents) > _SAFE_EXPONENT) else exact.astype(dtype)
+
+
 def _checked_tensor(info: ValueInfo, given: Any) -> Array:
+    is_as_declared = type(given) is np.ndarray and given.dtype == info.dtype and given.flags.carray
+    if is_as_declared and (info.shape is None or _fits(given.shape, info.shape)):
+        return given  # type: ignore[no-any-return]
     label = f"input {info.name!r}"
-    if type(given) is np.ndarray and given.dtype == info.dtype and given.flags.carray:
-        array = given
-    elif is_literal(given):
+    if is_literal(given):
         array = np.array(given) if info.dtype is None else cast_literal(given, info.dtype, label)
     else:
         array = host_array(given, label)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from kernelbay.errors import ArgumentError, DTypeError, KernelbayError, OutOfRan
 from kernelbay.graph.control_flow import single
 from kernelbay.graph.groups import bodies_of, with_bodies
 from kernelbay.graph.ir import Graph
-from kernelbay.graph.maps import cast_map, class_names, dict_vectorizer, zip_map
+from kernelbay.graph.maps import DictVectorizer, cast_map, class_names, zip_map
 from kernelbay.ops.definition import qualified
 from kernelbay.ops.op import Op
 from kernelbay.ops.shapes import normal_axis
@@ -30,9 +32,9 @@ def _position(sequence: list[Array], position: Array, *, may_be_end: bool = Fals
 
 
 def _require_one_dtype(tensors: Iterable[Array]) -> None:
-    dtypes = {str(tensor.dtype) for tensor in tensors}
+    dtypes = {tensor.dtype for tensor in tensors}
     if len(dtypes) > 1:
-        raise DTypeError(f"a sequence holds one dtype, got {', '.join(sorted(dtypes))}")
+        raise DTypeError(f"a sequence holds one dtype, got {', '.join(sorted(map(str, dtypes)))}")
 
 
 def _construct(*tensors: Array) -> list[Array]:
@@ -62,7 +64,8 @@ def _split(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int
         raise ShapeError(f"split must be positive, got {step}")
     if sum(sizes) != length or min(sizes, default=0) < 0:
         raise ShapeError(f"split {sizes} does not divide an axis of {length}")
-    parts = np.split(x, np.cumsum(sizes), axis)[:-1] if sizes else []
+    outer_axes = (slice(None),) * axis
+    parts = [x[*outer_axes, start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
     return [part.squeeze(axis) for part in parts] if split is None and not keepdims else parts
 
 
@@ -82,7 +85,7 @@ _GIVE_TENSORS: dict[str, Callable[..., Any]] = {
     "SequenceAt": lambda sequence, position: sequence[_position(sequence, position)],
     "SequenceLength": lambda sequence: np.array(len(sequence), np.int64),
     "ai.onnx.ml.CastMap": cast_map,
-    "ai.onnx.ml.DictVectorizer": dict_vectorizer,
+    "ai.onnx.ml.DictVectorizer": lambda x, **attributes: DictVectorizer(**attributes)(x),
     "kernelbay.ClassNames": class_names,
 }
 _GIVE_CONTAINERS: dict[str, Callable[..., Any]] = {
@@ -101,8 +104,13 @@ CONTAINER_OPS = _GIVE_TENSORS | _GIVE_CONTAINERS
 
 def run_container_op(name: str, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
     """The one output of an operator in `CONTAINER_OPS`."""
+    return run_container_function(partial(CONTAINER_OPS[name], **attributes), *inputs)
+
+
+def run_container_function(function: Callable[..., Any], *inputs: Any) -> Any:
+    """The result of such an operator whose attributes are bound. Python's own errors become ours."""
     try:
-        return CONTAINER_OPS[name](*inputs, **attributes)
+        return function(*inputs)
     except KernelbayError:
         raise
     except (ValueError, TypeError, AttributeError) as error:
@@ -111,11 +119,11 @@ def run_container_op(name: str, inputs: list[Any], attributes: Mapping[str, Any]
 
 def tensors_in(value: Any) -> list[Array]:
     """A tensor, or a container's contents as tensors. Maps give one of keys and one of values."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         value = [value]
     if not isinstance(value, list):
         return [] if value is None else [np.asarray(value)]
-    if value and isinstance(value[0], dict):
+    if value and isinstance(value[0], Mapping):
         pairs = [pair for element in value for pair in sorted(element.items())]
         return [
             np.array([key for key, _ in pairs], object),

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.ops import Lookup, texts_of
 from kernelbay_ref.common import reference
-from kernelbay_ref.tables import TableReference, elements_of
+from kernelbay_ref.tables import TableReference, elements_of, looked_up
 
 
 class Positions:
@@ -33,7 +32,7 @@ class Positions:
         return positions
 
     def _of_elements(self, elements: Iterable[Any], count: int) -> Array:
-        return np.fromiter(map(self._by_key.get, elements, repeat(self.absent)), np.intp, count)
+        return looked_up(self._by_key, elements, count, self.absent)
 
     def of_one(self, x: Array) -> int | None:
         """The position of an array's only element if it is plainly a key, and otherwise None.

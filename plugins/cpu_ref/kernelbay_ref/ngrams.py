@@ -1,14 +1,14 @@
 """Counting the n-grams of a vocabulary."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.ops import NGrams, texts_of
-from kernelbay_ref.tables import TableReference, elements_of
+from kernelbay_ref.tables import TableReference, elements_of, looked_up
 from kernelbay_ref.text import in_case, tokens_of
 
 _TEXTS_AT_ONCE = 128  # so that their tokens are still in cache when they are looked up
@@ -26,9 +26,8 @@ class _Vocabulary:
             first = self._ngrams.first_numbers[length]
             self._numbers[length] = {key: number for number, key in enumerate(keys, first)}
 
-    def count(self, rows: list[list[Any]], y: Array) -> None:
-        """Writes the weighted counts of each row of tokens to a row of `y`, which is contiguous."""
-        tokens, lengths = list(chain.from_iterable(rows)), list(map(len, rows))
+    def count(self, tokens: list[Any], lengths: list[int], y: Array) -> None:
+        """Writes the weighted counts of rows of tokens, which have these lengths, to a contiguous `y`."""
         row_start = np.arange(0, y.size, y.shape[-1]).repeat(lengths)  # for each token, a place in `y`
         counts = y.reshape(-1)
         counts.fill(0)
@@ -37,7 +36,8 @@ class _Vocabulary:
             if length > 1:
                 widest = min(self.attributes["max_skip_count"] + 1, max(lengths, default=0) // (length - 1))
             for apart in range(1, widest + 1):
-                numbers = np.fromiter(map(known.get, _windows(tokens, length, apart), repeat(-1)), np.intp)
+                windows = max(0, len(tokens) - (length - 1) * apart)
+                numbers = looked_up(known, _windows(tokens, length, apart), windows, absent=-1)
                 (starts,) = (numbers >= 0).nonzero()
                 if length > 1:  # some windows reach into the next row
                     starts = starts[row_start[starts] == row_start[starts + (length - 1) * apart]]
@@ -69,7 +69,8 @@ class TfIdf(TableReference):
     def run(
         self, launch: _Vocabulary, inputs: Sequence[Any], outputs: Sequence[Array], context: Context
     ) -> None:
-        launch.count([elements_of(row) for row in np.atleast_2d(inputs[0])], outputs[0])
+        rows, length = np.atleast_2d(inputs[0]).shape
+        launch.count(elements_of(inputs[0]), [length] * rows, outputs[0])
 
 
 class CountTokens(TfIdf):
@@ -86,7 +87,7 @@ class CountTokens(TfIdf):
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             some = slice(start, start + _TEXTS_AT_ONCE)
             rows = tokens_of(texts[some], given["separators"], given["tokenexp"], given["mincharnum"])
-            launch.count(rows, outputs[0][some])
+            launch.count(list(chain.from_iterable(rows)), list(map(len, rows)), outputs[0][some])
 
 
 tf_idf_vectorizer = TfIdf("TfIdfVectorizer")

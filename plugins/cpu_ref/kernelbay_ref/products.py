@@ -49,4 +49,16 @@ def einsum(*inputs: Array, equation: str) -> Array:
 
 @reference("Det")
 def det(x: Array) -> Array:
+    if x.shape[-1] in (2, 3) and x.itemsize < 8:
+        return _small_det(x.astype(np.float64)).astype(x.dtype)
     return np.linalg.det(x.astype(np.float64)).astype(x.dtype)
+
+
+def _small_det(x: Array) -> Array:
+    """By the formula, since LAPACK is called for each matrix. No product of float32s overflows a float64."""
+    rows = np.moveaxis(x, (-2, -1), (0, 1))
+    if len(rows) == 2:
+        (a, b), (c, d) = rows
+        return np.asarray(a * d - b * c)
+    (a, b, c), (d, e, f), (g, h, i) = rows
+    return np.asarray(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g))

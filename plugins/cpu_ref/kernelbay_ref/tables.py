@@ -1,6 +1,8 @@
 """What the references for tabular and text operators share."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,13 @@ class TableReference(Kernel):
             results = self.compute(launch, inputs[0])
         for output, result in zip(outputs, results):
             output[...] = result
+
+
+def looked_up(table: Mapping[Any, int], keys: Iterable[Any], count: int, absent: int) -> Array:
+    """The number of each of `count` keys. `struct` converts Python's integers quicker than NumPy does."""
+    numbers = np.empty(count, np.int64)
+    struct.pack_into(f"{count}q", numbers.data, 0, *map(table.get, keys, repeat(absent)))
+    return numbers
 
 
 def elements_of(x: Array) -> list[Any]:

@@ -1,7 +1,9 @@
 """Operators on text."""
 
 import re
-from itertools import chain
+from collections.abc import Iterable
+from itertools import compress
+from operator import not_
 from string import ascii_lowercase, ascii_uppercase
 
 import numpy as np
@@ -11,6 +13,7 @@ from kernelbay.ops import Pattern, Shape, compiled_pattern, texts_of
 from kernelbay_ref.common import reference
 
 _START_OF_TEXT, _END_OF_TEXT = "\x02", "\x03"
+_ASCII_LOCALES = ("C", "POSIX")
 _ASCII_CASES = {
     "LOWER": str.maketrans(ascii_uppercase, ascii_lowercase),
     "UPPER": str.maketrans(ascii_lowercase, ascii_uppercase),
@@ -21,9 +24,12 @@ _TURKIC_CASES = {"LOWER": str.maketrans("Iİ", "ıi"), "UPPER": str.maketrans("i
 def _padded(rows: list[list[str]], shape: Shape, padding: str) -> Array:
     """The rows along a new last axis after `shape`."""
     width = max(map(len, rows), default=0)
+    elements: list[str] = []
     for row in rows:
-        row += [padding] * (width - len(row))
-    return np.fromiter(chain.from_iterable(rows), object, len(rows) * width).reshape(*shape, width)
+        elements += row
+        if len(row) < width:
+            elements += [padding] * (width - len(row))
+    return np.fromiter(elements, object, len(elements)).reshape(*shape, width)
 
 
 @reference("StringConcat", widen=False)
@@ -39,9 +45,11 @@ def string_split(x: Array, *, delimiter: str | None, maxsplit: int | None) -> tu
     most = -1 if maxsplit is None else maxsplit
     if delimiter:
         rows = [text.split(delimiter, most) if text else [] for text in texts_of(x)]
+    elif maxsplit is None:
+        rows = list(map(str.split, texts_of(x)))
     else:
         rows = [text.strip().split(None, most) for text in texts_of(x)]
-    counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
+    counts = np.fromiter(map(len, rows), np.int64, len(rows)).reshape(x.shape)
     return _padded(rows, x.shape, ""), counts
 
 
@@ -50,8 +58,10 @@ def in_case(texts: list[str], action: str, locale: str | None) -> list[str]:
 
     The system's locales play no part.
     """
-    if locale in ("C", "POSIX"):
+    if locale in _ASCII_LOCALES:
         change = str.lower if action == "LOWER" else str.upper
+        if "".join(texts).isascii():
+            return list(map(change, texts))
         return [change(text) if text.isascii() else text.translate(_ASCII_CASES[action]) for text in texts]
     if locale and locale.startswith(("tr_", "tr-", "az_", "az-")):
         texts = [text.translate(_TURKIC_CASES[action]) for text in texts]
@@ -75,13 +85,27 @@ def string_normalizer(
     stopwords: tuple[str, ...] | None,
 ) -> Array:
     texts = texts_of(x)
+    changed = texts if case_change_action == "NONE" else in_case(texts, case_change_action, locale)
     if stopwords and texts:
-        dropped = set(stopwords if is_case_sensitive else in_case(list(stopwords), "LOWER", locale))
-        compared = texts if is_case_sensitive else in_case(texts, "LOWER", locale)
-        texts = [text for text, form in zip(texts, compared) if form not in dropped] or [""]
-    if case_change_action != "NONE":
-        texts = in_case(texts, case_change_action, locale)
-    return np.array(texts if x.ndim == 1 else [texts], object)
+        if is_case_sensitive:
+            kept = _unless_among(changed, texts, stopwords)
+        elif _tells_texts_apart_as_lower_case(case_change_action, locale):
+            kept = _unless_among(changed, changed, in_case(list(stopwords), case_change_action, locale))
+        else:
+            lowered = in_case(texts, "LOWER", locale)
+            kept = _unless_among(changed, lowered, in_case(list(stopwords), "LOWER", locale))
+        changed = kept or [""]
+    return np.fromiter(changed, object, len(changed)).reshape(*x.shape[:-1], len(changed))
+
+
+def _tells_texts_apart_as_lower_case(action: str, locale: str | None) -> bool:
+    """In the C locale only ASCII letters have cases, and those pair up."""
+    return action == "LOWER" or (action == "UPPER" and locale in _ASCII_LOCALES)
+
+
+def _unless_among(texts: list[str], forms: list[str], dropped: Iterable[str]) -> list[str]:
+    """The texts whose forms are not among those dropped."""
+    return list(compress(texts, map(not_, map(set(dropped).__contains__, forms))))
 
 
 @reference("RegexFullMatch", widen=False)

@@ -92,7 +92,9 @@ class MurmurHash(_OnMessages):
 
     name = "native"
 
-    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> Callable[..., None]:
+    def reshape(
+        self, call: Call, prepared: None, record: PerfRecord, context: Context
+    ) -> Callable[..., None]:
         target = self.target(context)
         arguments = HashArguments(_message_arguments(target, call), seed=call.attributes["seed"] % 2**32)
         return _launch(target, "texts.murmur_hash", arguments)
