@@ -10,6 +10,7 @@ import pytest
 
 from graph.helpers import REFERENCE, assert_close, model_of, strict_runtime
 from kernelbay import ArgumentError, OutOfRangeError, RunCancelled, Runtime, ShapeError, StreamBusyError
+from kernelbay.streams.stateful import StatefulModel
 from onnx_helpers import floats
 from streams import decoders
 from streams.decoders import KEY, POSITIONS, WORDS, PlainRuns, feeds_at
@@ -78,6 +79,39 @@ def test_forks_part_ways_and_rewinding_forgets(runtime, form):
     assert_runs_alike(stream, PlainRuns(FORMS[form]), [3, 1])
     assert_runs_alike(copy.copy(fork), copy.copy(forked_plain), [2])
     assert_runs_alike(fork, forked_plain, [1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", APPENDING)
+def test_a_token_copies_no_cache_and_plans_nothing(form, monkeypatch):
+    model, plain = FAST.load(FORMS[form]), PlainRuns(FORMS[form])
+    assert_runs_alike(model.stream(), PlainRuns(FORMS[form]), [3, *[1] * 40])
+    stream = model.stream()
+    assert_runs_alike(stream, plain, [4])
+    # Only a run whose caches all grow in place can do without this method.
+    monkeypatch.setattr(StatefulModel, "_run_checked", None)
+    assert_runs_alike(stream, plain, [1] * 39)
+    stream.rewind(9)
+    plain.rewind(9)
+    assert_runs_alike(stream.fork(), plain, [1] * 5)
+
+
+@pytest.mark.slow
+def test_a_cache_beside_a_state_that_is_replaced():
+    source = model_of(
+        """g (float[n, 4] x, float[past, 4] past_rows, float[1, 4] past_sum)
+            => (y, present_rows, present_sum) {
+            present_rows = Concat<axis = 0>(past_rows, x)
+            total = ReduceSum(present_rows, first)  present_sum = Add(total, past_sum)  y = Neg(present_sum)
+        }""",
+        first=[0],
+    )
+    stream, expected = FAST.load(source).stream(), 0
+    for step in range(1, 140):
+        expected -= 2 * step
+        assert stream.run({"x": np.ones((2, 4), np.float32)})["y"].tolist() == [[expected] * 4]
+    with pytest.raises(ArgumentError, match="the model replaces its state"):
+        stream.rewind(2)
 
 
 def test_a_first_run_takes_a_state_to_start_from():

@@ -58,7 +58,7 @@ class DeviceExecutor(Executor):
 
     def _make_segments(self) -> list[Segment]:
         segments: list[Segment] = []
-        for is_on_host, grouped in groupby(self._calls, _is_on_host):
+        for is_on_host, grouped in groupby(self.calls, _is_on_host):
             neighbours = list(grouped)
             # All the copies for neighbours on one device can come first, since none reads their results.
             copies = [copy for call in neighbours for copy in self._copies_before(call)]
@@ -83,10 +83,10 @@ class DeviceExecutor(Executor):
     @cached_property
     def _single_segments(self) -> list[Segment]:
         return [
-            host_segments([call], self._context)[0]
+            host_segments([call], self.context)[0]
             if _is_on_host(call)
             else _DeviceSegment([call], self._twins, delegate=None)
-            for call in self._calls
+            for call in self.calls
         ]
 
     @cached_property
@@ -94,7 +94,7 @@ class DeviceExecutor(Executor):
         return with_stops(self._segments)
 
     def _watch_all(self, steps: Sequence[PlannedStep], watcher: Watcher, buffers: Buffers) -> None:
-        for position, (call, step) in enumerate(zip(self._calls, steps)):
+        for position, (call, step) in enumerate(zip(self.calls, steps)):
             stop_if_asked()
             self._twins.copy(self._copies_before(call), buffers)
             if _is_on_host(call):
@@ -171,7 +171,7 @@ class _DeviceSegment:
     """Runs neighbouring calls of one backend on the device: through its delegate, or else one by one."""
 
     def __init__(self, calls: Sequence[BoundCall], twins: _Twins, delegate: Delegate | None) -> None:
-        self._calls = calls
+        self.calls = calls
         self._twins = twins
         self._delegate = delegate
         self._arena: Tensor | None = None
@@ -181,16 +181,16 @@ class _DeviceSegment:
 
     def run(self, buffers: Buffers) -> None:
         if self._arena is not self._twins.arena:
-            self._launches = [self._twins.bind(call) for call in self._calls]
+            self._launches = [self._twins.bind(call) for call in self.calls]
             if self._delegate is not None:
                 self._replay = self._delegate.factory(self._twins.context, self._launches)
             self._arena = self._twins.arena
         if self._replay is None:
-            for call, launch in zip(self._calls, self._launches):
+            for call, launch in zip(self.calls, self._launches):
                 _run_alone(call, launch)
         elif failure := self._replay():
             index, error = failure
-            call = self._calls[index]
+            call = self.calls[index]
             raise call.member.origin.blamed(blame(call.entry, error))
 
 

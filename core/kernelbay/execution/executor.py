@@ -17,7 +17,7 @@ from kernelbay.forks import cached_property
 from kernelbay.kernels.kernel import Context
 from kernelbay.planning.plan import Plan
 from kernelbay.planning.steps import PlannedStep
-from kernelbay.tensors import Array, round_up
+from kernelbay.tensors import Array, DType, Shape, round_up
 
 
 class Executor:
@@ -28,16 +28,16 @@ class Executor:
 
     def __init__(self, plan: Plan, calls: Sequence[BoundCall], context: Context, arenas: Arenas) -> None:
         self.plan = plan
-        self._calls = calls
-        self._context = context
-        self._arenas = arenas
+        self.calls = calls
+        self.context = context
+        self.arenas = arenas
         self._workspace_size = 0
         self._segments = self._make_segments()
         # The arena begins with the workspace, and the slots follow it.
         slots_at = round_up(self._workspace_size, CACHE_LINE)
         self._slot_offsets = tuple([slots_at + offset for offset in plan.slot_offsets])
         self.arena_size = slots_at + plan.slots_size
-        self._fresh = [(spec.shape, spec.dtype) for spec in plan.fresh]
+        self._fresh: Sequence[tuple[Shape, DType]] = [(spec.shape, spec.dtype) for spec in plan.fresh]
         self._computed_results = list(plan.computed_results.items())
         self._constant_results = dict(plan.constant_results)
 
@@ -65,7 +65,7 @@ class Executor:
         """
         run = self._segments[0].run if len(self._segments) == 1 else self._run_all
         try:
-            arena = self._arenas.lease(self.arena_size, self._slot_offsets)
+            arena = self.arenas.lease(self.arena_size, self._slot_offsets)
         except MemoryError as error:
             raise self._out_of_memory(error) from error
         try:
@@ -73,7 +73,7 @@ class Executor:
                 run(buffers)
                 yield buffers
         finally:
-            self._arenas.give_back(arena)
+            self.arenas.give_back(arena)
 
     def _run_all(self, buffers: Buffers) -> None:
         for segment in self._segments:
@@ -81,7 +81,7 @@ class Executor:
 
     def _run_segments(self, inputs: Sequence[Array], segments: Sequence[Segment]) -> dict[str, Array]:
         try:
-            arena = self._arenas.lease(self.arena_size, self._slot_offsets)
+            arena = self.arenas.lease(self.arena_size, self._slot_offsets)
             buffers = [arena.memory, *inputs]
             for shape, dtype in self._fresh:
                 buffers.append(empty(shape, dtype))
@@ -92,18 +92,18 @@ class Executor:
             for segment in segments:
                 segment.run(buffers)
         finally:
-            self._arenas.give_back(arena)
+            self.arenas.give_back(arena)
         results = self._constant_results.copy()
         for name, buffer in self._computed_results:
             results[name] = buffers[buffer]
         return results
 
     def _make_segments(self) -> list[Segment]:
-        return self._host_segments(self._calls)
+        return self._host_segments(self.calls)
 
     def _host_segments(self, calls: Sequence[BoundCall]) -> list[Segment]:
         """The segments of these calls, for which room is made in the workspace."""
-        segments = host_segments(calls, self._context)
+        segments = host_segments(calls, self.context)
         for segment in segments:
             self._workspace_size = max(self._workspace_size, segment.workspace_size)
         return list(segments)
@@ -111,7 +111,7 @@ class Executor:
     @cached_property
     def _single_segments(self) -> list[Segment]:
         """One for each call. None needs more workspace than it does together with its neighbours."""
-        return [host_segments([call], self._context)[0] for call in self._calls]
+        return [host_segments([call], self.context)[0] for call in self.calls]
 
     @cached_property
     def _stoppable_segments(self) -> list[Segment]:
@@ -119,7 +119,7 @@ class Executor:
 
     @cached_property
     def _operands(self) -> list[Operands]:
-        return [Operands(call) for call in self._calls]
+        return [Operands(call) for call in self.calls]
 
     def _watch_all(self, steps: Sequence[PlannedStep], watcher: Watcher, buffers: Buffers) -> None:
         for position, step in enumerate(steps):
@@ -139,9 +139,9 @@ class Executor:
 
     def _out_of_memory(self, error: MemoryError) -> KernelbayError:
         """Memory is taken for all the calls at once, so the error names the one with the largest result."""
-        if not self._calls:
+        if not self.calls:
             return out_of_memory(error, "the model")
-        largest = max(self._calls, key=lambda call: sum(spec.nbytes for spec in call.group.call.outputs))
+        largest = max(self.calls, key=lambda call: sum(spec.nbytes for spec in call.group.call.outputs))
         results = ", ".join(map(str, largest.group.call.outputs))
         return largest.member.origin.blamed(MemoryError(f"its result is {results}; {error}"))
 

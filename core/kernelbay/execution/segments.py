@@ -1,8 +1,7 @@
 """Segments: the pieces in which bound calls run on the host. Neighbouring native calls make one."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -29,17 +28,23 @@ class NativeSegment:
 
     def __init__(self, calls: Sequence[BoundCall], context: Context) -> None:
         self._calls = calls
-        self._tapes = [call.work for call in calls if isinstance(call.work, Tape)]
-        self._tape = Tape.joined(self._tapes)
+        self._tape = Tape.joined([call.work for call in calls if isinstance(call.work, Tape)])
         self._replay = replay_of(self._tape, context)
         self.workspace_size = self._tape.memory_size
 
     def run(self, buffers: Buffers) -> None:
         if failed := self._replay(*buffers):
-            # `failed` counts native steps from 1, and a call may have several.
-            steps_so_far = list(accumulate(len(tape.steps) for tape in self._tapes))
-            call = self._calls[bisect_left(steps_so_far, failed)]
-            raise call.member.origin.blamed(blame(call.entry, self._tape.error(failed, buffers[0])))
+            raise step_error(self._calls, failed, self._tape.status(buffers[0]))
+
+
+def step_error(calls: Sequence[BoundCall], failed: int, status: int) -> KernelbayError:
+    """The error for the native step of this number, from 1. Each of the calls may have several steps."""
+    for call in calls:
+        assert isinstance(call.work, Tape), "the step lies before the first call that is not native"
+        if failed <= len(call.work.steps):
+            return call.member.origin.blamed(blame(call.entry, call.work.error_for(failed, status)))
+        failed -= len(call.work.steps)
+    raise AssertionError("the step belongs to one of the calls")
 
 
 class PythonSegment:

@@ -46,17 +46,17 @@ class Shortcut:
     def __init__(self, runner: GraphRunner, route: Route, first: ReadyPlan) -> None:
         self._runner = runner
         self._route = route
-        self._run_first = first.executor.run
+        self._run_first = first.run_plain
         self._inputs = list(first.template.inputs.keys)
         self._next_position = first.template.end
-        plan = first.executor.plan
+        computed = first.template.computed_results
         self._is_whole = (
             self._next_position == len(route.graph.nodes)
-            and not plan.constant_results
-            and set(plan.computed_results) == set(route.outputs)
+            and len(computed) == len(first.template.schedule.results)
+            and set(computed) == set(route.outputs)
         )
         """Whether the first plan's results are the outputs. They are new arrays, so they need no copy."""
-        self._is_in_order = list(plan.computed_results) == list(route.outputs)
+        self._is_in_order = list(computed) == list(route.outputs)
         self._ending = _simple_ending(route, first)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _simple_ending(route: Route, first: ReadyPlan) -> list[LoneCall] | None:
 
     A classifier ends so, with a ZipMap and with the texts of its labels.
     """
-    computed = set(first.executor.plan.computed_results)
+    computed = set(first.template.computed_results)
     calls = []
     for position in range(first.template.end, len(route.graph.nodes)):
         call = route.lone_calls.get(position)

@@ -1,23 +1,22 @@
 """A stage: a run of nodes that one plan can hold, with the plans and templates that it has needed so far."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernelbay.bounded import remember
 from kernelbay.execution.executor import Executor
+from kernelbay.execution.resizing import Resized, Resizer
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.stopping import current_should_stop
 from kernelbay.execution.watching import current_watcher
 from kernelbay.forks import cached_property
 from kernelbay.planning.input_key import InputKey
 from kernelbay.planning.pipeline import make_template
-from kernelbay.planning.plan import Plan
 from kernelbay.planning.prepared_graph import PreparedGraph
 from kernelbay.planning.steps import PlannedStep
-from kernelbay.planning.template import PlanTemplate
-from kernelbay.plugins.backend import REFERENCE
 from kernelbay.progress import showing_compilation
 from kernelbay.tensors import CHANNELS_LAST, Array
 from kernelbay.tracing.sizes import Sizes
@@ -30,13 +29,21 @@ StageKey = tuple[InputKey | None, ...]
 
 
 class ReadyPlan:
-    """A plan's executor, with the template and the sizes that the plan was made from."""
+    """A template at exact sizes, ready to run: on its own plan's executor, or by patching another's."""
 
-    def __init__(self, template: PlanTemplate, sizes: Sizes, executor: Executor, is_nested: bool) -> None:
-        self.template = template
+    def __init__(self, resizer: Resizer, sizes: Sizes, way: Executor | Resized, is_nested: bool) -> None:
+        self.resizer = resizer
+        self.template = resizer.template
         self.sizes = sizes
-        self.executor = executor
+        self.run_plain = way.run if isinstance(way, Executor) else partial(resizer.run, way)
+        """Takes the dense inputs, for a run that is neither watched nor stoppable."""
+        self._way = way
         self._is_nested = is_nested
+
+    @cached_property
+    def executor(self) -> Executor:
+        """That of the plan for these very sizes, which a plain run may do without."""
+        return self._way if isinstance(self._way, Executor) else self.resizer.required_exact(self.sizes)
 
     def dense_inputs(self, values: Mapping[str, Any]) -> list[Array]:
         """The values that the plan reads, as its executor takes them."""
@@ -57,7 +64,7 @@ class ReadyPlan:
             return self.executor.run_watched(inputs, self.steps, watcher)
         if current_should_stop.get() is not None:
             return self.executor.run_stoppable(inputs)
-        return self.executor.run(inputs)
+        return self.run_plain(inputs)
 
     @cached_property
     def steps(self) -> list[PlannedStep]:
@@ -83,11 +90,11 @@ class Stage:
         self._limit = len(graph.nodes)
         self._inputs: list[tuple[str, bool]] | None = None
         """The names that its plans may read, and whether each decides shapes. The first trace finds them."""
-        self._templates: list[PlanTemplate] = []
-        """Newest first."""
+        self._resizers: list[Resizer] = []
+        """One for each template, newest first."""
         self._plans: dict[StageKey, ReadyPlan] = {}
         self._generation = self._dispatcher.generation
-        self._outdated: list[PlanTemplate | ReadyPlan] = []
+        self._outdated: list[Resizer | ReadyPlan] = []
         """Kept until the next plan has been made, so that it finds their packed weights."""
 
     @property
@@ -106,7 +113,7 @@ class Stage:
         with self._resources.planning_lock.held(), showing_compilation():
             self._forget_outdated()
             if self._inputs is None:
-                first = self._new_template(values)
+                first = self._new_template(values).template
                 self._limit = first.end
                 self._inputs = [(name, name in self._graph.decides_shapes) for name in first.inputs.keys]
             key = self._key(values)
@@ -123,34 +130,27 @@ class Stage:
     def _new_plan(self, key: StageKey, values: Mapping[str, Any]) -> ReadyPlan:
         assert self._inputs is not None
         keys = {name: own for (name, _), own in zip(self._inputs, key)}
-        for template in self._templates:
-            if ready := self._from_template(template, keys):
+        for resizer in self._resizers:
+            if ready := self._from_template(resizer, keys):
                 return ready
         ready = self._from_template(self._new_template(values), keys)
         assert ready is not None, "a template serves the inputs that it was traced from"
         return ready
 
-    def _new_template(self, values: Mapping[str, Any]) -> PlanTemplate:
+    def _new_template(self, values: Mapping[str, Any]) -> Resizer:
         planning = self._resources.planning
         template = make_template(planning, self._graph, start=self._start, limit=self._limit, values=values)
-        self._templates = [template, *self._templates[: MOST_TEMPLATES - 1]]
-        return template
+        resizer = Resizer(self._resources, template)
+        self._resizers = [resizer, *self._resizers[: MOST_TEMPLATES - 1]]
+        return resizer
 
-    def _from_template(self, template: PlanTemplate, keys: Mapping[str, InputKey | None]) -> ReadyPlan | None:
-        sizes = template.inputs.sizes_for(keys)
-        if sizes is None:
+    def _from_template(self, resizer: Resizer, keys: Mapping[str, InputKey | None]) -> ReadyPlan | None:
+        variables = resizer.template.inputs.variables_for(keys)
+        planned = None if variables is None else resizer.plan(variables)
+        if planned is None:
             return None
-        plan = template.plan(sizes)
-        if plan is None:
-            return None
-        self._note_fallbacks(template, plan, sizes)
-        return ReadyPlan(template, sizes, self._resources.executor_for(plan), self._is_nested)
-
-    def _note_fallbacks(self, template: PlanTemplate, plan: Plan, sizes: Sizes) -> None:
-        for group in plan.groups:
-            if group.kernel.backend == REFERENCE:
-                for index in range(len(group.members)):
-                    self._resources.fallbacks.note(template.describe(plan, sizes, group, index))
+        sizes, way = planned
+        return ReadyPlan(resizer, sizes, way, self._is_nested)
 
     def _forget_outdated(self) -> None:
         """Drop what a tuning may have overtaken since the last look, and nothing else.
@@ -161,12 +161,12 @@ class Stage:
         generation = self._dispatcher.generation
         if generation == self._generation:
             return
-        templates = []
-        for template in self._templates:
-            if self._dispatcher.changed_since(self._generation, template.operators):
-                self._outdated.append(template)
+        resizers = []
+        for resizer in self._resizers:
+            if self._dispatcher.changed_since(self._generation, resizer.template.operators):
+                self._outdated.append(resizer)
             else:
-                templates.append(template)
+                resizers.append(resizer)
         plans = {}
         for key, ready in self._plans.items():
             changed = self._dispatcher.changed_since(self._generation, ready.template.operators)
@@ -174,7 +174,7 @@ class Stage:
                 self._outdated.append(ready)
             else:
                 plans[key] = ready
-        self._templates = templates
+        self._resizers = resizers
         self._plans = plans
         self._generation = generation
 

@@ -168,13 +168,26 @@ class Tape:
         header = self.header
         return header.scratch_at + header.threads * header.scratch_size
 
+    @property
+    def length(self) -> int:
+        """How many words its steps take."""
+        return len(self._words) // _WORD
+
     def words(self) -> Array:
         """The whole tape, with its header."""
         return np.frombuffer(array("q", self.header).tobytes() + self._words, np.int64)
 
     def error(self, failed: int, memory: Array) -> KernelbayError:
         """The exception for a replay that returned `failed`."""
-        (status,) = struct.unpack_from("q", memory.data, self.header.status_at)
+        return self.error_for(failed, self.status(memory))
+
+    def status(self, memory: Array) -> int:
+        """What the step that failed returned."""
+        status: int = struct.unpack_from("q", memory.data, self.header.status_at)[0]
+        return status
+
+    def error_for(self, failed: int, status: int) -> KernelbayError:
+        """The exception for the step of this number, from 1, that returned `status`."""
         make_error = self.steps[failed - 1].error
         if make_error is None:
             return KernelError(f"a native step returned the status {status}")

@@ -15,6 +15,8 @@ from kernelbay.devices.device import HOST
 from kernelbay.dispatch.blame import blamed_on
 from kernelbay.dispatch.choice import Candidate
 from kernelbay.errors import KernelbayError
+from kernelbay.forks import cached_property
+from kernelbay.kernels.function import Decomposition
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.limits import check_size
@@ -24,7 +26,7 @@ from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.packs import PackRequest
 from kernelbay.planning.plan import CallGroup, Location, Member, Pack
 from kernelbay.planning.schedule import Region, ScheduledCall, Storage, Traits
-from kernelbay.tensors import Array
+from kernelbay.tensors import Array, DType
 from kernelbay.tracing.sizes import Size, Sizes
 from kernelbay.tracing.specs import is_symbolic, sized_call, sizes_in
 
@@ -112,6 +114,33 @@ class Family:
             return None
         received = sized_call(self._received, sizes) if self._is_copied else offered
         return _Chosen(sizes.of(self._variables), received, winner)
+
+    def new_groups(self, sizes: Sizes) -> list[CallGroup] | None:
+        """As `groups`, but the kernel is always asked, and nothing is kept."""
+        chosen = self._choose(sizes)
+        return None if chosen is None else self._reshaped(chosen.received, chosen.winner, sizes)
+
+    @property
+    def depends_on_sizes(self) -> bool:
+        return bool(self._variables)
+
+    @cached_property
+    def shape_constants(self) -> dict[int, DType]:
+        """The dtype of each of its groups' constants that follows from the sizes, by its number."""
+        numbers = self._constant_numbers.items()
+        return {number: storage.spec.dtype for storage, number in numbers if is_symbolic(storage.spec)}
+
+    @cached_property
+    def can_be_recorded(self) -> bool:
+        """Whether each kernel that may be asked takes recorded sizes, and packs no value made of them."""
+        has_shape_input = any(spec and is_symbolic(spec) for spec in self._received.inputs)
+        for entry in self._context.chooser.entries(self.first.offered):
+            if entry.is_reference or isinstance(entry.kernel, Decomposition):
+                continue
+            packs_shapes = has_shape_input and type(entry.kernel).prepare is not Kernel.prepare
+            if packs_shapes or not entry.kernel.takes_recorded_sizes:
+                return False
+        return True
 
     def _member(self, position: int, call: ScheduledCall) -> Member:
         locations = [self._location(region) if region else None for region in call.inputs + call.outputs]

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelbay.tensors import CHANNELS_LAST, PLAIN, DType, Shape, Spec
 from kernelbay.tracing.shape_values import LONGEST
-from kernelbay.tracing.sizes import Size, Sizes, Symbols
+from kernelbay.tracing.sizes import Size, Symbols
 
 SMALLEST_VARIABLE = 2
 """Sizes of 0 and 1 are traced as themselves, because broadcasting and strides treat them apart."""
@@ -62,8 +62,8 @@ class TracedInputs(NamedTuple):
     """What stood in the trace for each of the keys' numbers, in their order: itself, or a variable."""
     symbols: Symbols
 
-    def sizes_for(self, keys: Mapping[str, InputKey | None]) -> Sizes | None:
-        """The value of each symbolic size for these inputs, or None if the trace does not hold for them."""
+    def variables_for(self, keys: Mapping[str, InputKey | None]) -> list[int] | None:
+        """The value of each variable for these inputs, or None if more than the variables differs."""
         numbers: list[int] = []
         for name, traced in self.keys.items():
             key = keys[name]
@@ -77,4 +77,4 @@ class TracedInputs(NamedTuple):
                     return None
             elif number != traced_number:
                 return None
-        return self.symbols.assign(variables.values())
+        return list(variables.values())

@@ -44,13 +44,18 @@ def assign_slots(schedule: Schedule) -> list[Slot]:
     return slots
 
 
-def slot_offsets(slots: Sequence[Slot], sizes: Sizes) -> tuple[tuple[int, ...], int]:
-    """Where each slot begins at these sizes, and the bytes that they take together."""
+def slot_sizes(slots: Sequence[Slot], sizes: Sizes) -> list[int]:
+    """The bytes that each slot needs at these sizes."""
+    return [max(sizes.of(slot.tensor_sizes)) for slot in slots]
+
+
+def slot_offsets(sizes: Sequence[int]) -> tuple[tuple[int, ...], int]:
+    """Where slots of these sizes begin, and the bytes that they take together."""
     offsets = []
     end = 0
-    for slot in slots:
+    for size in sizes:
         offsets.append(end)
-        end = round_up(end + max(sizes.of(slot.tensor_sizes)) + _STAGGER, CACHE_LINE)
+        end = round_up(end + size + _STAGGER, CACHE_LINE)
     return tuple(offsets), end
 
 

@@ -12,9 +12,9 @@ from kernelbay.planning.input_key import TracedInputs
 from kernelbay.planning.placement import place
 from kernelbay.planning.plan import CallGroup, Plan
 from kernelbay.planning.schedule import Schedule
-from kernelbay.planning.slots import Slot, slot_offsets
+from kernelbay.planning.slots import Slot, slot_offsets, slot_sizes
 from kernelbay.planning.steps import PlannedStep
-from kernelbay.tensors import Spec
+from kernelbay.tensors import Array, Spec
 from kernelbay.tracing.sizes import Sizes
 from kernelbay.tracing.specs import sized_call
 
@@ -42,24 +42,30 @@ class PlanTemplate:
             if own is None:
                 return None
             groups += own
-        computed_results = {}
-        constant_results = {}
-        for name, region in self.schedule.results.items():
-            if region.storage.buffer is None:
-                constant_results[name] = region.storage.array(sizes)
-            else:
-                computed_results[name] = region.storage.buffer
-        offsets, slots_size = slot_offsets(self.slots, sizes)
+        offsets, slots_size = slot_offsets(slot_sizes(self.slots, sizes))
         return Plan(
             groups=tuple(groups),
             call_count=len(self.schedule.calls),
             fresh=tuple([Spec(sizes.of(spec.shape), spec.dtype) for spec in self.schedule.fresh]),
             slot_offsets=offsets,
             slots_size=slots_size,
-            computed_results=computed_results,
-            constant_results=constant_results,
+            computed_results=self.computed_results,
+            constant_results=self.constant_results(sizes),
             placement=None if self.chooser.accelerator is None else place(self.schedule, groups, sizes),
         )
+
+    @cached_property
+    def computed_results(self) -> dict[str, int]:
+        """The number of the fresh buffer that holds each."""
+        storages = {name: region.storage for name, region in self.schedule.results.items()}
+        return {name: storage.buffer for name, storage in storages.items() if storage.buffer is not None}
+
+    def constant_results(self, sizes: Sizes) -> dict[str, Array]:
+        """The results that are known without a run, such as shapes."""
+        results = self.schedule.results.items()
+        return {
+            name: region.storage.array(sizes) for name, region in results if region.storage.buffer is None
+        }
 
     def describe(self, plan: Plan, sizes: Sizes, group: CallGroup, index: int) -> PlannedStep:
         """The step for one member of one of the plan's groups."""

@@ -31,6 +31,10 @@ class Held(NamedTuple):
     """The least position whose state the caches still hold."""
     sizes: Mapping[FeedAxis, int]
     """The sizes of the feeds, such as the batch's, that the state is bound to."""
+    form: object = None
+    """One object for all the states that differ only in their positions and their arrays' contents."""
+    inputs: dict[object, list[Array | None]] | None = None
+    """For each shortcut that has run on these arrays, the list in which its plan takes them."""
 
     def rows(self, cache: State) -> int:
         return self.position - self.dropped[cache.name]

@@ -1,21 +1,26 @@
 """A model as its streams see it: a function from feeds and a state to results and the next state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from kernelbay.bounded import remember
 from kernelbay.errors import ArgumentError, OutOfRangeError, ShapeError
 from kernelbay.execution.graph_runner import GraphRunner
+from kernelbay.execution.resizing import Resizer
 from kernelbay.execution.resources import Resources
+from kernelbay.execution.stopping import current_should_stop
+from kernelbay.execution.watching import current_watcher
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned
 from kernelbay.graph.ir import Graph
 from kernelbay.graph.order import needed_nodes
 from kernelbay.planning.caches import CacheBuffer
 from kernelbay.streams.graphs import CACHE_BRANCH, buffer_name, rows_name, with_buffers, with_cache_branch
-from kernelbay.streams.held import Held, advanced, row_count, with_room
+from kernelbay.streams.held import Held, advanced, in_new_buffers, row_count, with_room
 from kernelbay.streams.initial import TOKEN_INPUTS, FeedAxis, InitialState, size_sources
+from kernelbay.streams.shortcuts import StreamShortcut, key_and_sizes
 from kernelbay.streams.state import State
 from kernelbay.tensors import Array, Shape, Spec
 
@@ -24,6 +29,7 @@ Tune: TypeAlias = Callable[[GraphRunner, Mapping[str, Any], Sequence[str]], None
 
 _MASK = "attention_mask"
 _MOST_GUESSED_ROWS = 1024
+_MOST_SHORTCUTS = 64
 
 
 class Phase:
@@ -50,8 +56,14 @@ class Phase:
                 values[buffer_name(state.name)] = held.arrays[state.name]
                 values[rows_name(state.name)] = np.array([held.rows(state)], np.int64)
             else:
-                values[state.name] = held.arrays[state.name]
+                values.setdefault(state.name, held.arrays[state.name])
         return values
+
+    def whole_resizer(self, values: Mapping[str, Any], outputs: Sequence[str]) -> Resizer | None:
+        """That of the template on which these values have just run, if it holds the whole graph."""
+        route = self.runner.route(values, outputs)
+        ready = route.stage_at(0).plan_for(values)
+        return ready.resizer if ready is not None and ready.template.end == len(route.graph.nodes) else None
 
 
 class StatefulModel:
@@ -73,44 +85,86 @@ class StatefulModel:
             self._later = Phase(resources, with_cache_branch(running, uses_cache=True), states)
         else:
             self._first = self._later = Phase(resources, running, states)
+        self._dispatcher = resources.dispatcher
+        self._forms: dict[Hashable, object] = {}
+        self._shortcuts: dict[Hashable, StreamShortcut] = {}
+        """By the state's form, the feeds' key, and the generation of the perf records."""
         self._initial = InitialState(resources.planning, graph)
 
     def run(
         self, held: Held, feeds: Mapping[str, Any], outputs: Sequence[str] | None, tune: Tune | None
     ) -> tuple[dict[str, Any], Held]:
         """The results, and the state that follows `held`."""
+        is_plain = tune is None and current_should_stop.get() is None and current_watcher.get() is None
+        observed = key_and_sizes(feeds, outputs) if is_plain else None
+        if observed is not None:
+            shortcut = self._shortcuts.get((held.form, observed[0], self._dispatcher.generation))
+            # A shortcut looks at no feed's elements.
+            may_skip = CACHE_BRANCH not in feeds or feeds[CACHE_BRANCH].all()
+            if shortcut is not None and may_skip and (outcome := shortcut.run(held, feeds, observed[1])):
+                return outcome
+        return self._run_checked(held, feeds, outputs, tune, observed)
+
+    def forked(self, held: Held) -> Held:
+        """The same state in other buffers."""
+        caches = [cache for cache in self.caches if cache.name in held.arrays]
+        return self._with_form(in_new_buffers(held, caches, new_rows=1))
+
+    def _run_checked(
+        self,
+        held: Held,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None,
+        tune: Tune | None,
+        observed: tuple[Hashable, list[int]] | None,
+    ) -> tuple[dict[str, Any], Held]:
+        generation = self._dispatcher.generation
         names = self._checked_outputs(outputs)
         is_first = not held.arrays
-        held = self._with_fed_state(held, feeds)
+        fed_state = self._checked_state(feeds, is_first)
+        if is_first:
+            held = self._holding(held, {name: value.copy() for name, value in fed_state.items()})
         phase = self._later if held.position else self._first
         values = self._checked_feeds(feeds, phase, held)
+        if not is_first:
+            values.update(fed_state)
         if missing := [state for state in phase.states if state.name not in held.arrays]:
             held = self._holding(held, self._initial.make(missing, {**values, **self._values_of(held)}))
         shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
-        self.check_shapes(held, shapes)
-        tokens = self.tokens(shapes)
+        tokens = self._checked_tokens(held, shapes)
         held = with_room(held, phase.caches, self._guessed_rows(shapes) if tokens is None else tokens)
 
         # In later runs a merged decoder gives empty tensors for the encoder's keys and values.
         renewed = [state for state in self.states if not state.is_fixed or held.position == 0]
         wanted = (*names, *(state.output for state in renewed if state.output))
         given = phase.values(values, held)
-        results = self._run(phase, given, wanted, held, tune)
-        own = self._owned(results, given, held)
+        results = self._owned(self._run(phase, given, wanted, held, tune), given, held)
         for state in renewed:
-            self._check_result(state, own)
-        following = advanced(held, renewed, own, tokens)
+            self._check_result(state, results)
+        following = advanced(held, renewed, results, tokens)
         if is_first:
             following = following._replace(sizes=self._bound_sizes(following, shapes))
-        return {name: own[name] for name in names}, following
+        elif observed is not None and phase.caches and not self._graph.source_files:
+            resizer = phase.whole_resizer(given, wanted)
+            if resizer is not None and StreamShortcut.can_serve(resizer, self.caches, wanted):
+                key = (self._with_form(held).form, observed[0], generation)
+                shortcut = self._shortcuts.get(key)
+                if shortcut is None or shortcut.resizer is not resizer:
+                    shortcut = StreamShortcut(resizer, self.states, feeds, names)
+                    remember(self._shortcuts, key, shortcut, _MOST_SHORTCUTS)
+                shortcut.learn(held, observed[1], self._checked_tokens)
+        return {name: results[name] for name in names}, self._with_form(following)
 
-    def tokens(self, shapes: Mapping[str, Shape]) -> int | None:
-        """How many new positions feeds of these shapes hold, if one of them is known to say."""
-        shape = shapes.get(self._token_input, ()) if self._token_input else ()
-        return shape[1] if self.caches and len(shape) >= 2 else None
+    def _with_form(self, held: Held) -> Held:
+        if not self.caches:
+            return held
+        arrays = [(name, array.shape, array.dtype, array.flags.carray) for name, array in held.arrays.items()]
+        key = (tuple(arrays), tuple(held.dropped.items()), tuple(held.sizes.items()))
+        form = self._forms.get(key) or remember(self._forms, key, object(), _MOST_SHORTCUTS)
+        return held._replace(form=form, inputs={})
 
-    def check_shapes(self, held: Held, shapes: Mapping[str, Shape]) -> None:
-        """Raise if feeds of these shapes do not go with the state."""
+    def _checked_tokens(self, held: Held, shapes: Mapping[str, Shape]) -> int | None:
+        """How many new positions the feeds hold, if one says. Raises if they do not go with the state."""
         for (feed, axis), size in held.sizes.items():
             if feed in shapes and shapes[feed][axis : axis + 1] != (size,):
                 what = "a batch" if axis == 0 else f"axis {axis}"
@@ -118,7 +172,8 @@ class StatefulModel:
                     f"input {feed!r} has the shape {list(shapes[feed])}, but the stream holds the state for "
                     f"{what} of size {size}. To change the batch size, call reset() or make another stream"
                 )
-        tokens = self.tokens(shapes)
+        token_shape = shapes.get(self._token_input, ()) if self._token_input else ()
+        tokens = token_shape[1] if self.caches and len(token_shape) >= 2 else None
         # GroupQueryAttention would take a short mask as leave to write over the cache.
         if tokens is not None and len(shapes.get(_MASK, ())) == 2 and held.dropped:
             kept = held.position - max(0, *held.dropped.values())
@@ -127,6 +182,7 @@ class StatefulModel:
                     f"input {_MASK!r} covers {shapes[_MASK][1]} positions, but it must cover the {kept} "
                     f"that the stream holds and the {tokens} new"
                 )
+        return tokens
 
     def _checked_outputs(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         if outputs is None:
@@ -137,20 +193,18 @@ class StatefulModel:
                 raise ArgumentError(f"the stream keeps output {name!r} for itself; `state()` gives a copy")
         return names
 
-    def _with_fed_state(self, held: Held, feeds: object) -> Held:
-        """A first run may be fed the state to start from, and any run an encoder's keys and values."""
-        fed = [state for state in self.states if isinstance(feeds, Mapping) and state.name in feeds]
-        if not fed:
-            return held
-        assert isinstance(feeds, Mapping)
+    def _checked_state(self, feeds: object, is_first: bool) -> dict[str, Array]:
+        """The state among the feeds. A first run starts from it. Later ones take only an encoder's keys."""
+        if not isinstance(feeds, Mapping) or self._kept.keys().isdisjoint(feeds):
+            return {}
+        fed = [state for state in self.states if state.name in feeds]
         for state in fed:
-            if held.arrays and not state.is_fixed:
+            if not is_first and not state.is_fixed:
                 raise ArgumentError(
                     f"the stream keeps input {state.name!r} itself: only a first run takes it"
                 )
         declared = replace(self._graph, inputs=tuple(state.input for state in fed))
-        values = checked_feeds(declared, {state.name: feeds[state.name] for state in fed})
-        return self._holding(held, {name: value.copy() for name, value in values.items()})
+        return checked_feeds(declared, {state.name: feeds[state.name] for state in fed})
 
     def _holding(self, held: Held, arrays: Mapping[str, Array]) -> Held:
         """`held` with these states added. The rows that caches begin with count as positions."""

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from operator import index
 from typing import Any, TypeVar
 
 from kernelbay.errors import ArgumentError, StreamBusyError
 from kernelbay.execution.stopping import stopped_by
-from kernelbay.streams.held import NOTHING, Held, in_new_buffers
+from kernelbay.streams.held import NOTHING, Held
 from kernelbay.streams.stateful import StatefulModel, Tune
 from kernelbay.tensors import Array
 
@@ -53,7 +52,9 @@ class Stream:
             outputs: The names of the outputs to give; by default all of them.
             should_stop: As for `Model.run`.
         """
-        with nullcontext() if should_stop is None else stopped_by(should_stop):
+        if should_stop is None:
+            return self._alone(self._model.run, feeds, outputs, self._tune)
+        with stopped_by(should_stop):
             return self._alone(self._model.run, feeds, outputs, self._tune)
 
     def reset(self) -> None:
@@ -62,12 +63,7 @@ class Stream:
 
     def fork(self) -> "Stream":
         """A stream that goes on from the same state, with its own copy of the caches."""
-
-        def copied(held: Held) -> tuple[Held, Held]:
-            caches = [cache for cache in self._model.caches if cache.name in held.arrays]
-            return in_new_buffers(held, caches, new_rows=1), held
-
-        return Stream(self._model, self._tune, self._alone(copied))
+        return Stream(self._model, self._tune, self._alone(lambda held: (self._model.forked(held), held)))
 
     def __copy__(self) -> "Stream":
         return self.fork()

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from kernelbay.tensors import Array, DType
+
 Terms: TypeAlias = dict[tuple[int, ...], int]
 """A polynomial: each coefficient, by the sorted numbers of the atoms that it multiplies.
 
@@ -260,14 +262,17 @@ class Sizes(dict[Any, int]):
     """`sizes[size]` is the value of a `Size`, or of an `int`, in one call."""
 
     def __init__(self, atoms: Sequence[int]) -> None:
-        self._atoms = atoms
+        self.atoms = atoms
 
     def __missing__(self, size: Any) -> int:
-        value = self[size] = _evaluated(size.terms, self._atoms) if type(size) is Size else size
+        value = self[size] = _evaluated(size.terms, self.atoms) if type(size) is Size else size
         return value
 
     def of(self, sizes: Iterable[Any]) -> tuple[int, ...]:
         return tuple(map(self.__getitem__, sizes))
+
+    def array(self, sizes: Iterable[Any], dtype: DType) -> Array:
+        return np.array(self.of(sizes), dtype)
 
 
 class Hints(Sizes):

@@ -2,8 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 
-import numpy as np
-
 from kernelbay.ops.call import Call
 from kernelbay.tensors import Spec, unless_dense
 from kernelbay.tracing.sizes import Size, Sizes
@@ -55,7 +53,7 @@ def sized_spec(spec: Spec, sizes: Sizes) -> Spec:
     strided = unless_dense(shape, sizes.of(spec.strided)) if spec.strided else None
     value = spec.value
     if value is not None and value.dtype.hasobject:
-        value = np.array(sizes.of(value.flat), spec.dtype).reshape(shape)
+        value = sizes.array(value.flat, spec.dtype).reshape(shape)
     return Spec(shape, spec.dtype, strided, value)
 
 

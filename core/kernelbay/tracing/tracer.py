@@ -162,10 +162,12 @@ def _bound(operation: Operation, specs: Sequence[Spec | None]) -> Call:
     try:
         return operation.bind(specs)
     except Exception:
-        # Either the call is wrong, which the second try will report, or the function needs real integers.
-        for spec in filter(None, specs):
-            for size in sizes_in(spec):
-                size.require_hint()
+        pass  # Either the call is wrong, which the second try will report, or the function needs integers.
     finally:
         as_numbers.reset(token)
-    return operation.bind([sized_spec(spec, HINTS) if spec else None for spec in specs])
+    call = operation.bind([sized_spec(spec, HINTS) if spec else None for spec in specs])
+    # This comes last, since a rule may propose a wrong call, and what is left without it suits any size.
+    for spec in filter(None, specs):
+        for size in sizes_in(spec):
+            size.require_hint()
+    return call

@@ -70,7 +70,7 @@ from kernelbay_numba.kernels.unfolding import Col2Im, MaxUnpool
 from kernelbay_numba.kernels.widened import Widened, can_be_widened
 from kernelbay_numba.kernels.winograd import ALGORITHMS, Winograd
 from kernelbay_numba.levels import LEVELS
-from kernelbay_numba.pool import replay_on_pool
+from kernelbay_numba.pool import patchable_replay_on_pool, replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
 from kernelbay_numba.steps.int16 import Int16Record
@@ -200,6 +200,7 @@ class Plugin:
         return [
             *gemms,
             Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority),
+            Delegate("patchable_replay", patchable_replay_on_pool, "numba", priority=NumbaKernel.priority),
             Delegate("guard", native_guard, "numba", priority=NumbaKernel.priority),
             Delegate("code store", lambda context: code_store, "numba", priority=NumbaKernel.priority),
         ]

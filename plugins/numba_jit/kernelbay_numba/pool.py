@@ -131,3 +131,9 @@ def replay_on_pool(context: Context, tape: Tape) -> Replay:
     method = _replay_method(context.cache_dir, level_named(context.level))
     replay: Replay = bound_function(method, bound)
     return replay
+
+
+def patchable_replay_on_pool(context: Context, tape: Tape) -> tuple[Replay, Array]:
+    """The replay, and the tape's words as it reads them. They may be changed between replays."""
+    replay: Any = replay_on_pool(context, tape)
+    return replay, replay.__self__.view(np.ndarray)[TAPE:]
