@@ -47,7 +47,10 @@ def seconds_to_result(program: str, cache: str) -> float:
     whole = f"import time, numpy as np\n{program}\nprint(time.time())"
     start = time.time()
     # An installed package has its bytecode, so a checkout must be allowed to write its own.
-    end = run_python("-c", whole, KERNELBAY_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE="")
+    # A warning may say that a backend was skipped, which would make the time meaningless.
+    end = run_python(
+        "-W", "error::UserWarning", "-c", whole, KERNELBAY_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE=""
+    )
     return float(end) - start
 
 

@@ -30,6 +30,7 @@ from kernelbay.errors import (
 from kernelbay.kernels.delegates import BoundLaunch, Delegate
 from kernelbay.kernels.function import kernel
 from kernelbay.kernels.kernel import Context, Kernel
+from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import Op
@@ -71,6 +72,7 @@ __all__ = [
     "KernelError",
     "KernelbayError",
     "KernelbayWarning",
+    "LazyKernels",
     "Model",
     "ModelError",
     "NoKernelError",

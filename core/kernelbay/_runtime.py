@@ -277,12 +277,15 @@ class Runtime:
     @property
     def backends(self) -> list[Backend]:
         """Every installed backend, with its status and the reason if it is not ready."""
+        self.registry.withdraw_hindered()
         return self.registry.backends
 
     @property
     def levels(self) -> list[str]:
         """The levels of processor features, such as "x86-64-v3", that `at_level` takes."""
-        return list(dict.fromkeys(level for backend in self.backends for level in backend.offer.levels))
+        return list(
+            dict.fromkeys(level for backend in self.registry.backends for level in backend.offer.levels)
+        )
 
     def at_level(self, level: str) -> "Runtime":
         """A runtime like this one, which stores code for machines of another level as it runs.

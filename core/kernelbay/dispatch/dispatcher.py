@@ -59,7 +59,7 @@ class Dispatcher:
         """The generation of each operator's last change. None stands for every operator."""
         self._run_on_host = run_on_host
         self._workspaces = {name: Workspace(device) for name, device in registry.devices.items()}
-        self._contexts: dict[tuple[str, str | None], Context] = {}
+        self._contexts: dict[tuple[str, str | None, frozenset[str]], Context] = {}
         self._tables: WeakSet[CallTable] = WeakSet()
         self._lock = ProcessLock()
         self.records = RecordIndex(registry, threads, cache_dir, self._records_changed)
@@ -99,14 +99,19 @@ class Dispatcher:
 
     def context(self, device: str, backend: str | None = None) -> Context:
         """What kernels on a device work with. The operators that they call run on `backend`, if given."""
-        key = (device, backend)
+        withdrawn = self.registry.withdrawn
+        key = (device, backend, withdrawn)
         if key not in self._contexts:
             self._check_device(device)
             self._contexts[key] = Context(
                 threads=self.threads,
                 device=self.registry.devices[device],
                 workspace=self._workspaces[device],
-                delegates=Delegates(found for _, found in self.registry.delegates if found.device == device),
+                delegates=Delegates(
+                    found
+                    for owner, found in self.registry.delegates
+                    if found.device == device and owner not in withdrawn
+                ),
                 cache_dir=self.cache_dir,
                 emit=partial(_emit, self._run_on_host, backend),
                 level=self.level,

@@ -160,6 +160,8 @@ class Ranker:
 
     def _obstacle(self, entry: Entry, call: Call, device: str, basis: Basis) -> str | None:
         """Why the kernel cannot serve the call, or None if it can."""
+        if entry.backend in self._registry.withdrawn:
+            return "its backend is unavailable"
         if basis.kernel is not None and entry != self._registry.entry(basis.kernel):
             return "another kernel was asked for"
         is_other_backend = basis.backend is not None and entry.backend != basis.backend

@@ -136,7 +136,7 @@ class Runner:
         if kernel is not None:
             return registry.entry(kernel).place.device
         if backend is not None:
-            devices = {found.device for found in registry.backend(backend).offer.kernels}
+            devices = registry.backend(backend).offer.kernel_devices
             if len(devices) == 1:
                 return devices.pop()
         return self.device
@@ -144,8 +144,11 @@ class Runner:
     def _bind(
         self, request: Request, packs: Packs | None = None, *, backend: str | None, kernel: str | None
     ) -> Executable:
-        if backend != REFERENCE:
-            self._before_choosing(request)
-        choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
-        enforce_fallback_policy(self.fallback, choice)
-        return self.dispatcher.bind(request.call, choice.chosen, backend, packs)
+        def bind() -> Executable:
+            if backend != REFERENCE:
+                self._before_choosing(request)
+            choice = self.dispatcher.choose(request.call, request.device.name, backend, kernel)
+            enforce_fallback_policy(self.fallback, choice)
+            return self.dispatcher.bind(request.call, choice.chosen, backend, packs)
+
+        return self.dispatcher.registry.despite_withdrawals(bind)

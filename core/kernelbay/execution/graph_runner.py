@@ -83,7 +83,9 @@ class GraphRunner(Evaluator):
     def run(self, values: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """The graph's outputs, or those named. One may be a constant, or one of `values`."""
         stop_if_asked()
-        return self.run_from(self.route(values, outputs), dict(values), position=0)
+        return self._resources.host_runner.dispatcher.registry.despite_withdrawals(
+            lambda: self.run_from(self.route(values, outputs), dict(values), position=0)
+        )
 
     def repeater(self, values: Mapping[str, Any]) -> Repeater | None:
         if current_watcher.get() is not None or current_should_stop.get() is not None:

@@ -100,7 +100,7 @@ class Grouping:
         if backend not in order:
             return offered.compiler.preferred
         earlier = order[: order.index(backend)]
-        return not any(self._dispatcher.registry.backend(name).offer.kernels for name in earlier)
+        return not any(self._dispatcher.registry.backend(name).offer.kernel_devices for name in earlier)
 
 
 def _is_pinned(pins: Mapping[str, str], facts: GroupFacts, written: Graph) -> bool:

@@ -14,7 +14,7 @@ from kernelbay.graph.weights import Room, WeightStore
 from kernelbay.loading.files import FileRange
 from kernelbay.tensors import Array, Spec
 
-_WORTH_A_THREAD = 2**20
+_WORTH_A_THREAD = 256 * 1024
 _MOST_OPEN_FILES = 64  # Some exporters write a file for each tensor.
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from kernelbay.devices.device import Device
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Kernel
+from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.plugins.compilers import GroupCompiler
@@ -22,7 +23,8 @@ REFERENCE = "ref"
 class Offer:
     """The results of a plugin's hooks."""
 
-    kernels: list[Kernel] = field(default_factory=list)
+    loaded_kernels: list[Kernel] = field(default_factory=list)
+    lazy_kernels: list[LazyKernels] = field(default_factory=list)
     perf_records: dict[str, Callable[..., PerfRecord]] = field(default_factory=dict)
     delegates: list[Delegate] = field(default_factory=list)
     ops: list[OpDefinition] = field(default_factory=list)
@@ -31,6 +33,19 @@ class Offer:
     group_compilers: list[GroupCompiler] = field(default_factory=list)
     fingerprint: str = ""
     levels: list[str] = field(default_factory=list)
+    obstacle: Callable[[], str | None] = lambda: None
+    """Calls the hook `kernelbay_obstacle`."""
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """All the kernels. Asking for them imports the lazy ones."""
+        lazy = [kernel for found in self.lazy_kernels for op in found.ops for kernel in found.of(op)]
+        return [*self.loaded_kernels, *lazy]
+
+    @property
+    def kernel_devices(self) -> set[str]:
+        """The names of the devices that the kernels run on."""
+        return {kernel.device for kernel in self.loaded_kernels} | {lazy.device for lazy in self.lazy_kernels}
 
 
 @dataclass

@@ -18,7 +18,7 @@ def check_backend(backend: Backend) -> None:
     """Raise `PluginError` unless all that the backend offers is of the right kind and well named."""
     offer = backend.offer
     _expect_name("the backend's name", backend.name)
-    _expect_objects("kernels", offer.kernels, Kernel)
+    check_kernels(offer.loaded_kernels)
     _expect_objects("ops", offer.ops, OpDefinition)
     _expect_objects("devices", offer.devices, Device)
     _expect_objects("delegates", offer.delegates, Delegate)
@@ -27,8 +27,6 @@ def check_backend(backend: Backend) -> None:
         from kernelbay.rewrite.rules import Rule  # A plugin with rules has imported it already.
 
         _expect_objects("rewrites", offer.rewrites, Rule)
-    for kernel in offer.kernels:
-        _check_kernel(kernel)
     for delegate in offer.delegates:
         _expect_name("a delegate's implementation", delegate.implementation)
         _expect_priority(f"delegate {delegate.implementation!r}", delegate.priority)
@@ -42,12 +40,19 @@ def check_backend(backend: Backend) -> None:
     for definition in offer.ops:
         if not definition.reference and not definition.decompose:
             raise PluginError(f"operator {definition.name!r} needs a reference or a decomposition")
-    kernels = [
+
+
+def check_kernels(kernels: Sequence[Kernel]) -> None:
+    """Raise `PluginError` unless one backend's kernels are well formed, and no two have the same id."""
+    _expect_objects("kernels", kernels, Kernel)
+    for kernel in kernels:
+        _check_kernel(kernel)
+    ids = [
         f"{qualified(kernel.domain, kernel.op)}/{kernel.device}/{dtype}/{kernel.layout}/{kernel.name}"
-        for kernel in offer.kernels
+        for kernel in kernels
         for dtype in kernel.dtypes or EVERY
     ]
-    refuse_repeats("kernel", kernels, taken=())
+    refuse_repeats("kernel", ids, taken=())
 
 
 def borrows_a_name(offer: Offer, other_backends: set[str]) -> bool:

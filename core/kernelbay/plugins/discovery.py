@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pluggy
 
 from kernelbay.errors import BackendUnavailable, PluginError, suggestion
+from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.plugins import hookspecs
 from kernelbay.plugins.backend import REFERENCE, Backend, Offer
 from kernelbay.version import __version__
@@ -107,6 +108,8 @@ def _import(point: "EntryPoint", requirements: Iterable[str]) -> object:
 
 
 def _check_requirement(text: str) -> None:
+    if _is_plainly_met(text):
+        return
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
     try:  # the usual form, which spares a slow import
@@ -122,6 +125,15 @@ def _check_requirement(text: str) -> None:
         versions = requirement.specifier
     if not versions.contains(__version__, prereleases=True):
         raise PluginError(f"needs kernelbay{versions}, but kernelbay {__version__} is installed")
+
+
+def _is_plainly_met(requirement: str) -> bool:
+    """Whether it reads as "kernelbay>=0.2" does, and holds. Importing `packaging` would take 5 ms."""
+    lowest = requirement.removeprefix("kernelbay>=").split(".")
+    installed = __version__.split(".")
+    if not all(part.isdecimal() for part in (*lowest, *installed)):
+        return False
+    return list(map(int, lowest)) <= list(map(int, installed))
 
 
 def _load(backend: Backend, load: Callable[[], object]) -> None:
@@ -164,14 +176,19 @@ def _call_hooks(plugin: object) -> Offer:
         return results[0] if results else ()
 
     hooks = manager.hook
+    devices = list(result_of(hooks.kernelbay_devices))
+    ops = list(result_of(hooks.kernelbay_ops))
+    kernels = list(result_of(hooks.kernelbay_kernels))
     return Offer(
-        devices=list(result_of(hooks.kernelbay_devices)),
-        ops=list(result_of(hooks.kernelbay_ops)),
-        kernels=list(result_of(hooks.kernelbay_kernels)),
+        devices=devices,
+        ops=ops,
+        loaded_kernels=[found for found in kernels if not isinstance(found, LazyKernels)],
+        lazy_kernels=[found for found in kernels if isinstance(found, LazyKernels)],
         delegates=list(result_of(hooks.kernelbay_delegates)),
         rewrites=list(result_of(hooks.kernelbay_rewrites)),
         group_compilers=list(result_of(hooks.kernelbay_group_compilers)),
         perf_records=dict(result_of(hooks.kernelbay_perf_records)),
         fingerprint=str(result_of(hooks.kernelbay_fingerprint) or ""),
         levels=[str(level) for level in result_of(hooks.kernelbay_levels)],
+        obstacle=lambda: result_of(hooks.kernelbay_obstacle) or None,
     )

@@ -1,4 +1,4 @@
-"""The hooks that a backend may implement. Each is called once, when a runtime is first used."""
+"""The hooks that a backend may implement. Each but the last is called once, when a runtime is first used."""
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +9,7 @@ import pluggy
 from kernelbay.devices.device import Device
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Kernel
+from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.plugins.compilers import GroupCompiler
@@ -22,8 +23,8 @@ hookimpl = pluggy.HookimplMarker("kernelbay")
 
 
 @hookspec
-def kernelbay_kernels() -> Iterable[Kernel]:
-    """Kernels: functions decorated with `@kernel`, or `Kernel` objects."""
+def kernelbay_kernels() -> Iterable[Kernel | LazyKernels]:
+    """Kernels: functions decorated with `@kernel`, `Kernel` objects, or `LazyKernels` that stand for many."""
 
 
 @hookspec
@@ -64,3 +65,12 @@ def kernelbay_fingerprint() -> str:
 @hookspec
 def kernelbay_levels() -> Iterable[str]:
     """The names of the levels of processor features for which the backend can compile ahead of time."""
+
+
+@hookspec
+def kernelbay_obstacle() -> str | None:
+    """Why the backend cannot work after all, where finding that out is too slow for every start.
+
+    It is called when backends are listed, and when a call has raised `BackendUnavailable`. With a reason, the
+    backend becomes unavailable, and the call is made again without it.
+    """

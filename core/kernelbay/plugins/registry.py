@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from kernelbay.devices.device import HOST, Device
 from kernelbay.errors import BackendUnavailable, KernelbayWarning, NoKernelError, PluginError, suggestion
@@ -11,18 +11,27 @@ from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.function import Decomposition, FunctionKernel
 from kernelbay.kernels.ids import KernelId
 from kernelbay.kernels.kernel import Kernel
+from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.kernels.record import PerfRecord
 from kernelbay.ops import fused, fused_attention, fused_integers, fused_packed, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.ops.precision import HIGHEST
 from kernelbay.plugins.backend import REFERENCE, Backend, Offer
-from kernelbay.plugins.checks import borrows_a_name, check_backend, delegate_key, refuse_repeats
+from kernelbay.plugins.checks import (
+    borrows_a_name,
+    check_backend,
+    check_kernels,
+    delegate_key,
+    refuse_repeats,
+)
 from kernelbay.plugins.compilers import GROUP, GroupCompiler, group_id
 from kernelbay.tensors import EVERY
 
 if TYPE_CHECKING:
     from kernelbay.rewrite.rules import Rule
+
+T = TypeVar("T")
 
 
 class Place(NamedTuple):
@@ -108,7 +117,10 @@ class Registry:
         self.rewrites: list[Rule] = []
         self.compilers: dict[str, OfferedCompiler] = {}
         """By their ids."""
+        self.withdrawn: frozenset[str] = frozenset()
+        """The backends that were admitted, and have since turned out to be unavailable."""
         self._kernels: dict[str, list[tuple[str, Kernel]]] = {}
+        self._lazy_kernels: dict[str, list[tuple[str, LazyKernels]]] = {}
         self._entries: dict[tuple[str, str], list[Entry]] = {}
         self._by_id: dict[KernelId, Entry] = {}
         for backend in backends:
@@ -131,12 +143,36 @@ class Registry:
                 return backend
         raise BackendUnavailable(f"backend {name!r} is {claims[0].status}: {claims[0].reason}")
 
+    def withdraw_hindered(self) -> list[Backend]:
+        """Ask each working backend for its obstacle, and give those that have one and so are withdrawn."""
+        hindered = []
+        for backend in self.backends:
+            if backend.status == "ready" and (reason := backend.offer.obstacle()):
+                backend.status = "unavailable"
+                backend.reason = reason
+                self.withdrawn |= {backend.name}
+                hindered.append(backend)
+        return hindered
+
+    def despite_withdrawals(self, work: Callable[[], T]) -> T:
+        """Do `work`, and do it again if it fails on a backend that then turns out to be unavailable."""
+        while True:
+            withdrawn_before = self.withdrawn
+            try:
+                return work()
+            except BackendUnavailable:
+                for backend in self.withdraw_hindered():
+                    message = f"backend {backend.name!r} is unavailable: {backend.reason}"
+                    warnings.warn(message, KernelbayWarning, stacklevel=2)
+                if self.withdrawn == withdrawn_before:
+                    raise
+
     def entries(self, definition: OpDefinition, dtype: str) -> list[Entry]:
         """The kernels for an operator and dtype, on every device."""
         op = definition.qualified_name
         if (op, dtype) not in self._entries:
             kernels = [
-                *self._kernels.get(op, ()),
+                *self._offered_kernels(op),
                 *((REFERENCE, own) for own in self._own_kernels(definition)),
             ]
             self._entries[op, dtype] = [
@@ -147,7 +183,11 @@ class Registry:
         return self._entries[op, dtype]
 
     def __iter__(self) -> Iterator[Entry]:
-        names = {*(definition.qualified_name for definition in self.catalog), *self._kernels}
+        names = {
+            *(definition.qualified_name for definition in self.catalog),
+            *self._kernels,
+            *self._lazy_kernels,
+        }
         for definition in (self.catalog.find(name) for name in sorted(names) if name in self.catalog):
             yield from self.entries_of(definition)
 
@@ -186,6 +226,17 @@ class Registry:
             self._by_id[kernel_id] = self.entry(str(kernel_id))
         return self._by_id[kernel_id]
 
+    def _offered_kernels(self, op: str) -> list[tuple[str, Kernel]]:
+        """Each with its backend's name. Lazy ones are checked only now, so a fault in them is an error."""
+        offered = list(self._kernels.get(op, ()))
+        for backend, lazy in self._lazy_kernels.get(op, ()):
+            try:
+                offered += [(backend, kernel) for kernel in lazy.of(op)]
+                check_kernels([kernel for owner, kernel in offered if owner == backend])
+            except Exception as error:
+                raise PluginError(f"backend {backend!r} cannot give its kernels for {op}: {error}") from error
+        return offered
+
     def _borrow(self, name: str, domain: str) -> OpDefinition | None:
         op = qualified(domain, name)
         if op not in self._borrowed and (found := self._long_tail(name, domain)):
@@ -217,7 +268,10 @@ class Registry:
         offer = backend.offer
         for definition in offer.ops:
             self.catalog.add(definition)
-        for kernel in offer.kernels:
+        for lazy in offer.lazy_kernels:
+            for op in lazy.ops:
+                self._lazy_kernels.setdefault(op, []).append((backend.name, lazy))
+        for kernel in offer.loaded_kernels:
             self._kernels.setdefault(qualified(kernel.domain, kernel.op), []).append((backend.name, kernel))
         self.devices |= {device.name: device for device in offer.devices}
         self.record_types |= offer.perf_records

@@ -148,7 +148,7 @@ class _Saver:
             backends |= rehearsal.backends_used
             self._operators |= rehearsal.operators_used
         self._packs.append(packs.encoded)
-        for backend in runtime.backends:
+        for backend in runtime.registry.backends:
             if any(definition.qualified_name in self._operators for definition in backend.offer.ops):
                 backends[backend.name] = runtime.dispatcher.records.versions[backend.name]
         backends.pop(REFERENCE, None)

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 
 from kernelbay.native import CACHE_LINE, Header
 
@@ -83,5 +82,7 @@ def _read_sources() -> dict[str, bytes]:
         for file in files:
             if file.endswith(".py") and not file.startswith("."):  # Editors leave hidden files.
                 module = f"{package}.{file.removesuffix('.py')}".removesuffix(".__init__")
-                sources[module] = Path(folder, file).read_bytes()
+                # Every start reads some hundred files, and pathlib with a buffer takes twice as long.
+                with open(os.path.join(folder, file), "rb", buffering=0) as source:
+                    sources[module] = source.readall()
     return sources

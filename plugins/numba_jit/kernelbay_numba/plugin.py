@@ -1,74 +1,21 @@
 """The backend's hooks."""
 
 from collections.abc import Callable
+from importlib import import_module
+from typing import TypeAlias
 
 import kernelbay
-from kernelbay import Context, Delegate, Kernel, PerfRecord
+from kernelbay import Context, Delegate, LazyKernels, PerfRecord
 from kernelbay.ops import VIEW_OPERATORS
 from kernelbay_numba import code_store
+from kernelbay_numba.code.cache import obstacle
+from kernelbay_numba.code.host import require_known_architecture
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.expression import FUNCTIONS
 from kernelbay_numba.fingerprint import source_digest
 from kernelbay_numba.guard import native_guard
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.kernels.affine_grid import AffineGrid
-from kernelbay_numba.kernels.attention import Attention, FusedAttention
-from kernelbay_numba.kernels.cache_append import CacheAppend, RotaryCacheAppend
-from kernelbay_numba.kernels.convolution import Depthwise, Direct, FewChannels, Pointwise
-from kernelbay_numba.kernels.cumulative import Cumulative
-from kernelbay_numba.kernels.deformable import Deformable
-from kernelbay_numba.kernels.distances import Distances
-from kernelbay_numba.kernels.einsum import Einsum
-from kernelbay_numba.kernels.elementwise import Chain, Elementwise
-from kernelbay_numba.kernels.extremes import ExtremePosition, Hardmax
-from kernelbay_numba.kernels.features import Encoder, Normalizer, Scaler
-from kernelbay_numba.kernels.filling import ConstantOfShape, EyeLike, Pad
-from kernelbay_numba.kernels.fourier import CosineWindow, Fourier
-from kernelbay_numba.kernels.gather import Gather
-from kernelbay_numba.kernels.gather_blocks import GatherBlocks
-from kernelbay_numba.kernels.gather_elements import GatherElements, GatherND
-from kernelbay_numba.kernels.grid_sample import GridSample
-from kernelbay_numba.kernels.group_norm import GroupNorm
-from kernelbay_numba.kernels.int16 import Int16Convolution, Int16FewChannels, Int16MatMul
-from kernelbay_numba.kernels.integers import IntegerConv, IntegerConvAdd, IntegerMatMul, ScaledConv
-from kernelbay_numba.kernels.linear_models import Linear
-from kernelbay_numba.kernels.local_response import LocalResponse
-from kernelbay_numba.kernels.log_softmax import LogSoftmax
-from kernelbay_numba.kernels.masks import Compress, NonZero
-from kernelbay_numba.kernels.matmul import MatMul
-from kernelbay_numba.kernels.matmul_nbits import MatMulNBits
-from kernelbay_numba.kernels.movement import Concat, DepthAndSpace, Rearrange, Tile
-from kernelbay_numba.kernels.normalization import Normalize
-from kernelbay_numba.kernels.one_hot import OneHot
-from kernelbay_numba.kernels.planes import Planes
-from kernelbay_numba.kernels.pooling import Pool
-from kernelbay_numba.kernels.quantization import (
-    Dequantize,
-    DynamicQuantize,
-    Quantize,
-    QuantizedArithmetic,
-    QuantizeRows,
-)
-from kernelbay_numba.kernels.ranges import Range
-from kernelbay_numba.kernels.recurrent import Recurrent
-from kernelbay_numba.kernels.reduction import REDUCTIONS, Reduce
-from kernelbay_numba.kernels.regions import MaxRoiPool
-from kernelbay_numba.kernels.resize import Resize
-from kernelbay_numba.kernels.reversal import ReverseSequence
-from kernelbay_numba.kernels.roi_align import RoiAlign
-from kernelbay_numba.kernels.rotary import RotaryEmbedding
-from kernelbay_numba.kernels.scatter import ScatterElements, ScatterND, TensorScatter
-from kernelbay_numba.kernels.softmax import Softmax
-from kernelbay_numba.kernels.standardization import LpNormalization, MeanVarianceNormalization
-from kernelbay_numba.kernels.suppression import Suppression
-from kernelbay_numba.kernels.texts import FullMatch, MurmurHash
-from kernelbay_numba.kernels.top_k import TopK
-from kernelbay_numba.kernels.transposed import Transposed
-from kernelbay_numba.kernels.trees import Trees
-from kernelbay_numba.kernels.triangles import Trilu
-from kernelbay_numba.kernels.unfolding import Col2Im, MaxUnpool
 from kernelbay_numba.kernels.widened import Widened, can_be_widened
-from kernelbay_numba.kernels.winograd import ALGORITHMS, Winograd
 from kernelbay_numba.levels import LEVELS
 from kernelbay_numba.pool import patchable_replay_on_pool, replay_on_pool
 from kernelbay_numba.steps.direct import ConvolutionRecord
@@ -77,101 +24,119 @@ from kernelbay_numba.steps.int16 import Int16Record
 from kernelbay_numba.steps.products import ProductRecord
 from kernelbay_numba.target import NumbaKernel, Target, isa_at
 
+_Table: TypeAlias = dict[str, tuple[str, ...]]
+"""Operators by their kernel's module in `kernels/` and its class. A program imports only those it uses."""
+
+_REDUCTIONS = (
+    "ReduceSum",
+    "ReduceMean",
+    "ReduceSumSquare",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceProd",
+    "ReduceMax",
+    "ReduceMin",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+)
 _CONVOLUTIONS = ("Conv", "kernelbay.FusedConv")
 
-_KERNELS: dict[type[NumbaKernel], tuple[str, ...]] = {
-    MatMul: ("MatMul", "Gemm", "kernelbay.FusedMatMul"),
-    FusedAttention: ("kernelbay.FusedAttention", "kernelbay.MaskedAttention"),
-    Elementwise: tuple(FUNCTIONS),
-    Chain: ("kernelbay.Elementwise",),
-    Softmax: ("Softmax",),
-    LogSoftmax: ("LogSoftmax",),
-    Hardmax: ("Hardmax",),
-    ExtremePosition: ("ArgMax", "ArgMin"),
-    TopK: ("TopK",),
-    Normalize: ("LayerNormalization", "RMSNormalization"),
-    Reduce: tuple(REDUCTIONS),
-    LpNormalization: ("LpNormalization",),
-    MeanVarianceNormalization: ("MeanVarianceNormalization",),
-    Einsum: ("Einsum",),
-    Fourier: ("DFT", "STFT"),
-    CosineWindow: ("HannWindow", "HammingWindow", "BlackmanWindow"),
-    Rearrange: VIEW_OPERATORS,
-    Concat: ("Concat",),
-    Gather: ("Gather",),
-    GatherElements: ("GatherElements",),
-    GatherND: ("GatherND",),
-    GatherBlocks: ("com.microsoft.GatherBlockQuantized",),
-    ScatterElements: ("ScatterElements",),
-    ScatterND: ("ScatterND",),
-    TensorScatter: ("TensorScatter",),
-    OneHot: ("OneHot",),
-    Trilu: ("Trilu",),
-    Cumulative: ("CumSum", "CumProd"),
-    NonZero: ("NonZero",),
-    Compress: ("Compress",),
-    Tile: ("Tile",),
-    DepthAndSpace: ("DepthToSpace", "SpaceToDepth"),
-    Pad: ("Pad",),
-    ConstantOfShape: ("ConstantOfShape",),
-    Range: ("Range",),
-    EyeLike: ("EyeLike",),
-    ReverseSequence: ("ReverseSequence",),
-    AffineGrid: ("AffineGrid",),
-    Col2Im: ("Col2Im",),
-    MaxUnpool: ("MaxUnpool",),
-    GridSample: ("GridSample",),
-    RoiAlign: ("RoiAlign",),
-    MaxRoiPool: ("MaxRoiPool",),
-    Deformable: ("DeformConv",),
-    Direct: _CONVOLUTIONS,
-    FewChannels: _CONVOLUTIONS,
-    Pointwise: _CONVOLUTIONS,
-    Depthwise: _CONVOLUTIONS,
-    Transposed: ("ConvTranspose",),
-    GroupNorm: ("InstanceNormalization", "GroupNormalization", "kernelbay.FusedGroupNorm"),
-    Planes: ("Conv", "MaxPool", "AveragePool"),
-    Pool: ("MaxPool", "AveragePool"),
-    LocalResponse: ("LRN",),
-    Resize: ("Resize",),
-    Attention: ("Attention",),
-    CacheAppend: ("kernelbay.CacheAppend",),
-    RotaryCacheAppend: ("kernelbay.RotaryCacheAppend",),
-    RotaryEmbedding: ("RotaryEmbedding",),
-    Recurrent: ("RNN", "GRU", "LSTM"),
-    MatMulNBits: ("com.microsoft.MatMulNBits", "kernelbay.FusedMatMulNBits"),
-    IntegerMatMul: ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
-    IntegerConv: ("ConvInteger", "QLinearConv"),
-    IntegerConvAdd: ("kernelbay.QLinearConvAdd",),
-    ScaledConv: ("kernelbay.ScaledConv",),
-    Quantize: ("QuantizeLinear",),
-    Dequantize: ("DequantizeLinear",),
-    DynamicQuantize: ("DynamicQuantizeLinear",),
-    QuantizedArithmetic: ("kernelbay.QuantizedArithmetic",),
-    Trees: ("ai.onnx.ml.TreeEnsemble",),
+_KERNELS: _Table = {
+    "matmul.MatMul": ("MatMul", "Gemm", "kernelbay.FusedMatMul"),
+    "attention.FusedAttention": ("kernelbay.FusedAttention", "kernelbay.MaskedAttention"),
+    "elementwise.Elementwise": tuple(FUNCTIONS),
+    "elementwise.Chain": ("kernelbay.Elementwise",),
+    "softmax.Softmax": ("Softmax",),
+    "log_softmax.LogSoftmax": ("LogSoftmax",),
+    "extremes.Hardmax": ("Hardmax",),
+    "extremes.ExtremePosition": ("ArgMax", "ArgMin"),
+    "top_k.TopK": ("TopK",),
+    "normalization.Normalize": ("LayerNormalization", "RMSNormalization"),
+    "reduction.Reduce": _REDUCTIONS,
+    "standardization.LpNormalization": ("LpNormalization",),
+    "standardization.MeanVarianceNormalization": ("MeanVarianceNormalization",),
+    "einsum.Einsum": ("Einsum",),
+    "fourier.Fourier": ("DFT", "STFT"),
+    "fourier.CosineWindow": ("HannWindow", "HammingWindow", "BlackmanWindow"),
+    "movement.Rearrange": VIEW_OPERATORS,
+    "movement.Concat": ("Concat",),
+    "gather.Gather": ("Gather",),
+    "gather_elements.GatherElements": ("GatherElements",),
+    "gather_elements.GatherND": ("GatherND",),
+    "gather_blocks.GatherBlocks": ("com.microsoft.GatherBlockQuantized",),
+    "scatter.ScatterElements": ("ScatterElements",),
+    "scatter.ScatterND": ("ScatterND",),
+    "scatter.TensorScatter": ("TensorScatter",),
+    "one_hot.OneHot": ("OneHot",),
+    "triangles.Trilu": ("Trilu",),
+    "cumulative.Cumulative": ("CumSum", "CumProd"),
+    "masks.NonZero": ("NonZero",),
+    "masks.Compress": ("Compress",),
+    "movement.Tile": ("Tile",),
+    "movement.DepthAndSpace": ("DepthToSpace", "SpaceToDepth"),
+    "filling.Pad": ("Pad",),
+    "filling.ConstantOfShape": ("ConstantOfShape",),
+    "ranges.Range": ("Range",),
+    "filling.EyeLike": ("EyeLike",),
+    "reversal.ReverseSequence": ("ReverseSequence",),
+    "affine_grid.AffineGrid": ("AffineGrid",),
+    "unfolding.Col2Im": ("Col2Im",),
+    "unfolding.MaxUnpool": ("MaxUnpool",),
+    "grid_sample.GridSample": ("GridSample",),
+    "roi_align.RoiAlign": ("RoiAlign",),
+    "regions.MaxRoiPool": ("MaxRoiPool",),
+    "deformable.Deformable": ("DeformConv",),
+    "convolution.Direct": _CONVOLUTIONS,
+    "convolution.FewChannels": _CONVOLUTIONS,
+    "convolution.Pointwise": _CONVOLUTIONS,
+    "convolution.Depthwise": _CONVOLUTIONS,
+    "winograd.Winograd": _CONVOLUTIONS,
+    "transposed.Transposed": ("ConvTranspose",),
+    "group_norm.GroupNorm": ("InstanceNormalization", "GroupNormalization", "kernelbay.FusedGroupNorm"),
+    "planes.Planes": ("Conv", "MaxPool", "AveragePool"),
+    "pooling.Pool": ("MaxPool", "AveragePool"),
+    "local_response.LocalResponse": ("LRN",),
+    "resize.Resize": ("Resize",),
+    "attention.Attention": ("Attention",),
+    "cache_append.CacheAppend": ("kernelbay.CacheAppend",),
+    "cache_append.RotaryCacheAppend": ("kernelbay.RotaryCacheAppend",),
+    "rotary.RotaryEmbedding": ("RotaryEmbedding",),
+    "recurrent.Recurrent": ("RNN", "GRU", "LSTM"),
+    "matmul_nbits.MatMulNBits": ("com.microsoft.MatMulNBits", "kernelbay.FusedMatMulNBits"),
+    "integers.IntegerMatMul": ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
+    "integers.IntegerConv": ("ConvInteger", "QLinearConv"),
+    "integers.IntegerConvAdd": ("kernelbay.QLinearConvAdd",),
+    "integers.ScaledConv": ("kernelbay.ScaledConv",),
+    "quantization.Quantize": ("QuantizeLinear",),
+    "quantization.Dequantize": ("DequantizeLinear",),
+    "quantization.DynamicQuantize": ("DynamicQuantizeLinear",),
+    "quantization.QuantizedArithmetic": ("kernelbay.QuantizedArithmetic",),
+    "trees.Trees": ("ai.onnx.ml.TreeEnsemble",),
 }
-_WITHOUT_HALVES: dict[type[NumbaKernel], tuple[str, ...]] = {
-    Trees: ("ai.onnx.ml.TreeEnsembleRegressor", "ai.onnx.ml.TreeEnsembleClassifier"),
-    Linear: (
+_WITHOUT_HALVES: _Table = {
+    "trees.Trees": ("ai.onnx.ml.TreeEnsembleRegressor", "ai.onnx.ml.TreeEnsembleClassifier"),
+    "linear_models.Linear": (
         "ai.onnx.ml.LinearRegressor",
         "ai.onnx.ml.LinearClassifier",
         "ai.onnx.ml.SVMRegressor",
         "ai.onnx.ml.SVMClassifier",
     ),
-    QuantizeRows: ("kernelbay.QuantizeRows",),
-    Suppression: ("NonMaxSuppression",),
-    Distances: ("com.microsoft.CDist",),
-    FullMatch: ("RegexFullMatch",),
-    MurmurHash: ("com.microsoft.MurmurHash3",),
-    Scaler: ("ai.onnx.ml.Scaler",),
-    Normalizer: ("ai.onnx.ml.Normalizer",),
-    Encoder: ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),
+    "quantization.QuantizeRows": ("kernelbay.QuantizeRows",),
+    "suppression.Suppression": ("NonMaxSuppression",),
+    "distances.Distances": ("com.microsoft.CDist",),
+    "texts.FullMatch": ("RegexFullMatch",),
+    "texts.MurmurHash": ("com.microsoft.MurmurHash3",),
+    "features.Scaler": ("ai.onnx.ml.Scaler",),
+    "features.Normalizer": ("ai.onnx.ml.Normalizer",),
+    "features.Encoder": ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),
 }
 """These operators take no half precision, so their kernels are not widened."""
-_AT_HIGH_PRECISION: dict[type[NumbaKernel], tuple[str, ...]] = {
-    Int16MatMul: _KERNELS[MatMul],
-    Int16Convolution: _CONVOLUTIONS,
-    Int16FewChannels: _CONVOLUTIONS,
+_AT_HIGH_PRECISION: _Table = {
+    "int16.Int16MatMul": _KERNELS["matmul.MatMul"],
+    "int16.Int16Convolution": _CONVOLUTIONS,
+    "int16.Int16FewChannels": _CONVOLUTIONS,
 }
 """These are not widened either: a plan widens half precision itself, and then comes to them."""
 
@@ -183,13 +148,25 @@ class Plugin:
         self._isa = isa
 
     @kernelbay.hookimpl
-    def kernelbay_kernels(self) -> list[Kernel]:
-        kernels = [kernel_class(op, self._isa) for kernel_class, ops in _KERNELS.items() for op in ops]
-        kernels += [Winograd(op, self._isa, algorithm) for op in _CONVOLUTIONS for algorithm in ALGORITHMS]
+    def kernelbay_kernels(self) -> list[LazyKernels]:
+        require_known_architecture()
+        tables = (_KERNELS, _WITHOUT_HALVES, _AT_HIGH_PRECISION)
+        ops = dict.fromkeys(op for table in tables for row in table.values() for op in row)
+        return [LazyKernels(ops, self._kernels_of)]
+
+    def _kernels_of(self, op: str) -> list[NumbaKernel]:
+        kernels = self._kernels_in(_KERNELS, op)
         kernels += [Widened(kernel) for kernel in kernels if can_be_widened(kernel)]
-        for table in (_WITHOUT_HALVES, _AT_HIGH_PRECISION):
-            kernels += [kernel_class(op, self._isa) for kernel_class, ops in table.items() for op in ops]
-        return list(kernels)
+        return kernels + self._kernels_in(_WITHOUT_HALVES, op) + self._kernels_in(_AT_HIGH_PRECISION, op)
+
+    def _kernels_in(self, table: _Table, op: str) -> list[NumbaKernel]:
+        kernels = []
+        for path, ops in table.items():
+            if op in ops:
+                module, _, name = path.partition(".")
+                kernel_class = getattr(import_module(f"kernelbay_numba.kernels.{module}"), name)
+                kernels += kernel_class.variants(op, self._isa)
+        return kernels
 
     @kernelbay.hookimpl
     def kernelbay_delegates(self) -> list[Delegate]:
@@ -221,6 +198,10 @@ class Plugin:
     @kernelbay.hookimpl
     def kernelbay_levels(self) -> list[str]:
         return [level.name for level in LEVELS]
+
+    @kernelbay.hookimpl
+    def kernelbay_obstacle(self) -> str | None:
+        return obstacle()
 
 
 plugin = Plugin()

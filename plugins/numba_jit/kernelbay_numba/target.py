@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kernelbay import Context, Kernel
 from kernelbay.ops import ceil_div
@@ -66,6 +66,11 @@ class NumbaKernel(Kernel):
     def __init__(self, op: str, isa: InstructionSet | None) -> None:
         self.domain, _, self.op = op.rpartition(".")
         self.isa = isa
+
+    @classmethod
+    def variants(cls, op: str, isa: InstructionSet | None) -> list[Self]:
+        """The kernels of this class for an operator."""
+        return [cls(op, isa)]
 
     def target(self, context: Context) -> Target:
         return Target(self.isa or isa_at(context.level), context)

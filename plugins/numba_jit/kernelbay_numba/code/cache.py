@@ -4,10 +4,12 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from kernelbay import BackendUnavailable
+from kernelbay import BackendUnavailable, KernelbayError
 from kernelbay.native import compiling
 from kernelbay_numba.code import linker, saved
 from kernelbay_numba.code.host import host_level
@@ -78,14 +80,12 @@ def _saved_address(key: Key, level: Level) -> int | None:
 
 def _own_address(cache_dir: Path, key: Key, level: Level | None) -> int:
     name, _ = key
-    try:
+    with _blaming_the_compiler():
         while not _load(cache_dir, key):
             with compiling(name):
                 _run_uninterrupted(lambda: _compile(key))
         if level is not None:
             machine_code_for(level, cache_dir, key)
-    except ImportError as error:  # A machine that serves saved models need not have numba.
-        raise BackendUnavailable(f"the routine {name} must be compiled, and cannot be: {error}") from error
     return _per_process[key].address
 
 
@@ -108,6 +108,44 @@ def machine_code_for(level: Level, cache_dir: Path, key: Key) -> bytes:
     with using_linker():
         disk.write(cache_dir, stored_name(key, level), machine_code)
     return machine_code
+
+
+def obstacle() -> str | None:
+    """Why no routine can be compiled, if that is so.
+
+    Saved models bring their own code, and a machine that serves them need not have numba. So its absence
+    counts only once it has been missed, and never takes the backend away from such a model.
+    """
+    is_untried = _compiler_fault.cache_info().currsize == 0
+    if saved.objects or (is_untried and find_spec("numba") is None):
+        return None
+    return _compiler_fault()
+
+
+@cache
+def _compiler_fault() -> str | None:
+    """What goes wrong with a small routine that uses all that the others need of numba and llvmlite."""
+    try:
+        _run_uninterrupted(lambda: _compile_for(host_level(), ("pool.worker", ())))
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        return f"it cannot compile with the installed numba and llvmlite ({cause}): reinstall kernelbay-numba"
+    return None
+
+
+@contextmanager
+def _blaming_the_compiler() -> Iterator[None]:
+    """Tell a broken or missing numba, without which other backends can serve, from a fault in one routine."""
+    try:
+        yield
+    except (KernelbayError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        if fault := _compiler_fault():
+            raise BackendUnavailable(fault) from error
+        raise
 
 
 def _load(cache_dir: Path, key: Key) -> bool:

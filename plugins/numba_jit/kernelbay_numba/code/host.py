@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__ as _numpys_features
 
-from kernelbay import KernelError
+from kernelbay import BackendUnavailable, KernelError
 from kernelbay_numba.code.locks import using_linker
 from kernelbay_numba.levels import LEVELS, Level
 
@@ -62,6 +62,14 @@ def architecture() -> str | None:
     """The architecture's name in `LEVELS`, or None if this backend has no code for it."""
     has_64_bit_words = sys.maxsize > 2**32
     return _ARCHITECTURES.get(platform.machine().lower()) if has_64_bit_words else None
+
+
+def require_known_architecture() -> None:
+    if architecture() is None:
+        bits = sys.maxsize.bit_length() + 1
+        raise BackendUnavailable(
+            f"it needs a 64-bit Python on x86-64 or AArch64, not a {bits}-bit one on {platform.machine()}"
+        )
 
 
 @cache

@@ -21,7 +21,7 @@ weights are not transformed at all, and the whole convolution is direct.
 
 from collections.abc import Iterable
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -131,6 +131,10 @@ class Winograd(ConvolutionKernel):
         super().__init__(op, isa)
         self.name = algorithm.name
         self._algorithm = algorithm
+
+    @classmethod
+    def variants(cls, op: str, isa: InstructionSet | None) -> list[Self]:
+        return [cls(op, isa, algorithm) for algorithm in ALGORITHMS]
 
     def _refusal(self, call: Call, window: Window, groups: int) -> str | None:
         algorithm = self._algorithm
