@@ -37,12 +37,12 @@ _UNPACKING_IN_ROWS = 1
 # So many tiles of rows take much longer to multiply by a panel than memory takes to deliver it.
 _TILES_THAT_HIDE_MEMORY = 6
 # Each task stages its rows anew. Beside so many bytes of weights, that is little.
-_LARGE_TASK_BYTES = 512 * 1024
+_LARGE_TASK_BYTES = 192 * 1024
 # A thread is not worth calling on for fewer bytes of weights than this, counted once for each tile.
 _SMALL_TASK_BYTES = 32 * 1024
 _MOST_TASKS_PER_THREAD = 8
 # Memory delivers about so many bytes in the time that it takes to answer.
-_PREFETCH_DISTANCE = 4096
+_PREFETCH_DISTANCE = 8192
 
 Arithmetic: TypeAlias = Literal["floats", "quads", "short quads", "pairs"]
 """What a 32-bit lane multiplies: a float, four bytes into one sum or into two short ones, or two int16."""

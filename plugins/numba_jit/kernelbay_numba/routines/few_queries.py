@@ -125,7 +125,7 @@ class _Part:
         """Fetch rows of keys or values. They may be the next part's, which this thread tends to take too."""
         for key in loop(first, at_most(first + count, self.end_of_seen)):
             for element in loop(0, size, CACHE_LINE // start.itemsize):
-                prefetch(start + (key * stride + element), level=2)
+                prefetch(start + (key * stride + element), level=1)
 
     def _score(self, chunk: Value, offset: Value) -> None:
         """Score a vector's worth of keys for every row. Past the end, the last key is read again."""

@@ -68,6 +68,8 @@ class _Task:
         else:
             self.bits_per_shift = self.storage.bits * (2 if self.staging.rows == 1 else 1)
         self.results = stack("float32", self.staging.rows * self.width)
+        self.prefetch_level = 1 if self.staging.rows == 1 else 2
+        """Tiles of several rows may fetch a whole panel ahead, for which level 1 has no room."""
         self.ahead = Variable(0)
         """The address of the next weights to prefetch."""
 
@@ -84,7 +86,7 @@ class _Task:
 
         # Memory gets to work on the first weights while the rows are staged.
         for offset in loop(0, arguments.prefetch_distance, CACHE_LINE):
-            prefetch(arguments.panels + first_panel * panel_bytes + offset, level=2)
+            prefetch(arguments.panels + first_panel * panel_bytes + offset, level=self.prefetch_level)
         call(arguments.stage, arguments.staging, down, scratch)
 
         # Between them, the tiles prefetch as much as a panel holds.
@@ -144,7 +146,7 @@ class _Task:
         groups = pointer_at(run + staging.header_words, "int32" if staging.is_rounded else "float32")
         for start in loop(0, staging.run, self.pass_size):
             for offset in loop(0, ahead_per_pass, CACHE_LINE):
-                prefetch(self.ahead.value + offset, level=2)
+                prefetch(self.ahead.value + offset, level=self.prefetch_level)
             self.ahead.value += ahead_per_pass
             for offset in range(0, self.pass_size, GROUP):
                 group = groups + (start + offset) // GROUP * (staging.rows * staging.group_words)

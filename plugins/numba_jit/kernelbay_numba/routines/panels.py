@@ -13,7 +13,7 @@ from kernelbay_numba.simd.values import Value, constant, filled, fma
 from kernelbay_numba.storage import Storage
 
 # Memory delivers about so many bytes in the time that it takes to answer.
-_PREFETCH_DISTANCE = 1024
+_BYTES_IN_FLIGHT = 8192
 
 
 def bytes_of(storage: Storage, weights: Value) -> Value:
@@ -73,7 +73,7 @@ def _rows_of_floats(
                 place = pointer_at(panel, storage.dtype) + (k * width + column)
                 begins_a_line = column * place.itemsize % CACHE_LINE == 0
                 if prefetches and begins_a_line:
-                    prefetch(place.address + _PREFETCH_DISTANCE, level=1)
+                    prefetch(place.address + _BYTES_IN_FLIGHT // len(panels), level=1)
                 yield _floats_at(place, storage.dtype, lanes)
 
     for k in loop(0, depth):

@@ -9,14 +9,14 @@ from typing import Any
 
 from numba import types
 
-from kernelbay.native import Header
+from kernelbay.native import CACHE_LINE, Header
 from kernelbay_numba import pool
 from kernelbay_numba.pool import APART, ASLEEP, DONE, LOCK, QUEUE, SLOTS, STATUS, WAIT
 from kernelbay_numba.simd.atomics import acquire, fetch_add, release, swap_if
 from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
 from kernelbay_numba.simd.control import ieee_mode, moment, pause, swap_float_mode, ticks
 from kernelbay_numba.simd.flow import Variable, branches, endless, loop, section, when
-from kernelbay_numba.simd.memory import Ref, call_address, pointer_at
+from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, prefetch
 from kernelbay_numba.simd.types import WORDS
 from kernelbay_numba.simd.values import Numeric, Value, at_least, at_most, select
 
@@ -29,6 +29,7 @@ _NO_TASK = -1
 _TAPE_HEADER_WORDS = len(Header._fields)
 # A step on a tape starts with its function and its counts of tasks, arguments and patches.
 _STEP_HEADER_WORDS = 4
+_USUAL_ARGUMENT_BYTES = 192
 
 # This is about half a millisecond: longer than the gaps in a model, and too short to show when idle.
 _SPINS = 20_000
@@ -71,18 +72,31 @@ def _take(state: Ref, me: Numeric, threads: Value) -> Value:
     return task.value
 
 
-def _help(state: Ref, me: Value, threads: Value) -> None:
-    """Do tasks until none is left. After a failure they are only counted."""
+def _help(state: Ref, me: Value, threads: Value, arguments: Variable[Value]) -> None:
+    """Do tasks until none is left. After a failure they are only counted.
+
+    The caller has just written the queue, the step's description and its `arguments`, which tend to lie where
+    the last step's did. Asking for all three at once takes one trip between the cores in place of three.
+    """
+    prefetch(state + pool.FUNCTION, level=1)
+    for offset in range(0, _USUAL_ARGUMENT_BYTES, CACHE_LINE):
+        prefetch(arguments.value + offset, level=1)
     done = Variable(0)
     with endless() as leave_if:
         task = _take(state, me, threads)
         leave_if(task == _NO_TASK)
         scratch = state[pool.SCRATCH] + me * state[pool.SCRATCH_SIZE]
         with when(acquire(state + STATUS) == 0):
-            status = call_address(state[pool.FUNCTION], state[pool.ARGUMENTS], task, scratch)
+            arguments.value = state[pool.ARGUMENTS]
+            status = call_address(state[pool.FUNCTION], arguments.value, task, scratch)
             with when(status != 0):
                 release(state + STATUS, status)
         done.value += 1
+        # The caller may be waiting for just this, so it is told before other threads' queues are searched.
+        front, end = _front_and_end(acquire(_slot_of(state, me) + QUEUE))
+        with when(front >= end):
+            fetch_add(state + DONE, done.value)
+            done.value = 0
     with when(done.value != 0):
         fetch_add(state + DONE, done.value)
 
@@ -115,12 +129,13 @@ def worker() -> Routine:
         state = slot + -(SLOTS + APART * me)
         spins = Variable(0)
         last_yield = Variable(ticks())
+        last_arguments = Variable(state.address)
         with endless():
             word = acquire(slot + QUEUE)
             front, end = _front_and_end(word)
             with branches(front < end) as (has_tasks, has_none):
                 with has_tasks:
-                    _help(state, me, word >> _THREADS_SHIFT)
+                    _help(state, me, word >> _THREADS_SHIFT, last_arguments)
                     spins.value = 0
                 with has_none:
                     _idle(state, slot, spins, last_yield)

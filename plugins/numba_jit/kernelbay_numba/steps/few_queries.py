@@ -15,7 +15,7 @@ from kernelbay_numba.target import Target
 
 FEW_QUERIES = 4
 """For more queries than this, it pays to pack the keys and values for the micro-kernel."""
-CHUNK = 64
+CHUNK = 32
 """So many keys are scored at a time, and then their values are weighed."""
 
 # The parts follow from the number of keys alone, so that the result does not depend on the threads.

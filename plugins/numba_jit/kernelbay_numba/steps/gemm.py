@@ -31,6 +31,9 @@ from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 _LEVEL_1_BYTES = 32 * 1024
 # So many vectors of sums are enough to keep the FMA units busy on a single row.
 _ROW_SUMS = 8
+# From so many weights on, memory sets a single row's pace. Half as many sums keep up with it, and it
+# delivers a quarter more when fewer panels are read side by side.
+_STREAMED_WEIGHTS = 2**17
 # From here on, B is packed once in a step of its own, and not by each block of rows.
 _MANY_ROWS = 512
 # Blocks this shallow read a B that is not packed nearly in order.
@@ -177,7 +180,8 @@ class Gemm(GemmRoutine):
     ) -> None:
         target = self._target
         nr = self._nr(record)
-        panels_at_once = _ROW_SUMS // record.vectors
+        sums = _ROW_SUMS if problem.n * problem.k < _STREAMED_WEIGHTS else _ROW_SUMS // 2
+        panels_at_once = max(1, sums // record.vectors)
         wanted_tasks = target.task_count(problem.n * problem.k // 4)
         tasks_at_most = ceil_div(problem.n, panels_at_once * nr)
         if 1 < tasks_at_most < min(wanted_tasks, target.threads):
