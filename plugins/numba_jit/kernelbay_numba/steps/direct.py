@@ -141,4 +141,4 @@ def _split(
         down = round_up(down, target.threads)
     across = min(panels, ceil_div(wanted, down))
     down = max(down, min(wanted, target.threads) // across)
-    return round_up(ceil_div(pixels, down), mr), ceil_div(panels, across)
+    return max(ceil_div(pixels, down), mr), ceil_div(panels, across)

@@ -246,7 +246,6 @@ class Gemm(GemmRoutine):
         nr = self._nr(record)
         threads = self._target.threads
         batches = prod(problem.batch)
-        tiles = ceil_div(m, record.mr)
         panels = ceil_div(n, nr)
         wanted = self._target.task_count(batches * max(m, record.mr) * n * problem.k // FMAS_PER_OPERATION)
 
@@ -265,9 +264,9 @@ class Gemm(GemmRoutine):
         if tasks < wanted and has_uneven_shares:
             # Every block of rows reads B again, so there are only as many as make the tasks divide evenly.
             down *= threads // gcd(tasks, threads) if tasks % threads else threads
-        return _Blocks(
-            mc=ceil_div(tiles, down) * record.mr, nc=even_part(panels, panels_per_task) * nr, kc=kc
-        )
+        # Blocks of equal height matter more than whole tiles, since a short tile is nearly as efficient.
+        mc = max(ceil_div(m, down), record.mr)
+        return _Blocks(mc=mc, nc=even_part(panels, panels_per_task) * nr, kc=kc)
 
     def _arguments(
         self,

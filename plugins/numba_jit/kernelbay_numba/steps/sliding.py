@@ -106,7 +106,7 @@ def _add_sliding(
     pieces_per_line = max(1, wanted_tasks // lines)
     piece_width = min(round_up(ceil_div(width, pieces_per_line), OUTPUTS_AT_ONCE), _LONGEST_PIECE)
     pieces = lines * ceil_div(width, piece_width)
-    pieces_per_task = ceil_div(pieces, wanted_tasks)
+    pieces_per_task = max(1, pieces // wanted_tasks)
 
     windows, reach, stride = _unrolled_along_x(windows)
     arguments = SlidingArguments(
