@@ -58,3 +58,15 @@ def test_a_state_that_was_named_by_hand_is_saved_for_too(runtime, tmp_path):
     assert_same(last_without_compiler(tmp_path / "m.kbay", turns, state), expected)
     with pytest.raises(ShapeError, match="input 'x'"):
         model.save(tmp_path / "m.kbay", {"x": floats(1, 17)})
+
+
+def test_a_decoder_that_refuses_a_made_up_cache_is_saved_for_its_stream(runtime, tmp_path):
+    source = decoders.with_group_query_attention()
+    for declared in source.graph.input[2:]:  # The model builder leaves the head size open too.
+        declared.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    model = runtime.load(source)
+    model.save(tmp_path / "m.kbay")
+    turns = [feeds_at(0, tokens=16), feeds_at(16)]
+    stream = model.stream()
+    expected = [stream.run(feeds) for feeds in turns][-1]
+    assert_same(last_without_compiler(tmp_path / "m.kbay", turns), expected)

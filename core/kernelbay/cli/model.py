@@ -52,7 +52,7 @@ class ModelSubject:
                 self._add_input(name, tensor)
 
     def _add_input(self, name: str, tensor: GivenTensor) -> None:
-        if name in self._given or name in self._shapes:
+        if name in self.named_inputs:
             raise ArgumentError(f"input {name!r} is given twice")
         if isinstance(tensor, Spec):
             self._shapes[name] = tensor.shape
@@ -84,10 +84,15 @@ class ModelSubject:
         """The inputs that were given, and made-up ones of matching sizes for the rest."""
         return self.feeds_of({})
 
+    @property
+    def named_inputs(self) -> set[str]:
+        """The inputs that were given, and the inputs and labels that were given a size."""
+        return {*self._given, *self._shapes}
+
     def feeds_of(self, shapes: Shapes) -> dict[str, object]:
         """As `feeds`, with further shapes for those that are made up."""
         for name in shapes:
-            if name in self._given or name in self._shapes:
+            if name in self.named_inputs:
                 raise ArgumentError(f"input {name!r} is given twice")
         return self.model.sample_feeds(self._shapes | shapes, given=self._given)
 

@@ -189,14 +189,16 @@ class SavedModel(Model):
         """A runtime like the one that loaded the model, with the file's options and its tuning."""
         build = self._build
         options = {"precision": self._described["precision"], "weights": self._described["weights"]}
-        if build is not None and self._obstacle is None and self._loaded_on.backend_order is None:
-            options["backends"] = build.described["backend_order"]
+        order = build.described["backend_order"] if build is not None and self._obstacle is None else None
+        if order is not None and self._loaded_on.backend_order is None:
+            ready = {backend.name for backend in self._loaded_on.backends if backend.status == "ready"}
+            options["backends"] = [name for name in order if name in ready]
         runtime = self._loaded_on.replace(**options)
         level = self._loaded_on.level if build is None else build.other_level
         if level is not None:
             runtime = runtime.at_level(level)
-        tunings = self._file.section("tunings").tobytes()
-        if tunings and build is not None and build.described["is_tuned"]:
+        has_tunings = build is not None and build.described["is_tuned"]
+        if has_tunings and (tunings := self._file.section("tunings").tobytes()):
             with delaying_forks():
                 from kernelbay.records.exchange import from_document
 

@@ -25,7 +25,14 @@ from kernelbay.saved.arrays import ArrayWriter, Regions
 from kernelbay.saved.container import FileWriter, as_json
 from kernelbay.saved.graphs import encoded_graph
 from kernelbay.saved.packs import PackWriter, WrittenPacks, backends_behind
-from kernelbay.saved.streams import Convention, conventions_of, is_for_a_stream, run_as_given, run_like
+from kernelbay.saved.streams import (
+    Convention,
+    conventions_of,
+    is_for_a_stream,
+    run_as_given,
+    run_like,
+    usable_samples,
+)
 from kernelbay.saved.tapes import encoded_plan, is_one_tape
 from kernelbay.saved.values import TABLES, Encoder
 
@@ -152,12 +159,11 @@ class _Saver:
             if any(definition.qualified_name in self._operators for definition in backend.offer.ops):
                 backends[backend.name] = runtime.dispatcher.records.versions[backend.name]
         backends.pop(REFERENCE, None)
-        order = runtime.backend_order
         return {
             "level": level,
             "is_tuned": is_own,
             "backends": backends,
-            "backend_order": None if order is None else [name for name in order if name in backends],
+            "backend_order": runtime.backend_order,
             "routines": routines,
             "tapes": tapes,
         }
@@ -199,8 +205,10 @@ def save(
 
 
 def _runs_of(model: Model, feeds: Feeds | Iterable[Feeds] | None) -> _Runs:
+    if feeds is None:
+        feeds = usable_samples(model, model.sample_feeds())
     is_several = isinstance(feeds, Iterable) and not isinstance(feeds, Mapping | str | np.ndarray)
-    given: list[Any] = list(feeds or ()) if is_several else [feeds]
+    given: list[Any] = list(feeds) if is_several else [feeds]
     if not given:
         raise ArgumentError(
             "`feeds` is empty: it takes one set of feeds, a list of them, or None for samples"

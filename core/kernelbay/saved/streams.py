@@ -1,6 +1,6 @@
 """Running a model's streams while it is saved, since their plans need other code than its plain runs do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -41,6 +41,22 @@ def is_for_a_stream(feeds: object, graph: Graph, convention: Convention) -> bool
     states = [state.name for state in find_state(graph, convention) if not state.is_fixed]
     is_required = any(name not in graph.constants for name in states)
     return is_required and isinstance(feeds, Mapping) and not any(name in feeds for name in states)
+
+
+def usable_samples(model: Model, samples: Feeds, chosen: Collection[str] = ()) -> Feeds:
+    """The made-up feeds, or else a stream's part of them, if the model refuses their made-up state.
+
+    A cache's sizes must go with the mask's and the heads', which a decoder's declarations do not say.
+    `chosen` names the inputs that the user gave, or gave a shape.
+    """
+    if not conventions_of(model, used=()) or not is_for_a_stream(dict.fromkeys(chosen), model.graph, None):
+        return samples
+    try:
+        model.run(samples)
+    except _REFUSALS:
+        values = _own_values(model.stream(), samples, model.graph)
+        return _feeds_at(values, position=0, tokens=_token_count(values))
+    return samples
 
 
 def run_as_given(stream: Stream, feeds: Feeds, graph: Graph) -> None:
