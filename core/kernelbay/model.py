@@ -4,6 +4,7 @@ Reading ONNX files and planning are imported where they are first needed. A save
 """
 
 import os
+import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,11 +12,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from kernelbay.bounded import remember
+from kernelbay.errors import KernelbayWarning
 from kernelbay.execution.stopping import stopped_by
 from kernelbay.execution.watching import current_watcher
 from kernelbay.forks import cached_property, delaying_forks
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned, required_inputs
-from kernelbay.graph.groups import as_written, group_digests, without_groups_on_trial, without_optional_groups
+from kernelbay.graph.groups import (
+    as_written,
+    group_digests,
+    with_only_compilers,
+    without_groups_on_trial,
+    without_optional_groups,
+)
 from kernelbay.graph.ir import About, Graph
 from kernelbay.graph.samples import sample_feeds
 from kernelbay.ops.catalog import Catalog
@@ -102,6 +110,10 @@ class Model:
             from kernelbay.planning.pins import checked_pins
 
         runtime, graph, about, disable, pins, quantization = state
+        graph = with_only_compilers(graph, runtime.registry.compilers)
+        if graph is not state.graph:
+            message = "a backend that took groups of this model's nodes is missing, so the others run them"
+            warnings.warn(message, KernelbayWarning, stacklevel=2)
         planning = PlanningContext.create(
             runtime.host_runner,
             device=runtime.device,

@@ -282,18 +282,38 @@ def test_pins_keep_nodes_from_a_compiler_too(start, tmp_path):
         assert {step.choice.source for step in steps} == {"asked for by id"}
 
 
-def test_a_model_that_has_lost_its_backend_warns_once_or_says_what_it_needs(start):
-    def moved(source):
-        state = start(toy=Toy()).load(source).__getstate__()
-        model = object.__new__(kernelbay.Model)
-        model.__setstate__(pickle.loads(pickle.dumps(state._replace(runtime=start()))))
-        return model
+def test_a_saved_model_keeps_its_groups(start, tmp_path):
+    start(toy=Toy()).load(DIAMOND).save(tmp_path / "model.kbay")
+    model = start(toy=Toy(preferred=False)).load_saved(tmp_path / "model.kbay")
+    assert_runs(model)
+    assert steps_of(model.explain())[0] == ("toy", "first", "second")
 
-    with pytest.warns(KernelbayWarning, match="the backend 'toy' is not available") as caught:
+
+@pytest.mark.parametrize("way", ["saved", "pickled"])
+def test_a_model_that_has_lost_its_backend_warns_once_or_says_what_it_needs(start, tmp_path, way):
+    def moved(source):
+        model = start(toy=Toy()).load(source)
+        if way == "saved":
+            model.save(tmp_path / "model.kbay")
+            return start().load_saved(tmp_path / "model.kbay")
+        state = model.__getstate__()._replace(runtime=start())
+        return kernelbay.Model._from_state(pickle.loads(pickle.dumps(state)))
+
+    with pytest.warns(KernelbayWarning, match="backend") as caught:
         assert_runs(moved(DIAMOND))
     assert len(caught) == 1
-    with pytest.warns(KernelbayWarning), pytest.raises(NoKernelError, match=r"local\.Twice .* 'toy'"):
-        moved(UNKNOWN).run({"x": X})
+    with pytest.raises(UnknownOperatorError, match=rf"local\.Twice \(node 'custom'\); it needs {TOY}"):
+        moved(UNKNOWN)
+
+
+@pytest.mark.parametrize("preferred", [True, False])
+def test_a_stream_passes_its_state_through_a_group(start, preferred):
+    source = parse("""g (float[1, n] x, float[1, past_length] past) => (float[1, m] present, float[1, m] y) {
+        doubled = local.Twice(past)  present = Concat<axis = 1>(past, x)  y = Concat<axis = 1>(doubled, x)
+    }""")
+    stream = start(toy=Toy(preferred=preferred)).load(source).stream()
+    results = [stream.run({"x": np.float32([[x]])})["y"].tolist() for x in (1, 2, 3)]
+    assert results == [[[1]], [[2, 2]], [[2, 4, 3]]]
 
 
 def test_a_file_cannot_hold_a_group(start):

@@ -81,6 +81,16 @@ def test_a_runtime_that_tunes_does_it_on_the_first_run(start, timed):
     assert is_on_toy(start(toy=timed(lambda x: 0.5, preferred=False), tune=True).load(SOURCE), SHORT)
 
 
+def test_a_saved_model_keeps_the_verdict(start, timed, tmp_path):
+    model = start(toy=timed(lambda x: 0.5, preferred=False), other=Toy([], preferred=False)).load(SOURCE)
+    model.tune(SHORT)
+    model.save(tmp_path / "model.kbay", SHORT)
+    elsewhere = start(toy=Toy(preferred=False)).replace(cache_dir=tmp_path / "empty")
+    saved = elsewhere.load_saved(tmp_path / "model.kbay")
+    assert is_on_toy(saved, SHORT)
+    assert not is_on_toy(saved, LONG)
+
+
 def test_pins_outrank_a_tuning(start, timed, tmp_path):
     start().load(SOURCE).save_pins(tmp_path / "pins.json", SHORT)
     runtime = start(toy=timed(lambda x: 0.5, preferred=False))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from kernelbay.bounded import remember
 from kernelbay.dispatch.choice import Basis, Candidate, Choice
-from kernelbay.errors import KernelbayError, KernelbayWarning, KernelError, NoKernelError, at_node
+from kernelbay.errors import KernelbayError, KernelbayWarning, KernelError, at_node
 from kernelbay.execution.compiled_groups import CompiledGroup, compile_group, key_of, type_of
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.watching import current_watcher, watched_by
@@ -57,8 +57,7 @@ class GroupCall:
         self.constants = surroundings.constants
         self.inputs = [name for name in node.captures if name not in surroundings.constants]
         self.outputs = tuple(info.name for info in node.subgraphs[WRITTEN].outputs)
-        self.offered = resources.dispatcher.registry.compilers.get(self.facts.compiler)
-        """None in a model that was saved or pickled where its backend was installed."""
+        self.offered = resources.dispatcher.registry.compilers[self.facts.compiler]
         chooser = resources.planning.chooser
         self.is_pinned = chooser.pins.kernels.get(self.outputs[0]) == self.facts.compiler
         self.verdicts = Verdicts(resources.dispatcher.records, chooser.accelerator or OWN_PLAN.device)
@@ -104,7 +103,6 @@ class GroupCall:
 
     def compiled(self, inputs: Sequence[Any]) -> CompiledGroup:
         """The compiler's function for inputs of these types. Raises a `KernelError` if it has none."""
-        assert self.offered is not None
         written = self.node.subgraphs[WRITTEN]
         values = dict(zip(self.inputs, inputs))
         declared = self._surroundings.declared
@@ -122,7 +120,6 @@ class GroupCall:
         return call_of(self.node, inputs, self._resources.planning.precision)
 
     def _compile(self, types: tuple[ValueInfo, ...]) -> CompiledGroup | str:
-        assert self.offered is not None
         written = self.node.subgraphs[WRITTEN]
         group = Group(
             nodes=written.nodes,
@@ -142,9 +139,6 @@ class GroupCall:
         return self.own is not None and not self.is_pinned
 
     def _decide(self, inputs: Sequence[Any]) -> CompiledGroup | None:
-        if self.offered is None:
-            self._without_its_backend()
-            return None
         if self._can_go_back and not self._is_wanted(inputs):
             return None
         try:
@@ -184,22 +178,12 @@ class GroupCall:
             error = KernelError(f"{self.facts.compiler} {error}")
         return at_node(error, self.facts.lacking or "Group", self.node.name)
 
-    def _without_its_backend(self) -> None:
-        backend = self.facts.compiler.partition("/")[0]
-        origin = f", from the package {self.facts.package}," if self.facts.package else ""
-        missing = f"the backend {backend!r}{origin} is not available"
-        if not self._can_go_back:
-            raise at_node(NoKernelError(missing), self.facts.lacking or "Group", self.node.name)
-        self._note(backend, f"{missing}, so its groups of nodes run on the other backends")
-
     def _note_going_back(self, error: KernelError) -> None:
-        subject = f"the group of {self.node.name!r}"
-        self._note(self.facts.digest, f"{subject} runs on the other backends: {self.facts.compiler} {error}")
-
-    def _note(self, topic: str, message: str) -> None:
-        """Keep the message for `explain`, and warn of it, unless the model has one on that topic already."""
-        if topic not in self._resources.group_notes:
-            self._resources.group_notes[topic] = message
+        """Keep the reason for `explain`, and warn of it, once for the group."""
+        if self.facts.digest not in self._resources.group_notes:
+            subject = f"the group of {self.node.name!r}"
+            message = f"{subject} runs on the other backends: {self.facts.compiler} {error}"
+            self._resources.group_notes[self.facts.digest] = message
             warnings.warn(message, KernelbayWarning, stacklevel=2)
 
     def _step(self, compiled: CompiledGroup, inputs: Sequence[Any]) -> PlannedStep:
@@ -214,7 +198,6 @@ class GroupCall:
         )
 
     def _choice(self, call: Call) -> Choice:
-        assert self.offered is not None
         found: dict[str, Measurement] = {}
         if self._can_go_back:
             found = {measurement.subject: measurement for measurement in self.verdicts.ranking(call)}

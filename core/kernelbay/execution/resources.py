@@ -41,7 +41,7 @@ class Resources:
         """Threads that arrive together would otherwise each pack the weights. Other models do not wait."""
         self.fallbacks = FallbackLog(host_runner.fallback)
         self.group_notes: dict[str, str] = {}
-        """Why groups have gone back from their compilers to the other backends, once for each cause."""
+        """By a group's digest, why it has gone back from its compiler to the other backends."""
         self._binder = Binder(self.dispatcher)
         self._arenas = Arenas()
         accelerator = planning.chooser.accelerator

@@ -5,10 +5,11 @@ In a graph it is one node, which reads its inputs as a body reads the names arou
 the other backends, and is absent if none of them has one of its operators.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from kernelbay.errors import UnknownOperatorError
 from kernelbay.graph.ir import Graph, Node, ValueInfo
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Array
@@ -126,6 +127,27 @@ def without_groups_on_trial(graph: Graph) -> Graph:
     return _dissolved(graph, lambda node: OWN if facts_of(node).role == ON_TRIAL else None)
 
 
+def with_only_compilers(graph: Graph, available: Collection[str]) -> Graph:
+    """The graph without the groups of compilers whose ids are not among `available`.
+
+    A model meets that case if it was saved or pickled elsewhere. Raises if nothing else can run such a group.
+    """
+
+    def key_of(node: Node) -> str | None:
+        facts = facts_of(node)
+        if facts.compiler in available:
+            return None
+        if OWN not in node.subgraphs:
+            origin = f", from the package {facts.package}" if facts.package else ""
+            raise UnknownOperatorError(
+                f"the model has operators that no backend defines: {facts.lacking} (node {node.name!r}); "
+                f"it needs {facts.compiler}{origin}"
+            )
+        return OWN
+
+    return _dissolved(graph, key_of)
+
+
 def as_written(graph: Graph) -> Graph:
     """The graph with each group's written nodes in its place."""
     return _dissolved(graph, lambda node: WRITTEN)
@@ -136,13 +158,13 @@ def _dissolved(graph: Graph, key_of: Callable[[Node], str | None]) -> Graph:
     nodes: list[Node] = []
     constants: dict[str, Array] = {}
     for node in graph.nodes:
-        if not is_group(node):
-            bodies = {key: _dissolved(body, key_of) for key, body in node.subgraphs.items()}
-            nodes.append(node if bodies == node.subgraphs else with_bodies(node, bodies))
-        elif key := key_of(node):
+        if is_group(node) and (key := key_of(node)):
             body = _dissolved(node.subgraphs[key], key_of)
             nodes += body.nodes
             constants.update(body.constants)
+        elif node.subgraphs:
+            bodies = {label: _dissolved(body, key_of) for label, body in bodies_of(node).items()}
+            nodes.append(node if bodies == bodies_of(node) else with_bodies(node, bodies))
         else:
             nodes.append(node)
     if tuple(nodes) == graph.nodes:

@@ -80,18 +80,23 @@ class Verdicts:
 
     def has_won(self, digest: str) -> bool:
         """Whether a compiler has won at some sizes, with the group or in the model that has this digest."""
-        return any(ranking[0].subject != str(OWN_PLAN) for _, ranking in self._mentioning(f"={digest}"))
+        return any(_has_compiler_won(ranking) for _, ranking in self._mentioning(f"={digest}"))
 
     def losses(self, model: str) -> list[str]:
         """A sentence for each tuning in the model of this digest that a compiler lost."""
         return [
             f"{signature} is not on {loser.subject}: {loser.fault or loser.outcome(ranking[0])}"
             for signature, ranking in self._mentioning(f"model={model}")
-            if ranking[0].subject == str(OWN_PLAN)
-            for loser in ranking[1:]
+            if not _has_compiler_won(ranking)
+            for loser in ranking
+            if loser.subject != str(OWN_PLAN)
         ]
 
     def _mentioning(self, attribute: str) -> "Iterator[tuple[str, list[Measurement]]]":
         for signature, ranking in self._records.newest_rankings(TOPIC, self._device):
             if attribute in signature:
                 yield signature, ranking
+
+
+def _has_compiler_won(ranking: "Sequence[Measurement]") -> bool:
+    return ranking[0].subject != str(OWN_PLAN) and ranking[0].fault is None

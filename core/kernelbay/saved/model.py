@@ -160,6 +160,7 @@ class SavedModel(Model):
             if self._is_complete:
                 return
             with delaying_forks():
+                from kernelbay.graph.groups import with_only_compilers
                 from kernelbay.graph.operators import check_operators
                 from kernelbay.planning.rule_set import RuleSet
                 from kernelbay.saved.graphs import decoded_graph
@@ -169,6 +170,7 @@ class SavedModel(Model):
             file.require_unchanged()
             runtime = self._own_runtime()
             graph = replace(decoded_graph(file.document("graph"), Decoder(file)), source_files=(file,))
+            graph = with_only_compilers(graph, runtime.registry.compilers)
             check_operators(graph, runtime.registry.catalog)
             # A rule or a pinned kernel may have gone with a plugin, or with an earlier release.
             rules = RuleSet(runtime.registry.rewrites, runtime.weights, disabled=()).names

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from kernelbay.devices.device import HOST
 from kernelbay.errors import KernelError
@@ -99,14 +100,14 @@ class GroupTuning:
             current_visitor.reset(token)
 
     def _visit(self, group: GroupCall, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        if group.own is None or group.offered is None or group.is_pinned:
+        if group.own is None or group.is_pinned:
             return group.run(*inputs)
         own_results = group.run_own(inputs)
         call = group.call(inputs)
         if signature(call) in self._seen or perf_counter() > self._deadline:
             return own_results
         self._seen.add(signature(call))
-        if self._afresh or not group.verdicts.ranking(call):
+        if self._afresh or not self._is_current(group.verdicts.ranking(call)):
             token = current_visitor.set(None)
             try:
                 with watched_by(None), one_at_a_time.held():
@@ -119,10 +120,16 @@ class GroupTuning:
                 self._records.save_or_warn()
         return own_results
 
+    def _is_current(self, ranking: Sequence[Measurement]) -> bool:
+        """Whether the own plan was timed with today's set of backends."""
+        return any(own.subject == str(OWN_PLAN) and own.versions == self._records.versions for own in ranking)
+
     def _ranking(
         self, group: GroupCall, inputs: Sequence[Any], own_results: Sequence[Any]
     ) -> list[Measurement]:
         measured = partial(Measurement, versions=self._records.versions)
+        # A compiler's win or fault outlasts the other backends' versions, as it must in a saved model.
+        its_version = self._records.versions_behind(group.offered.entry, record=None)
         scratch = deepcopy(list(inputs))  # A compiler that writes to its inputs must not reach the caller's.
         try:
             compiled = group.compiled(scratch)
@@ -131,14 +138,19 @@ class GroupTuning:
             theirs, own = self._timings(group, compiled, scratch)
             error = judge.check(compiled, scratch)  # It may have been right only at first.
         except KernelError as fault:
-            return [measured(str(OWN_PLAN), default=True), measured(group.facts.compiler, fault=str(fault))]
+            return [
+                measured(str(OWN_PLAN), default=True),
+                measured(group.facts.compiler, versions=its_version, fault=str(fault)),
+            ]
         is_challenger = group.facts.role == ON_TRIAL
         ranking = [
             measured(group.facts.compiler, default=not is_challenger, error=error, **theirs._asdict()),
             measured(str(OWN_PLAN), default=is_challenger, error=judge.own_error, **own._asdict()),
         ]
         allowance = 1 - _MARGIN if is_challenger else 1 + _MARGIN
-        return ranking if theirs.seconds < own.seconds * allowance else ranking[::-1]
+        if theirs.seconds < own.seconds * allowance:
+            return [replace(ranking[0], versions=its_version), ranking[1]]
+        return ranking[::-1]
 
     def _timings(
         self, group: GroupCall, compiled: CompiledGroup, inputs: Sequence[Any]
@@ -171,7 +183,6 @@ class _Judge:
     def __init__(
         self, resources: Resources, group: GroupCall, inputs: Sequence[Any], own_results: Sequence[Any]
     ) -> None:
-        assert group.offered is not None
         self._group = group
         self._inputs = inputs
         self._least = HIGH_TOLERANCE if group.offered.compiler.precision == HIGH else 0.0
