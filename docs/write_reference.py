@@ -29,6 +29,9 @@ PUBLIC_MODULES = (
     "kernelbay.rewrite",
     "kernelbay.subgraphs",
     "kernelbay.testing",
+    "kernelbay_numba.toolkit",
+    "kernelbay_numba.simd",
+    "kernelbay_numba.microkernel",
 )
 RETURNED_TYPES = "returned-types"
 RETURNED_TYPES_HEAD = """# Returned types
@@ -51,7 +54,9 @@ INTERNAL = {
     "PlannedStep": {"key", "on_host", "group"},
     "Profile": {"of"},
     "Quantization": {"from_json"},
+    "Routine": {"address", "machine_code", "assembly"},
     "Runtime": {"request", "registry", "dispatcher", "runner", "host_runner", "tuner"},
+    "Value": {"element", "with_element"},
     "Verification": {"of"},
 }
 SPECIAL_METHODS = ("__call__", "__enter__", "__getitem__", "__iter__")
@@ -209,7 +214,10 @@ class Reference:
     """The reference makes the text of each page, and notes on the way the names that lack a docstring."""
 
     def __init__(self) -> None:
-        self.package = griffe.load("kernelbay", search_paths=[ROOT / "core"], allow_inspection=False)
+        folders = [ROOT / "core", ROOT / "plugins" / "numba_jit"]
+        loader = griffe.GriffeLoader(search_paths=folders, allow_inspection=False)
+        self.package = loader.load("kernelbay")
+        loader.load("kernelbay_numba")
         self.entries = collect_entries(self.package)
         self.undocumented: list[griffe.Object] = []
 

@@ -13,15 +13,22 @@ from kernelbay.errors import ArgumentError
 @click.command()
 @click.argument("name")
 @click.argument("folder", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--template",
+    type=click.Choice(["numpy", "simd", "c"]),
+    default="numpy",
+    show_default=True,
+    help="What its kernel is written in: NumPy, the numba backend's SIMD layer, or C.",
+)
 @json_option
-def new(name: str, folder: Path | None, as_json: bool) -> None:
+def new(name: str, folder: Path | None, template: str, as_json: bool) -> None:
     """Write a backend package that installs and passes its tests, in FOLDER or else in ./NAME."""
     from shlex import quote
 
     from kernelbay.scaffold import write_package
 
     folder = folder or Path(name)
-    files = write_package(name, folder)
+    files = write_package(name, folder, template)
     steps = [f"cd {quote(str(folder))}", "pip install -e '.[test]'", "pytest"]
     lines = ["Wrote", *(f"  {file}" for file in files), "Next", *(f"  {step}" for step in steps)]
     text = "\n".join(lines)

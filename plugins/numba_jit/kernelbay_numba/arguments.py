@@ -11,10 +11,15 @@ from typing import Annotated, Any, TypeAlias
 from kernelbay.native import Address
 
 Word: TypeAlias = Annotated[Any, "an integer, which may be an address"]
+"""A field of a block that holds an integer, which may be an address."""
 Real: TypeAlias = Annotated[Any, "a float, read as the routine's float type"]
+"""A field that holds a float. The kernel must give a Python float there, and not an integer."""
 Elements: TypeAlias = Annotated[Any, "an address, read as a pointer to the routine's dtype"]
+"""A field that holds an `Address` or an array. The routine gets a `Ref` to its own dtype."""
 Words: TypeAlias = Annotated[Any, "an address, read as a pointer to words"]
+"""As `Elements`, for a `Ref` to int64."""
 Table: TypeAlias = Annotated[Any, "a tuple of all the remaining words, read as a pointer to the first"]
+"""A last field that holds a tuple of integers. The routine gets a `Ref` to the first."""
 
 Block: TypeAlias = tuple[Any, ...]
 

@@ -9,12 +9,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from kernelbay import BackendUnavailable, KernelbayError
+from kernelbay import BackendUnavailable, KernelbayError, KernelError
 from kernelbay.native import compiling
 from kernelbay_numba.code import linker, saved
 from kernelbay_numba.code.host import host_level
 from kernelbay_numba.code.locks import using_compiler, using_linker
-from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports
+from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports, is_from_another_package, routine_digest
 from kernelbay_numba.levels import Level
 
 T = TypeVar("T")
@@ -193,9 +193,25 @@ def _link(key: Key, machine_code: bytes) -> None:
 def stored_name(key: Key, level: Level) -> str:
     """The routine's name on disk, which changes with any source that can affect its code."""
     name, parameters = key
+    if is_from_another_package(name):
+        _check_parameters(name, parameters)
+        module, _, _ = name.partition(":")
+        return f"{routine_digest([module, *_defining_modules(parameters)])} {level.name} {key!r}"
     file, _, _ = name.partition(".")
     modules = {f"{PACKAGE}.routines.{file}", f"{PACKAGE}.code.compiler", *_defining_modules(parameters)}
     return f"{digest_with_imports(frozenset(modules))} {level.name} {key!r}"
+
+
+def _check_parameters(name: str, parameter: object) -> None:
+    """A routine is stored under the text of its parameters, which must therefore say all about them."""
+    if isinstance(parameter, tuple):
+        for item in parameter:
+            _check_parameters(name, item)
+    elif not isinstance(parameter, int | str | None):
+        raise KernelError(
+            f"a parameter of {name} is {parameter!r}, but parameters are integers, strings, None and tuples "
+            "of those: pass anything else in the block of arguments"
+        )
 
 
 def _defining_modules(parameter: object) -> Iterator[str]:

@@ -1,22 +1,25 @@
 """Compile a routine into an object file that needs nothing of numba's to run."""
 
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from importlib import import_module
 
 import llvmlite.binding as llvm
 
+from kernelbay_numba.code.authors import builder_named, reporting_mistakes
 from kernelbay_numba.code.linker import ENTRY, FLUSHING_ENTRY, link
 from kernelbay_numba.code.locks import using_compiler, using_linker
 from kernelbay_numba.code.machine import generating_for, target_machine
+from kernelbay_numba.fingerprint import is_from_another_package
 from kernelbay_numba.levels import Level
 
 
 class Routine:
-    """A C function that is yet to be compiled. Each part gives a module, and one of them defines `ENTRY`."""
+    """A C function that is yet to be compiled, as `emitted_step` gives it."""
 
     def __init__(self, *parts: Callable[[], llvm.ModuleRef]) -> None:
-        self.parts = parts
+        self.parts = parts  # Each gives a module, and one of those defines `ENTRY`.
 
     @cached_property
     def address(self) -> int:
@@ -59,17 +62,27 @@ class Routine:
 
 
 def compile_object(name: str, parameters: tuple[Hashable, ...], level: Level) -> bytes:
-    with generating_for(level):
+    with generating_for(level), _checks_for(name, parameters):
         return _built(name, parameters).machine_code()
 
 
 def assembly(name: str, *parameters: Hashable) -> str:
     """The routine's machine code as text, for reading."""
-    return _built(name, parameters).assembly()
+    with _checks_for(name, parameters):
+        return _built(name, parameters).assembly()
+
+
+def _checks_for(name: str, parameters: tuple[Hashable, ...]) -> AbstractContextManager[None]:
+    return reporting_mistakes(name, parameters) if is_from_another_package(name) else nullcontext()
 
 
 def _built(name: str, parameters: tuple[Hashable, ...]) -> Routine:
-    file, _, builder_name = name.partition(".")
-    build = getattr(import_module(f"kernelbay_numba.routines.{file}"), builder_name)
-    routine: Routine = build(*parameters)
+    if is_from_another_package(name):
+        build = builder_named(name)
+    else:
+        file, _, builder_name = name.partition(".")
+        build = getattr(import_module(f"kernelbay_numba.routines.{file}"), builder_name)
+    routine = build(*parameters)
+    if not isinstance(routine, Routine):
+        raise TypeError(f"it must return what `emitted_step` gives, and returned {type(routine).__name__}")
     return routine

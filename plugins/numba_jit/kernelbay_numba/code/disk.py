@@ -49,7 +49,7 @@ def write(cache_dir: Path, key: str, machine_code: bytes) -> None:
         if not _folders_are_private(path):
             report_unstored("other users can write there")
         elif not source_is_unchanged():
-            report_unstored("the numba backend's source changed while it was in use")
+            report_unstored("a backend's source changed while it was in use")
         else:
             _replace_whole(path, _checksum(path, machine_code) + machine_code)
             with suppress(OSError):  # Another process may be trimming too.

@@ -18,10 +18,12 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
 from kernelbay_numba.arguments import Block, Elements, Real, Table, Words
+from kernelbay_numba.code.authors import is_checking
 from kernelbay_numba.code.compiler import Routine as Routine
 from kernelbay_numba.code.linker import ENTRY
 from kernelbay_numba.code.locks import hold_during_forks
 from kernelbay_numba.code.machine import processor
+from kernelbay_numba.simd.checking import CheckingBuilder
 from kernelbay_numba.simd.memory import Ref, call_address, is_given, pointer_at, stack, wrap
 from kernelbay_numba.simd.types import BYTES, I64, WORDS, Pointer, llvm_type
 from kernelbay_numba.simd.values import Value, as_kind, current_builder, select
@@ -180,14 +182,20 @@ def emitted_module(name: str, function: Inline, parameters: Sequence[types.Type]
     module = ir.Module()
     defined = ir.Function(module, ir.FunctionType(I64, [llvm_type(kind) for kind in parameters]), name)
     defined.attributes.add("nounwind")
-    builder = ir.IRBuilder(defined.append_basic_block())
+    builder = (CheckingBuilder if is_checking.get() else ir.IRBuilder)(defined.append_basic_block())
 
     def give_word(*arguments: Value) -> None:
         result = function(*arguments)
         builder.ret(as_kind(0 if result is None else result, types.int64).ir)
 
     _trace(builder, give_word, [wrap(argument, kind) for argument, kind in zip(defined.args, parameters)])
-    return llvm.parse_assembly(str(module))
+    if not isinstance(builder, CheckingBuilder):
+        return llvm.parse_assembly(str(module))
+    builder.check()
+    try:
+        return llvm.parse_assembly(str(module))
+    except RuntimeError as error:
+        raise builder.blamed(error) from error
 
 
 def _lowered_module(function: Callable[..., int], parameters: Sequence[types.Type]) -> llvm.ModuleRef:
@@ -269,7 +277,11 @@ def emitted_step(
     body: Callable[[BlockT, Value, Ref], Value | None],
     compile_step: Callable[[StepBody], Routine] = step,
 ) -> Routine:
-    """A native step that is all inline code: `body(arguments, task, scratch)`, which may give a status."""
+    """A native step whose code is what `body(arguments, task, scratch)` emits. The body may give a status.
+
+    `arguments` is the kernel's block, with a `Value` or a `Ref` in each field, and `dtype` is that of its
+    `Elements`. `scratch` points to the bytes that the `Step` asked for.
+    """
 
     @inline
     def run(words: Ref, task: Value, scratch: Ref) -> Value | None:

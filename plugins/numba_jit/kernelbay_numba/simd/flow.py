@@ -42,6 +42,7 @@ class Variable(Generic[ValueT]):
 
     @property
     def value(self) -> ValueT:
+        """Its value at this point. Assigning to it converts to the initial value's type."""
         return cast(ValueT, wrap(builder().load(self._slot), self._kind))
 
     @value.setter
@@ -142,9 +143,11 @@ class Span(NamedTuple):
     mask: Value | None = None
 
     def load(self, row: Ref, fill: Numeric = 0) -> Value:
+        """Read this part of the row. Lanes past its end are `fill`."""
         return (row + self.start).load(self.lanes, self.mask, fill)
 
     def store(self, row: Ref, vector: Value) -> None:
+        """Write this part of the row, and nothing past its end."""
         (row + self.start).store(vector, self.mask)
 
     def inside(self, vector: Value, fill: Numeric) -> Value:

@@ -114,6 +114,7 @@ def nearest(x: Value) -> Value:
 
 
 def floor(x: Value) -> Value:
+    """The greatest whole number that is at most `x`."""
     rounded = nearest(x)
     return select(rounded > x, rounded - 1.0, rounded)
 

@@ -22,6 +22,7 @@ class Ref(Value):
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         size: int = self.kind.element.bitwidth // 8
         return size
 
@@ -29,6 +30,7 @@ class Ref(Value):
         return Ref(builder().gep(self.ir, [as_kind(offset, types.int64).ir]), self.kind)
 
     def __getitem__(self, offset: Numeric) -> Value:
+        """Read one element. Assigning to an index writes one."""
         return Value(builder().load((self + offset).ir), self.kind.element)
 
     def __setitem__(self, offset: Numeric, value: Numeric) -> None:
@@ -36,6 +38,7 @@ class Ref(Value):
 
     @property
     def address(self) -> Value:
+        """The pointer as an integer."""
         return Value(builder().ptrtoint(self.ir, I64), types.int64)
 
     def load(self, lanes: int, mask: Value | None = None, fill: Numeric = 0) -> Value:

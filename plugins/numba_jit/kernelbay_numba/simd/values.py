@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kernelbay_numba.code.authors import is_checking
 from kernelbay_numba.simd.types import I32, Pointer, Vector, llvm_type, scalar
 
 Numeric: TypeAlias = "Value | float"
@@ -24,6 +25,10 @@ def _arithmetic(*, floats: str = "", integers: str = "") -> tuple[Operator, Oper
 
     def forward(left: Numeric, right: Numeric) -> "Value":
         left, right = alike(left, right)
+        if left.is_float and not floats:
+            raise TypeError(f"this operator is for integers, and got {left.element}")
+        if not left.is_float and not integers:
+            raise TypeError("`/` is for floats: use `//`, or convert with `.to('float32')`")
         emit = getattr(builder(), floats if left.is_float else integers)
         return Value(emit(left.ir, right.ir), left.kind)
 
@@ -48,7 +53,12 @@ def _comparison(symbol: str) -> Operator:
 
 
 class Value:
-    """A scalar or a vector. A Python number or a scalar beside a vector stands for all its lanes."""
+    """A scalar or a vector. A Python number or a scalar beside a vector stands for all its lanes.
+
+    It has Python's arithmetic, comparisons and operators on bits. Their result has the type of the first
+    vector among the operands, or else of the first `Value`. `//` and `%` are for counts, which are never
+    negative.
+    """
 
     def __init__(self, emitted: ir.Value, kind: types.Type) -> None:
         self.ir = emitted
@@ -61,10 +71,12 @@ class Value:
 
     @property
     def element(self) -> types.Type:
+        """The kind of one lane."""
         return self.kind.element if self.lanes else self.kind
 
     @property
     def is_float(self) -> bool:
+        """Whether the elements are floats."""
         return isinstance(self.element, types.Float)
 
     @property
@@ -107,6 +119,15 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("this is known only at run time: use `when` or `select`")
+
+    def _refuse_python(self) -> NoReturn:
+        raise TypeError(
+            "this is known only at run time, so Python cannot count with it or go through it: "
+            "use `loop` in place of `range`, and the functions of kernelbay_numba.simd"
+        )
+
+    __index__ = __float__ = __iter__ = _refuse_python
+    __array_ufunc__ = None  # NumPy's scalars then leave their arithmetic to the reflected operators.
 
     def to(self, dtype: "str | types.Type") -> "Value":
         """The same number in another type. Floats saturate on their way to integers."""
@@ -174,6 +195,8 @@ def alike(*operands: Numeric) -> list[Value]:
 
 
 def as_kind(operand: Numeric, kind: types.Type) -> Value:
+    if is_checking.get():
+        _refuse_silent_loss(operand, kind)
     if not isinstance(operand, Value):
         return constant(operand, kind)
     if operand.kind == kind:
@@ -182,6 +205,19 @@ def as_kind(operand: Numeric, kind: types.Type) -> Value:
         converted = operand.to(kind.element)
         return converted if converted.lanes else converted.splat(kind.lanes)
     return operand.to(kind)
+
+
+def _refuse_silent_loss(operand: Numeric, kind: types.Type) -> None:
+    """Raise unless the operand can stand for a value of this kind without the author's saying so."""
+    wanted = Value(None, kind)
+    if isinstance(operand, Value):
+        if operand.lanes not in (0, wanted.lanes):
+            raise TypeError(f"got {operand.kind} where {kind} is needed")
+        is_fractional = operand.is_float
+    else:
+        is_fractional = not float(operand).is_integer()
+    if is_fractional and not wanted.is_float:
+        raise TypeError(f"a float would be cut down to {wanted.element}: convert one side with `.to`")
 
 
 def suffix(kind: types.Type) -> str:
@@ -213,6 +249,7 @@ def fma(a: Numeric, b: Numeric, c: Numeric) -> Value:
 
 
 def sqrt(x: Value) -> Value:
+    """The square root, correctly rounded."""
     return intrinsic("sqrt", x)
 
 
@@ -226,6 +263,7 @@ def select(condition: Value, if_true: Numeric, if_false: Numeric) -> Value:
 
 
 def is_nan(x: Value) -> Value:
+    """Whether `x` is NaN, lane by lane."""
     return x != x
 
 
@@ -242,18 +280,22 @@ def at_most(x: Numeric, bound: Numeric) -> Value:
 
 
 def clamp(x: Numeric, low: Numeric, high: Numeric) -> Value:
+    """`x` held between the two bounds. A NaN is kept."""
     return at_most(at_least(x, low), high)
 
 
 def ceil_div(count: Value, size: "Value | int") -> Value:
+    """How many parts of `size` cover `count`."""
     return (count + (size - 1)) // size
 
 
 def round_up(count: Value, size: "Value | int") -> Value:
+    """The least multiple of `size` that is at least `count`."""
     return ceil_div(count, size) * size
 
 
 def round_down(count: Value, size: "Value | int") -> Value:
+    """The greatest multiple of `size` that is at most `count`."""
     return count - count % size
 
 
@@ -302,6 +344,7 @@ def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
 
 
 def any_lane(mask: Value) -> Value:
+    """Whether a comparison of vectors holds in any lane."""
     bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))
     return Value(builder().icmp_unsigned("!=", bits, bits.type(0)), types.boolean)
 

@@ -1,0 +1,173 @@
+"""Routines of other packages: the code cache, the micro-kernel, and their authors' mistakes."""
+
+import sys
+import textwrap
+from itertools import count
+
+import numpy as np
+import pytest
+
+import kernelbay
+from kernelbay import KernelError
+from kernelbay.native import Address, NativeLaunch, Step
+from kernelbay_numba import fingerprint, toolkit
+from kernelbay_numba.code import cache
+from kernelbay_numba.code.host import host_level
+from tuning.rivals import plugin
+
+ROUTINE = """\
+from typing import NamedTuple
+from kernelbay_numba.simd import *
+from kernelbay_numba.toolkit import Elements, Word
+
+class Arguments(NamedTuple):
+    x: Elements
+    n: Word
+
+def build(isa):
+    def run_task(arguments, task, scratch):
+        x, n = arguments
+{}
+    return emitted_step(Arguments, "float32", run_task)
+"""
+_serials = count()
+
+
+@pytest.fixture
+def module_of(tmp_path, monkeypatch):
+    """Writes a module, and gives its name."""
+    monkeypatch.setattr(fingerprint, "_other_sources", {})
+
+    def write(source, name=None):
+        name = name or f"authors_module_{next(_serials)}"
+        (tmp_path / f"{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+        return name
+
+    yield write
+    for path in tmp_path.glob("*.py"):
+        sys.modules.pop(path.stem, None)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("if n > 0:  # here\n    x[0] = 1", "use `when` or `select`"),
+        ("for i in range(n):  # here\n    x[i] = 1", "use `loop` in place of `range`"),
+        ("for element in x:  # here\n    pass", "use `loop` in place of `range`"),
+        ("import math\nx[0] = math.exp(x[0])  # here", "the functions of kernelbay_numba.simd"),
+        ("x[0] = n / 2  # here", "`/` is for floats"),
+        ("x[0] = n * 0.5  # here", "a float would be cut down to int64"),
+        ("total = Variable(0)\ntotal.value += x[0]  # here", "a float would be cut down to int64"),
+        ("x[0] = x.load(4)  # here", r"got Vector\(float32, 4\) where float32 is needed"),
+        ("x.store(x.load(4) + x.load(8))  # here", r"got Vector\(float32, 8\) where Vector\(float32, 4\)"),
+        ("with when(x.load(4) > 0):  # here\n    x[0] = 1", "for vectors use `select` or `any_lane`"),
+        ("for i in loop(0, n):\n    last = x[i]\nx[0] = last  # here", "from line 13 .* in a `Variable`"),
+        ("for i in loop(0, n):  # here\n    break", "left by `break` or `return`"),
+        ("x[0] = select(n, x[0], x[1])  # here", "LLVM refuses this: select condition must be i1"),
+        ("x[0] = misspelt  # here", "NameError"),
+        ("x[0] = = 1  # here", "SyntaxError"),
+    ],
+)
+def test_a_mistake_is_reported_at_its_authors_line(module_of, tmp_path, body, cause):
+    source = ROUTINE.format(textwrap.indent(body, " " * 8))
+    name = module_of(source)
+    [(number, line)] = [found for found in enumerate(source.splitlines(), 1) if "# here" in found[1]]
+    with pytest.raises(KernelError, match=cause) as caught:
+        cache.address_of(tmp_path, f"{name}:build", toolkit.isa_at(None))
+    assert str(caught.value).startswith(f"{tmp_path / name}.py:{number}: cannot compile {name}:build(isa)")
+    assert str(caught.value).endswith(line.strip())
+
+
+@pytest.mark.parametrize(
+    ("routine", "parameters", "message"),
+    [
+        ("{}:build", (), r"\.py:2: .* must return what `emitted_step` gives"),
+        ("{}:build", (1,), r"\.py:2: .* takes 1 positional argument"),
+        ("{}:bild", (), "has no function 'bild'"),
+        ("{}x:build", (), "cannot find the source"),
+        ("{}:build", (print,), "parameters are integers, strings"),
+    ],
+)
+def test_a_routine_that_is_wrongly_asked_for(module_of, tmp_path, routine, parameters, message):
+    name = routine.format(module_of("\ndef build(isa):\n    pass\n"))
+    with pytest.raises(KernelError, match=message):
+        cache.address_of(tmp_path, name, toolkit.isa_at(None), *parameters)
+
+
+def test_code_is_stored_under_its_own_source_and_its_helpers(module_of):
+    def name_in_a_new_process():
+        fingerprint._other_sources.clear()
+        return cache.stored_name((f"{routines}:build", ()), host_level())
+
+    helper = module_of("FACTOR = 2")
+    routines = module_of(f"import numpy\nfrom {helper} import FACTOR")
+    first = name_in_a_new_process()
+    module_of("UNRELATED = 1")
+    assert name_in_a_new_process() == first
+    assert fingerprint.source_is_unchanged()
+    module_of("FACTOR = 3", helper)
+    assert not fingerprint.source_is_unchanged()
+    second = name_in_a_new_process()
+    module_of(f"from {helper} import FACTOR", routines)
+    assert len({first, second, name_in_a_new_process()}) == 3
+
+
+PRODUCT = """
+from typing import NamedTuple
+from kernelbay_numba.microkernel import multiply_panel
+from kernelbay_numba.simd import at_most, emitted_step
+from kernelbay_numba.toolkit import Elements, Word
+
+class Arguments(NamedTuple):
+    microkernel: Word
+    a: Elements
+    b: Elements
+    c: Elements
+    m: Word
+    n: Word
+    k: Word
+
+def build(isa):
+    width = isa.panel_width("float32")
+
+    def run_task(arguments, task, scratch):
+        microkernel, a, b, c, m, n, k = arguments
+        start = task * width
+        multiply_panel(
+            microkernel, a=a, a_stride=k, b=b + start, b_stride=n, c=c + start, c_stride=n,
+            rows=m, columns=at_most(n - start, width), depth=k,
+        )
+
+    return emitted_step(Arguments, "float32", run_task)
+"""
+
+
+def test_a_routine_calls_the_microkernel_on_our_threads(module_of):
+    name = module_of(PRODUCT)
+
+    class Product(toolkit.SimdKernel):
+        op = "MatMul"
+
+        def reshape(self, call, prepared, record, context):
+            target = self.target(context)
+            (m, k), (_, n) = call.input(0).shape, call.input(1).shape
+            arguments = [target.microkernel("float32"), Address.input(0), Address.input(1), Address.output()]
+            panels = -(-n // target.isa.panel_width("float32"))
+            return NativeLaunch(Step(target.routine(f"{name}:build"), [*arguments, m, n, k], tasks=panels))
+
+    a, b = (np.random.default_rng(0).integers(-5, 5, shape).astype(np.float32) for shape in [(7, 9), (9, 80)])
+    runtime = kernelbay.Runtime(["numba"], threads=2, plugins={"mine": plugin(Product())})
+    np.testing.assert_array_equal(runtime.run("MatMul", [a, b], backend="mine"), a @ b)
+    assert f"{name}:build" in toolkit.compiled_routines()
+
+
+def test_a_routine_that_cannot_be_found_names_its_kernel():
+    class Lost(toolkit.SimdKernel):
+        op = "Neg"
+
+        def reshape(self, call, prepared, record, context):
+            self.target(context).routine("nowhere:build")
+
+    with pytest.raises(KernelError, match=r"kernel mine/Neg/.*cannot find the source of 'nowhere'"):
+        kernelbay.Runtime([], plugins={"mine": plugin(Lost())}).run("Neg", [[1.0]], backend="mine")
