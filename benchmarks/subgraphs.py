@@ -10,14 +10,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 import tabular_models
 import zoo
 from architectures import ARCHITECTURES
-from engines import ORT, load
+from engines import ORT, Run, load
 from harness import THREADS, command_line, median_seconds, print_heading, print_row, selected
 from workloads import WORKLOADS, Feeds, floats
 
@@ -26,6 +26,7 @@ import tabular
 from kernelbay import Model, Runtime
 
 _LIMIT = 1.05
+_TURNS = 5  # in each round
 _PAUSE_SECONDS = 0.06  # Long enough for the other engine's threads to stop spinning.
 
 
@@ -68,16 +69,24 @@ for name, workload in (WORKLOADS | ARCHITECTURES).items():
         WORKS[name] = Work(partial(zoo.fetch, workload.model), workload.feeds)
 
 
-def in_turns(runs: list[Callable[[], Any]], rounds: int, seconds: float) -> list[float]:
-    """The two times of the round whose ratio is the median, since the machine's speed drifts."""
+def in_turns(
+    runtime: Runtime, source: Path | bytes, feeds: Feeds, rounds: int, seconds: float
+) -> list[float]:
+    """The two times of the turn whose ratio is the median, since the machine's speed drifts."""
     samples = []
-    for _ in range(rounds):
-        times = []
-        for run in runs:
-            time.sleep(_PAUSE_SECONDS)
-            times.append(median_seconds(run, seconds))
-        samples.append(times)
-    return sorted(samples, key=lambda times: times[0] / times[1])[rounds // 2]
+    for _ in range(rounds):  # Both are loaded afresh, so that a lucky placement in memory does not count.
+        runs = [as_engine(runtime.load(source)), load(ORT, source)]
+        for _ in range(_TURNS):
+            times = []
+            for run in runs:
+                time.sleep(_PAUSE_SECONDS)
+                times.append(median_seconds(partial(run, feeds), seconds))
+            samples.append(times)
+    return sorted(samples, key=lambda times: times[0] / times[1])[len(samples) // 2]
+
+
+def as_engine(model: Model) -> Run:
+    return lambda feeds: list(model.run(feeds).values())
 
 
 def where_it_runs(model: Model, feeds: Feeds) -> str:
@@ -91,7 +100,6 @@ def where_it_runs(model: Model, feeds: Feeds) -> str:
 def main() -> None:
     parser = command_line(__doc__, seconds=0.02)
     parser.add_argument("--budget", type=float, help="the seconds for each model's tuning")
-    parser.set_defaults(rounds=21)
     given = parser.parse_args()
     ratios = []
     print_heading("Model, ms", "tuned", "ONNX Runtime", "ratio", "runs on")
@@ -101,9 +109,7 @@ def main() -> None:
             source, feeds = WORKS[name].source(), WORKS[name].feeds()
             model = runtime.load(source)
             model.tune(feeds, budget=given.budget)
-            # Both go through a function that gives a list, as in the other benchmarks.
-            runs = [partial(lambda model, feeds: list(model.run(feeds).values()), model), load(ORT, source)]
-            ours, theirs = in_turns([partial(run, feeds) for run in runs], given.rounds, given.seconds)
+            ours, theirs = in_turns(runtime, source, feeds, given.rounds, given.seconds)
             ratios.append(ours / theirs)
             times = [f"{seconds * 1e3:.4g}" for seconds in (ours, theirs)]
             print_row(name, *times, f"{ratios[-1]:.2f}", where_it_runs(model, feeds))
