@@ -109,7 +109,7 @@ class IntegerMatMul(NumbaKernel):
         b = np.asarray(call.input(_INPUTS[self.op].weights).value)
         k = call.input(0).shape[-1]
         one_group = b.reshape(k, -1).T[None]
-        return _pack(self.target(context), call, one_group)
+        return _pack(self.target(context), call, one_group, joins_taps=False)
 
     def reshape(
         self, call: Call, prepared: PackedIntegers | None, record: PerfRecord, context: Context
@@ -158,7 +158,9 @@ class IntegerConv(NumbaKernel):
             return None
         weights = np.asarray(call.input(_INPUTS[self.op].weights).value)
         grouped = weights.reshape(call.attributes["group"], -1, *weights.shape[1:])
-        return _pack(self.target(context), call, grouped)
+        return _pack(
+            self.target(context), call, grouped, joins_taps=self._joins_taps(call) and call.dtype == "uint8"
+        )
 
     def reshape(
         self, call: Call, prepared: PackedIntegers | None, record: PerfRecord, context: Context
@@ -172,8 +174,9 @@ class IntegerConv(NumbaKernel):
         weights = by_group(input_view(call, _INPUTS[self.op].weights), call.attributes["group"])
         window = sliding_window(x.spec.shape[2:], weights.spec.shape[3:], call.attributes)
         windows = Windows.of(x, window)
-        has_few_channels = call.attributes["group"] == 1 and 1 < x.spec.shape[1] < FEW_CHANNELS
-        if has_few_channels and window.kernel[-1] > 1 and window.dilations[-1] == 1:
+        if self._joins_taps(call):
+            if prepared and prepared.added_taps:
+                windows, weights = _lengthened(windows, weights, prepared.added_taps)
             windows = with_long_taps(launch, target, windows, padding=quantization.zero)
         y = call.outputs[0]
         residual = _residual(call)
@@ -189,6 +192,13 @@ class IntegerConv(NumbaKernel):
         else:
             add_integer_product(launch, target, convolution, quantization, prepared)
         return launch
+
+    def _joins_taps(self, call: Call) -> bool:
+        """Whether a tap has so few channels that a row of the window had better be one long tap."""
+        shape = call.input(_INPUTS[self.op].weights).shape
+        dilations = call.attributes["dilations"] or (1,)
+        has_few_channels = call.attributes["group"] == 1 and 1 < shape[1] < FEW_CHANNELS
+        return has_few_channels and shape[-1] > 1 and dilations[-1] == 1
 
     def _is_depthwise(self, call: Call) -> bool:
         shape = call.input(_INPUTS[self.op].weights).shape
@@ -214,6 +224,14 @@ class ScaledConv(IntegerConv):
     def _is_depthwise(self, call: Call) -> bool:
         """The way through float32 has no such epilogue."""
         return False
+
+
+def _lengthened(windows: Windows, weights: View, taps: int) -> tuple[Windows, View]:
+    """The windows with more taps along their last axis. The weights are packed, so only their shape counts."""
+    *outer, along_x = windows.offsets
+    longer = range(along_x[0], along_x[-1] + 1 + taps)
+    shape = (*weights.spec.shape[:-1], len(longer))
+    return windows._replace(offsets=(*outer, longer)), View(weights.address, Spec(shape, weights.spec.dtype))
 
 
 def _given(call: Call, position: int | None) -> View | None:
@@ -305,13 +323,17 @@ def _has_constant_weights(call: Call) -> bool:
     return has_constants(call, positions.weights) and (not weight_zero or weight_zero.spec.value is not None)
 
 
-def _pack(target: Target, call: Call, weights: Array) -> PackedIntegers:
+def _pack(target: Target, call: Call, weights: Array, *, joins_taps: bool) -> PackedIntegers:
     positions = _INPUTS[call.name]
     zero = call.inputs[positions.zero]
     is_rectified = zero is not None and zero.value is not None and zero.tolist() == [np.iinfo(zero.dtype).min]
     weight_zero = _given(call, positions.weight_zero)
     return pack_integers(
-        target, weights, weight_zero.spec.value if weight_zero else None, is_rectified=is_rectified
+        target,
+        weights,
+        weight_zero.spec.value if weight_zero else None,
+        is_rectified=is_rectified,
+        joins_taps=joins_taps,
     )
 
 

@@ -1,10 +1,10 @@
 """From the exact sums of a product of bytes to its results. `steps.integers.Ending` lists the ways."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 from kernelbay_numba.routines.epilogue import clamped_or_activated
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
+from kernelbay_numba.simd.flow import Span, Variable, when
 from kernelbay_numba.simd.integers import quantized
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, constant, fma, is_nan, select
@@ -14,24 +14,15 @@ ROUNDER = 1.5 * 2**23
 """Adding this rounds a small float32 to an integer, which is left in the lowest bits."""
 
 
-class SumBlock(NamedTuple):
-    """The sums of some rows and one panel, `width` to a row, and their place in the result."""
-
-    sums: Ref
-    width: int
-    first_row: Value
-    rows: Value
-    column: Value
-    columns: Value
+Rows: TypeAlias = Iterable[tuple[Value, Value]]
+"""A loop that gives the number of each of some rows of the result, and that row's sums."""
 
 
-def convert(arguments: IntegerArguments, variant: IntegerVariant, block: SumBlock, lanes: int) -> None:
-    """Write the block's results. A whole panel's row is one long vector, whose parts LLVM interleaves."""
-    with when(block.columns == block.width):
-        _Columns(arguments, variant, block, Span(constant(0), block.width)).convert()
-    with when(block.columns < block.width):
-        for span in spans(block.columns, lanes):
-            _Columns(arguments, variant, block, span).convert()
+def convert(
+    arguments: IntegerArguments, variant: IntegerVariant, column: Value, span: Span, rows: Rows
+) -> None:
+    """Write the results of one span of columns, which is counted from `column`."""
+    _Columns(arguments, variant, column, span, rows).convert()
 
 
 def _single(address: Value, dtype: str = "float32") -> Value:
@@ -39,15 +30,16 @@ def _single(address: Value, dtype: str = "float32") -> Value:
 
 
 class _Columns:
-    """Emits the conversion of one span of columns, in all the rows of a block."""
+    """Emits the conversion of one span of columns."""
 
     def __init__(
-        self, arguments: IntegerArguments, variant: IntegerVariant, block: SumBlock, span: Span
+        self, arguments: IntegerArguments, variant: IntegerVariant, column: Value, span: Span, rows: Rows
     ) -> None:
         self.arguments = arguments
         self.variant = variant
-        self.block = block
+        self.column = column
         self.span = span
+        self.rows = rows
 
     def convert(self) -> None:
         variant = self.variant
@@ -145,16 +137,13 @@ class _Columns:
         """A loop that gives each row's number in the result, and its sums without the image's zero point."""
         arguments = self.arguments
         variant = self.variant
-        block = self.block
         holds_zero_point = variant.form != "pairs"
         offset = self._row_of(arguments.integer_bias)
         if holds_zero_point:
             column_sums = self._row_of(arguments.b_sums)
             if not variant.has_row_scales:
                 offset -= column_sums * self._unsigned_zero(constant(0))
-        for number in loop(0, block.rows):
-            row = block.first_row + number
-            sums = (block.sums + (number * block.width + self.span.start)).load(self.span.lanes)
+        for row, sums in self.rows:
             if not variant.has_row_scales:
                 yield row, sums + offset
             elif holds_zero_point:
@@ -168,7 +157,7 @@ class _Columns:
         return zero + 128 if self.variant.image_dtype == "int8" else zero
 
     def _row_of(self, values: Ref) -> Value:
-        return self.span.load(values + self.block.column)
+        return self.span.load(values + self.column)
 
     def _bias(self) -> Value:
         return self._row_of(pointer_at(self.arguments.epilogue.bias, "float32"))
@@ -187,4 +176,4 @@ class _Columns:
 
     def _store(self, row: Value, results: Value) -> None:
         y = pointer_at(self.arguments.y, self.variant.result_dtype)
-        self.span.store(y + (row * self.arguments.y_stride + self.block.column), results)
+        self.span.store(y + (row * self.arguments.y_stride + self.column), results)

@@ -5,17 +5,19 @@ are not the words that the micro-kernel takes, it first gathers the windows into
 Its scratch holds the indirection buffer, one block's sums, the rows, and the parts that were split off them.
 """
 
+from numba import types
+
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.integer_results import SumBlock, convert
-from kernelbay_numba.routines.microkernel import MicrokernelArguments
+from kernelbay_numba.routines.integer_results import Rows, convert
+from kernelbay_numba.routines.microkernel import MicrokernelArguments, fits_tall_tiles, rows_in_registers
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
 from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
-from kernelbay_numba.simd.flow import Variable, loop, spans, when
+from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
 from kernelbay_numba.simd.integers import add_small_quads
 from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, any_lane, at_most, ceil_div, round_up, select
-from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, values_per_word
+from kernelbay_numba.simd.values import Value, any_lane, at_most, ceil_div, constant, round_up, select
+from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, integer_tile, values_per_word
 
 _EVEN_BYTES = 0x00FF00FF
 # Adding this to a sum in each half of a word carries one of over 256 into that half's top bit.
@@ -50,6 +52,7 @@ class _Task:
         task: Value,
         scratch: Ref,
     ) -> None:
+        self.isa = isa
         self.lanes = isa.lanes("int32")
         self.width = width
         self.variant = variant
@@ -85,10 +88,7 @@ class _Task:
             columns = at_most(arguments.filters - first_filter, self.width)
             b = arguments.b + panel * self.words * self.width
             if self.variant.reads_in_place:
-                for row in loop(0, self.rows, arguments.pixels_per_block):
-                    rows = at_most(self.rows - row, arguments.pixels_per_block)
-                    self._multiply_in_place(b, group, row, rows, columns)
-                    self._convert(self.first_pixel + row, rows, column, columns)
+                self._multiply_in_place(b, group, column, columns)
             else:
                 with when((panel == self.first_panel) | (first_filter == 0)):
                     self._gather(first_channel=group * arguments.depth)
@@ -97,19 +97,33 @@ class _Task:
                 self._multiply_gathered(b, columns)
                 if splits:
                     self._add_parts(b)
-                self._convert(self.first_pixel, self.rows, column, columns)
+                self._convert_stored(self.first_pixel, self.rows, column, columns)
 
-    def _convert(self, first_row: Value, rows: Value, column: Value, columns: Value) -> None:
-        block = SumBlock(
-            sums=self.sums, width=self.width, first_row=first_row, rows=rows, column=column, columns=columns
-        )
-        convert(self.arguments, self.variant, block, self.lanes)
+    def _multiply_in_place(self, b: Ref, group: Value, column: Value, columns: Value) -> None:
+        arguments = self.arguments
+        is_done = constant(False, types.boolean)
+        # The code of an activation is long, and would be emitted for each row of a tile.
+        if self.variant.activation is None:
+            tile = integer_tile(self.isa, self.variant.form)
+            is_done = (columns == self.width) & fits_tall_tiles(self.rows, tile)
+            with when(is_done):
+                product = self._in_place_product(b, group, constant(0), self.rows, columns)
+                in_task = rows_in_registers(self.isa, tile, self.variant.form, product)
+                rows = ((self.first_pixel + row, sums) for row, sums in in_task)
+                convert(arguments, self.variant, column, Span(constant(0), self.width), rows)
+        with when(~is_done):
+            for row in loop(0, self.rows, arguments.pixels_per_block):
+                count = at_most(self.rows - row, arguments.pixels_per_block)
+                call_with(arguments.multiply, self._in_place_product(b, group, row, count, columns))
+                self._convert_stored(self.first_pixel + row, count, column, columns)
 
-    def _multiply_in_place(self, b: Ref, group: Value, row: Value, rows: Value, columns: Value) -> None:
-        """Each block of rows prefetches its share of the next panel."""
+    def _in_place_product(
+        self, b: Ref, group: Value, row: Value, rows: Value, columns: Value
+    ) -> MicrokernelArguments:
+        """Some of the task's rows by one panel. They prefetch their share of the next panel."""
         panel_bytes = self.words * (self.width * b.itemsize)
         depth = self.arguments.depth // self.per_word
-        product = MicrokernelArguments(
+        return MicrokernelArguments(
             a=self.indirection.row(0) + row,
             a_stride=self.indirection.stride,
             b=b,
@@ -124,7 +138,20 @@ class _Task:
             taps=self.arguments.grid.tap_count,
             a_offset=group * depth,
         )
-        call_with(self.arguments.multiply, product)
+
+    def _convert_stored(self, first_row: Value, count: Value, column: Value, columns: Value) -> None:
+        """Convert the sums in scratch. A whole panel's row is one vector, whose parts LLVM interleaves."""
+
+        def rows(span: Span) -> Rows:
+            for number in loop(0, count):
+                yield first_row + number, (self.sums + (number * self.width + span.start)).load(span.lanes)
+
+        with when(columns == self.width):
+            whole = Span(constant(0), self.width)
+            convert(self.arguments, self.variant, column, whole, rows(whole))
+        with when(columns < self.width):
+            for span in spans(columns, self.lanes):
+                convert(self.arguments, self.variant, column, span, rows(span))
 
     def _as_operand(self, x: Value, zero: Value) -> Value:
         """Bytes of the image as the micro-kernel takes them: centred in pairs, and unsigned in quads."""

@@ -38,6 +38,7 @@ from kernelbay_numba.simd.values import (
     constant,
     filled,
     fma,
+    joined,
     round_down,
     select,
 )
@@ -182,6 +183,46 @@ def _multiply_wide(arguments: MicrokernelArguments, variant: _Variant, tile: Til
                 sums = _sums(arguments, variant, row.value, 0, Tile(rows, tile.vectors), prefetcher(number))
                 _finish(arguments, sums, row.value, column=0)
         row.value += height
+
+
+def fits_tall_tiles(rows: Value, tile: Tile) -> Value:
+    """Whether so many rows divide into whole tiles and tiles that are one row short."""
+    tiles = ceil_div(rows, tile.rows)
+    return tiles * tile.rows - rows <= tiles
+
+
+def rows_in_registers(
+    isa: InstructionSet, tile: Tile, elements: str, arguments: MicrokernelArguments
+) -> Iterator[tuple[Value, Value]]:
+    """The micro-kernel as a loop inside another routine, which finishes the sums before they reach memory.
+
+    It gives each row's number and its integer sums, as one vector. The operands must be indirect, the panel
+    whole, and the rows must fit tall tiles. `c` and the epilogue's arguments are not used.
+    """
+    lanes = isa.lanes("int32")
+    variant = _Variant(
+        dtype="int32",
+        lanes=lanes,
+        unroll=isa.unroll,
+        operands="indirect",
+        width=tile.vectors * lanes,
+        multiply_add=_MULTIPLY_ADDS[elements],
+        is_scaled=False,
+    )
+    tiles = ceil_div(arguments.rows, tile.rows)
+    short_tiles = tiles * tile.rows - arguments.rows
+    end_of_whole = arguments.rows - short_tiles * (tile.rows - 1)
+    prefetcher = _Prefetcher(
+        cursor=Variable(arguments.ahead),
+        bytes_per_k=arguments.ahead_bytes // (tiles * arguments.depth * arguments.taps) + 1,
+        gap=constant(CACHE_LINE),
+        per_pass=max(1, variant.width * arguments.b.itemsize * variant.unroll // (4 * CACHE_LINE)),
+    )
+    for height, start, end in ((tile.rows, 0, end_of_whole), (tile.rows - 1, end_of_whole, arguments.rows)):
+        for row in loop(start, end, height):
+            sums = _sums(arguments, variant, row, 0, Tile(height, tile.vectors), prefetcher)
+            for number, row_sums in enumerate(sums):
+                yield row + number, joined([total.value for total in row_sums])
 
 
 def _multiply_narrow(arguments: MicrokernelArguments, variant: _Variant, tile: Tile) -> None:

@@ -1,5 +1,6 @@
 """A convolution or a matrix product of bytes: how its weights are packed and its work is split."""
 
+from math import gcd
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 
 _INT16 = np.dtype(np.int16)
 _INT32 = np.dtype(np.int32)
+_FORMS_READ_IN_PLACE = ("quads", "small quads")
 _MOST_GATHERED_PIXELS = 96
 _MOST_PIXELS_IN_PLACE = 240
 # So many tiles of sums stay in the level 1 cache until they are converted.
@@ -137,6 +139,8 @@ class PackedIntegers(NamedTuple):
     panels: Place
     column_sums: Array | None
     form: WordForm
+    added_taps: int = 0
+    """The filters were made longer along their last axis by so many taps of zeros."""
 
 
 class _Split(NamedTuple):
@@ -163,17 +167,23 @@ def _best_form(isa: InstructionSet, centred_weights: Array, is_rectified: bool) 
 
 
 def pack_integers(
-    target: Target, weights: Array, zero: Array | None, *, is_rectified: bool
+    target: Target, weights: Array, zero: Array | None, *, is_rectified: bool, joins_taps: bool = False
 ) -> PackedIntegers:
     """Weights of [groups, filters, depth, ...taps], less their zero point, as panels of words.
 
     `is_rectified` says that the image stands for values that are never negative, most of which are small.
+    `joins_taps` says that it is in uint8, and that the taps along its last axis will be read as one.
     """
-    groups, filters = weights.shape[:2]
-    b = np.moveaxis(weights, 2, -1).reshape(groups * filters, -1).astype(np.int16)
+    groups, filters, depth = weights.shape[:3]
+    by_tap = np.moveaxis(weights, 2, -1).astype(np.int16, order="C")
     if zero is not None:
-        b -= zero.reshape(-1, 1)
-    form = _best_form(target.isa, b, is_rectified)
+        by_tap.reshape(groups * filters, -1)[...] -= zero.reshape(-1, 1)
+    form = _best_form(target.isa, by_tap, is_rectified)
+    added_taps = 0
+    if joins_taps and form in _FORMS_READ_IN_PLACE:  # A joined tap must then be whole words.
+        added_taps = -weights.shape[-1] % (4 // gcd(depth, 4))
+        by_tap = np.pad(by_tap, [(0, 0)] * (by_tap.ndim - 2) + [(0, added_taps), (0, 0)])
+    b = by_tap.reshape(groups * filters, -1)
     k = b.shape[1]
     padded = np.zeros((len(b), round_up(k, values_per_word(form))), np.int16 if form == "pairs" else np.int8)
     padded[:, :k] = b
@@ -182,6 +192,7 @@ def pack_integers(
         panels=as_panels(words, target.isa.panel_width("int32")),
         column_sums=b.sum(axis=1, dtype=np.int32),
         form=form,
+        added_taps=added_taps,
     )
 
 
@@ -275,7 +286,7 @@ def _split_in_place(target: Target, convolution: Convolution, panels: int, words
 def _reads_in_place(convolution: Convolution, quantization: Quantization, form: WordForm) -> bool:
     """The image's bytes must already be the micro-kernel's words, and its padding must be known."""
     zero = quantization.zero.spec
-    if form not in ("quads", "small quads") or zero.dtype != np.uint8 or convolution.depth % 4:
+    if form not in _FORMS_READ_IN_PLACE or zero.dtype != np.uint8 or convolution.depth % 4:
         return False
     return zero.value is not None or _has_no_padding(convolution)
 
@@ -288,7 +299,8 @@ def _has_no_padding(convolution: Convolution) -> bool:
     )
 
 
-def _tile(isa: InstructionSet, form: WordForm) -> Tile:
+def integer_tile(isa: InstructionSet, form: WordForm) -> Tile:
+    """The part of a product that is held in registers."""
     tile = isa.tiles[0]
     if form in ("small quads", "split quads"):
         return tile._replace(rows=tile.rows - 1)  # A register holds the ones by which pairs are added.
@@ -315,7 +327,7 @@ def add_integer_product(
         packed = _pack_at_run_time(launch, target, convolution, quantization.weight_zero)
     windows = convolution.windows
     width = target.isa.panel_width("int32")
-    tile = _tile(target.isa, packed.form)
+    tile = integer_tile(target.isa, packed.form)
     words = ceil_div(windows.taps * convolution.depth, values_per_word(packed.form))
     panels = convolution.groups * ceil_div(convolution.filters, width)
     reads_in_place = _reads_in_place(convolution, quantization, packed.form)
