@@ -272,6 +272,7 @@ def _decompose_conv_add(emit: Emit, *inputs: Tensor, **window: Any) -> Tensor:
     ],
     domain=DOMAIN,
     attributes=qlinear_conv.attributes,
+    family="product",
     cases=_conv_add_cases,
     work=qlinear_conv.work,
     decompose=_decompose_conv_add,

@@ -5,7 +5,7 @@ With DQ(x) = (x - zero) · scale, and Q its inverse, rounded and saturated:
 Q(Conv(DQ x, DQ w, DQ b))     = QLinearConv, where b's scale is x's times w's
 DQ a · DQ b                   = ScaledMatMul(a, b; a's scale · b's), as dynamic quantisation also becomes
 Q(DQ a + DQ b)                = QuantizedArithmetic
-QLinearConv's result as a     = QLinearConvAdd, which rounds as the two do
+QLinearConv's result as a     = QLinearConvAdd, which still rounds twice
 Q(move(DQ x)), at one scale   = move(x)
 """
 

@@ -6,13 +6,10 @@ from typing import TypeAlias
 from kernelbay_numba.routines.epilogue import clamped_or_activated
 from kernelbay_numba.simd.flow import Span, Variable, when
 from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.levels import ROUNDER, rounded_to_bytes
 from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, constant, fma, is_nan, select
+from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, constant, filled, fma, is_nan, select
 from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, Parameter
-
-ROUNDER = 1.5 * 2**23
-"""Adding this rounds a small float32 to an integer, which is left in the lowest bits."""
-
 
 Rows: TypeAlias = Iterable[tuple[Value, Value]]
 """A loop that gives the number of each of some rows of the result, and that row's sums."""
@@ -46,8 +43,10 @@ class _Columns:
         if variant.ending == "sums":
             for row, sums in self._exact_rows():
                 self._store(row, sums)
-        elif variant.ending != "scaled":
+        elif variant.ending == "requantized":
             self._requantize()
+        elif variant.ending == "added":
+            self._requantize_and_add()
         elif (
             variant.result_dtype == "uint8" and not variant.activation and variant.residual_dtype != "float32"
         ):
@@ -56,26 +55,32 @@ class _Columns:
             self._scale()
 
     def _requantize(self) -> None:
-        """Each operation is ONNX's own, in its order, so that the results are exactly the operators'."""
+        """Each operation is ONNX's own, in its order, so that the results are exactly the operator's."""
+        factor = self._requantizing_factor()
+        y_zero = _single(self.arguments.y_zero, self.variant.result_dtype).splat(self.span.lanes)
+        for row, sums in self._exact_rows():
+            self._store(row, quantized(sums.to("float32") * factor, y_zero))
+
+    def _requantize_and_add(self) -> None:
+        """The convolution's levels are exactly ONNX's. Their sum may round the other way at a near tie."""
         arguments = self.arguments
         dtype = self.variant.result_dtype
-        y_scale = _single(arguments.y_scale)
-        factor = self._by_filter(arguments.scale) * _single(arguments.x_scale) / y_scale
-        y_zero = _single(arguments.y_zero, dtype).splat(self.span.lanes)
-        if self.variant.ending == "requantized":
-            for row, sums in self._exact_rows():
-                self._store(row, quantized(sums.to("float32") * factor, y_zero))
-            return
-        lowest = (-128 if y_zero.is_signed else 0) - y_zero.to("float32")
-        residual_scale = _single(arguments.residual_scale.address)
-        residual_zero = _single(arguments.residual_zero, dtype).to("int32")
+        lowest = filled(-128 if dtype == "int8" else 0, "float32", self.span.lanes)
+        factor = self._requantizing_factor()
+        fewest_steps = lowest - _single(arguments.y_zero, dtype).to("float32")
         sum_scale = _single(arguments.sum_scale)
-        sum_zero = _single(arguments.sum_zero, dtype).splat(self.span.lanes)
+        own_share = _single(arguments.y_scale) / sum_scale
+        residual_share = _single(arguments.residual_scale.address) / sum_scale
+        residual_zero = _single(arguments.residual_zero, dtype).to("float32")
+        offset = _single(arguments.sum_zero, dtype).to("float32") - residual_zero * residual_share
         for row, sums in self._exact_rows():
-            steps = clamp(sums.to("float32") * factor, lowest, lowest + 255) + ROUNDER - ROUNDER
-            residual = (self._residual(row).to("int32") - residual_zero).to("float32") * residual_scale
-            total = (steps * y_scale + residual) / sum_scale
-            self._store(row, quantized(select(is_nan(total), 0, total), sum_zero))
+            steps = clamp(sums.to("float32") * factor, fewest_steps, fewest_steps + 255) + ROUNDER - ROUNDER
+            total = fma(self._residual(row).to("int32").to("float32"), residual_share, offset)
+            self._store(row, rounded_to_bytes(fma(steps, own_share, total), lowest, lowest + 255, dtype))
+
+    def _requantizing_factor(self) -> Value:
+        arguments = self.arguments
+        return self._by_filter(arguments.scale) * _single(arguments.x_scale) / _single(arguments.y_scale)
 
     def _scale(self) -> None:
         arguments = self.arguments
@@ -131,7 +136,7 @@ class _Columns:
             y = fma(sums.to("float32"), scale, bias)
             if has_residual:
                 y = fma(self._residual(row).to("int32").to("float32"), residual_scale, y)
-            self._store(row, (at_most(at_least(low, y), high) + ROUNDER).bits_as("int32"))
+            self._store(row, rounded_to_bytes(y, low, high, "uint8"))
 
     def _exact_rows(self) -> Iterator[tuple[Value, Value]]:
         """A loop that gives each row's number in the result, and its sums without the image's zero point."""

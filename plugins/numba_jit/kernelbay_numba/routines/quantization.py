@@ -6,10 +6,10 @@ from functools import partial
 
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.quantization import DynamicRangeArguments, RowArguments
-from kernelbay_numba.routines.integer_results import ROUNDER
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans
 from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.levels import ROUNDER
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.types import scalar
 from kernelbay_numba.simd.values import (
