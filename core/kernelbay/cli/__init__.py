@@ -1,7 +1,7 @@
 """The command line.
 
-`listing`, `running`, `warming`, `saving`, `records` and `authoring` hold the commands. A command imports
-what is heavy only when it runs, so that `--help` is quick.
+`listing`, `running`, `warming`, `saving`, `quantizing`, `records` and `authoring` hold the commands. A
+command imports what is heavy only when it runs, so that `--help` is quick.
 """
 
 import warnings
@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from kernelbay.cli import authoring, listing, records, running, saving, warming
+from kernelbay.cli import authoring, listing, quantizing, records, running, saving, warming
 from kernelbay.errors import KernelbayError
 from kernelbay.progress import showing_compilation
 from kernelbay.version import __version__
@@ -65,6 +65,7 @@ class _Main(click.Group):
         *running.COMMANDS,
         warming.warm,
         saving.save,
+        quantizing.quantize,
         records.records,
         *authoring.COMMANDS,
     ],

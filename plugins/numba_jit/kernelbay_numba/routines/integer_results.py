@@ -1,6 +1,7 @@
 """From the exact sums of a product of bytes to its results. `steps.integers.Ending` lists the ways."""
 
 from collections.abc import Iterable, Iterator
+from math import nan
 from typing import TypeAlias
 
 from kernelbay_numba.routines.epilogue import clamped_or_activated
@@ -120,13 +121,13 @@ class _Columns:
             return clamp(select(is_nan(y * multiplier), 0, y * multiplier) + y_zero, 0, 255)
 
         bias = self._bias()
+        scale = self._by_filter(arguments.scale) * multiplier
         # The least and the greatest level that the clamp lets through. A NaN counts as 0.
         low, high = (
-            as_level(select(is_nan(bias), bias, at_most(bound, arguments.epilogue.high)))
+            as_level(select(is_nan(bias) | is_nan(scale), nan, at_most(bound, arguments.epilogue.high)))
             for bound in (arguments.epilogue.low, arguments.epilogue.high)
         )
         low, high = at_most(low, high), at_least(low, high)
-        scale = self._by_filter(arguments.scale) * multiplier
         if has_residual:
             residual_scale = self._by_filter(arguments.residual_scale)
             bias -= residual_scale * _single(arguments.residual_zero, "uint8").to("float32")
