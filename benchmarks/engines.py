@@ -10,6 +10,8 @@ Run = Callable[[Mapping[str, Any]], list[Any]]
 ORT = "onnxruntime"
 OPTIMISED = "onnxruntime, optimised file"
 OPENVINO = "openvino"
+OPENVINO_AS_IT_COMES = "openvino, as it comes"
+"""It computes in bfloat16 where the processor has that."""
 
 
 def load(engine: str, path: Path | str, only_feeds: Mapping[str, Any] | None = None, **options: Any) -> Run:
@@ -19,8 +21,8 @@ def load(engine: str, path: Path | str, only_feeds: Mapping[str, Any] | None = N
     """
     if engine == OURS:
         return _load_kernelbay(path, options)
-    if engine == OPENVINO:
-        return _load_openvino(path, only_feeds)
+    if engine in (OPENVINO, OPENVINO_AS_IT_COMES):
+        return _load_openvino(path, only_feeds, in_float32=engine == OPENVINO)
     return _load_onnxruntime(path)
 
 
@@ -31,18 +33,16 @@ def _load_kernelbay(path: Path | str, options: Mapping[str, Any]) -> Run:
     return lambda feeds: list(model.run(feeds).values())
 
 
-def _load_openvino(path: Path | str, only_feeds: Mapping[str, Any] | None) -> Run:
+def _load_openvino(path: Path | str, only_feeds: Mapping[str, Any] | None, *, in_float32: bool) -> Run:
     import openvino
 
     core = openvino.Core()
     graph = core.read_model(path)
     if only_feeds:
         graph.reshape({name: list(value.shape) for name, value in only_feeds.items()})
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": THREADS,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    if in_float32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(graph, "CPU", settings).create_infer_request()
     return lambda feeds: list(request.infer(feeds, share_inputs=True).values())
 

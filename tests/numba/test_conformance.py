@@ -25,13 +25,17 @@ TABULAR = ["TreeEnsembleClassifier", "LinearRegressor", "SVMRegressor", "Scaler"
 SPECIALS = [0.0, -0.0, 1.0, -1.5, 2.5, -7.0, 1e-40, 3e38, np.inf, -np.inf, np.nan]
 
 
-@pytest.mark.kernelbay_backend("numba", ops=OTHERS, dtypes=["float32"])
+@pytest.mark.kernelbay_backend("numba", ops=OTHERS, dtypes=["float32"], precision="highest")
 def test_typical_kernels(conformance):
     conformance.run()
 
 
 @pytest.mark.kernelbay_backend(
-    "numba", ops=[*PRODUCTS, "MatMul", "Gemm", "Conv", "ConvTranspose"], dtypes=["float32"], every=3
+    "numba",
+    ops=[*PRODUCTS, "MatMul", "Gemm", "Conv", "ConvTranspose"],
+    dtypes=["float32"],
+    every=3,
+    precision="highest",
 )
 def test_a_sample_for_the_products(conformance):
     conformance.run()
@@ -66,8 +70,15 @@ def test_each_function_on_special_values(runtime, agree, op):
 
 
 @pytest.mark.slow
-@pytest.mark.kernelbay_backend("numba")
+@pytest.mark.kernelbay_backend("numba", precision="highest")
 def test_every_kernel(conformance):
+    conformance.run()
+
+
+@pytest.mark.slow
+@pytest.mark.kernelbay_backend("numba", precision="high", every=3)
+def test_every_kernel_in_int16(conformance):
+    """`test_int16.py` has what they promise beyond this, and tries them with AVX2's tiles too."""
     conformance.run()
 
 
@@ -116,7 +127,7 @@ def test_each_other_instruction_set(python, isa, ops, dtypes):
 
         isa = INSTRUCTION_SETS[{INSTRUCTION_SETS.index(isa)}]
         runtime = Runtime(threads=3, plugins={{"numba": Plugin(isa)}})
-        for check in checks("numba", runtime=runtime, ops={ops}, dtypes={dtypes}):
+        for check in checks("numba", runtime=runtime, ops={ops}, dtypes={dtypes}, precision="highest"):
             check.run()
         print(f'"{{host_isa().name}}"')
     """

@@ -162,6 +162,73 @@ def test_each_window_keeps_its_own_accuracy(high):
     assert_rounded(y[0][:, is_plain], exact[0][:, is_plain], axis=0)
 
 
+def test_many_tiny_elements_of_one_sign_are_not_dropped(multiply):
+    """Each is under half a step of its row's scale, and together they make 1% of the result."""
+    a = np.full((4, 1024), 1e-5, np.float32)
+    a[:, 0] = 1
+    b = 1 + normal(1024, 32) / 10
+    assert_rounded(multiply(a, b), a.astype(np.float64) @ b, axis=1, most=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [2, 16])
+@pytest.mark.parametrize(
+    ("name", "space"), [("f4x3", (12, 12)), ("f2x3", (12, 12)), ("1d_f4x3", (144,))], ids=str
+)
+def test_winograd_keeps_each_windows_accuracy(threads, name, space):
+    """With many threads, each phase is a step of its own. Samples 1 and 2 cannot be scaled."""
+    runtime = Runtime(threads=threads, precision="high")
+    op = Op("Conv", pads=[1, 1] * len(space))
+    scales = decades(150, reach=2).reshape(150, *[1] * len(space))
+    weights = normal(80, 150, *[3] * len(space)) / scales
+    x = normal(4, 150, *space) * scales
+    convolve = runtime.prepare(op, [x, weights], [1], kernel=f"{CONV}_winograd_{name}")
+    before = convolve(x)
+    assert_rounded(before, exactly(runtime, op, x, weights), axis=1, most=1e-3)
+    x[1] *= 1e30
+    x[2] *= 1e-30
+    x[3] *= 10 ** np.random.default_rng(0).normal(0, 1, space).astype(np.float32)
+    y = convolve(x)
+    assert np.array_equal(y[0], before[0])
+    assert errors(y, exactly(runtime, op, x, weights), axis=1).max() < 2e-3
+
+
+def attend(runtime, *inputs, **attributes):
+    """The result in int16, and the exact one."""
+    op = Op("Attention", **attributes)
+    found = runtime.run(op, inputs, kernel="numba/Attention/cpu/float32/plain/int16")
+    return found, exactly(runtime, op, *inputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_causal", [0, 1])
+def test_attention_over_several_blocks_of_keys_of_unequal_channels(high, is_causal):
+    scales = decades(40, reach=4)
+    q, k, v = normal(1, 2, 1101, 40) * scales, normal(1, 1, 1101, 40) / scales, normal(1, 1, 1101, 24)
+    assert_rounded(*attend(high, q, k, v, is_causal=is_causal), axis=-1, most=1e-3)
+
+
+@pytest.mark.slow
+def test_attention_keeps_the_many_keys_that_each_weigh_little(high):
+    q, k, v = np.zeros((1, 1, 8, 16), np.float32), normal(1, 1, 1000, 16), 5 + normal(1, 1, 1000, 32)
+    mask = np.full((8, 1000), np.log(1e-5), np.float32)
+    mask[:, 0] = 0
+    assert_rounded(*attend(high, q, k, v, mask), axis=-1, most=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("garbage", [0, 1e4, 1e25])
+def test_hidden_keys_and_other_samples_do_not_spoil_attention(high, garbage):
+    q, k, v = normal(2, 2, 30, 32), normal(2, 2, 90, 32), normal(2, 2, 90, 48)
+    mask = np.where(np.arange(90) % 3, 0, -np.inf).astype(np.float32)[None]
+    before, exact = attend(high, q, k, v, mask)
+    k[1, :, ::3] *= garbage
+    v[1, :, ::3] *= garbage
+    after, _ = attend(high, q, k, v, mask)
+    assert np.array_equal(after[0], before[0])
+    assert_rounded(after, exact, axis=-1)
+
+
 def test_packed_weights_take_half_the_room(high):
     request = high.request("MatMul", [normal(8, 768), normal(768, 512)], [1])
     kernel = high.registry.entry(MATMUL).kernel

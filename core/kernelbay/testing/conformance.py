@@ -171,12 +171,14 @@ def checks(
     every: int = 1,
     ops: Collection[str] | None = None,
     dtypes: Collection[str] | None = None,
+    precision: str | None = None,
 ) -> list[Check]:
     """A check for each of the backend's kernels and gemm delegates.
 
     largest: the most elements in a tensor. A slow backend asks for fewer.
     every: try one scenario in so many, for a backend that is slower still.
     ops, dtypes: only these; the delegates' operator is "gemm".
+    precision: only the kernels that declare this one.
     """
     runtime = runtime or Runtime()
     found = []
@@ -184,8 +186,9 @@ def checks(
         op = qualified(kernel.domain, kernel.op)
         wanted = [entry for entry in entries if dtypes is None or entry.place.dtype in dtypes]
         is_asked_for = ops is None or kernel.op in ops or op in ops
+        has_precision = precision is None or kernel.precision == precision
         # A kernel without entries is a mistake, which its check reports.
-        if is_asked_for and (wanted or not entries):
+        if is_asked_for and has_precision and (wanted or not entries):
             dtype = ",".join(kernel.dtypes or ["*"])
             name = Entry(backend, op, Place(kernel.device, dtype, kernel.layout), kernel).id
             found.append(Check(name, runtime, definition, wanted, largest, every))

@@ -14,7 +14,7 @@ from kernelbay.testing.conformance import checks
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "kernelbay_backend(name, runtime=, largest=, every=, ops=, dtypes=): "
+        "kernelbay_backend(name, runtime=, largest=, every=, ops=, dtypes=, precision=): "
         "give `conformance` a check for each of the backend's kernels",
     )
 

@@ -137,6 +137,9 @@ _AT_HIGH_PRECISION: _Table = {
     "int16.Int16MatMul": _KERNELS["matmul.MatMul"],
     "int16.Int16Convolution": _CONVOLUTIONS,
     "int16.Int16FewChannels": _CONVOLUTIONS,
+    "int16_winograd.Int16Winograd": _CONVOLUTIONS,
+    "int16_attention.Int16FusedAttention": _KERNELS["attention.FusedAttention"],
+    "int16_attention.Int16Attention": _KERNELS["attention.Attention"],
 }
 """These are not widened either: a plan widens half precision itself, and then comes to them."""
 

@@ -1,5 +1,6 @@
 """Attention, as the rewrites fuse it and as ONNX defines it."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
@@ -90,7 +91,23 @@ class _Problem(NamedTuple):
     lengths: Address | None = None
 
 
-class FusedAttention(NumbaKernel):
+class BlockedAttention(NumbaKernel):
+    """The base of the kernels that work on a block of queries at a time."""
+
+    def _step(
+        self,
+        target: Target,
+        variant: AttentionVariant,
+        arguments: AttentionArguments,
+        tasks: int,
+        scratch: int,
+    ) -> tuple[Step, str]:
+        """The step for these arguments, and the name of the type in which it multiplies."""
+        function = target.routine("attention.attend", "float32", target.isa.panel_width("float32"), variant)
+        return Step(function, flat(arguments), tasks, scratch), "float32"
+
+
+class FusedAttention(BlockedAttention):
     """Both products and the softmax on a block of one head's queries at a time."""
 
     name = "blocked"
@@ -126,11 +143,11 @@ class FusedAttention(NumbaKernel):
         variant = AttentionVariant(
             mask="added" if mask else None, fills=hidden is not None, zeroes_nan=bool(attributes["zero_nan"])
         )
-        _add_attention(launch, target, problem, variant)
+        _add_attention(launch, target, problem, variant, self._step)
         return launch
 
 
-class Attention(NumbaKernel):
+class Attention(BlockedAttention):
     """Blocked, with grouped heads, a cache, and no work on the keys that a causal query cannot see."""
 
     name = "blocked"
@@ -184,7 +201,7 @@ class Attention(NumbaKernel):
             right=0 if attributes["is_causal"] else _window_size(attributes["right_window_size"]),
             lengths=int64_input(launch, target, call, 6),
         )
-        _add_attention(launch, target, problem, variant)
+        _add_attention(launch, target, problem, variant, self._step)
         return launch
 
 
@@ -218,7 +235,11 @@ def _grown_cache(launch: NativeLaunch, target: Target, call: Call, position: int
 
 
 def _add_attention(
-    launch: NativeLaunch, target: Target, problem: _Problem, variant: AttentionVariant
+    launch: NativeLaunch,
+    target: Target,
+    problem: _Problem,
+    variant: AttentionVariant,
+    make_step: Callable[[Target, AttentionVariant, AttentionArguments, int, int], tuple[Step, str]],
 ) -> None:
     batch, heads, queries, value_size = problem.y.spec.shape
     key_size, keys = problem.k_transposed.spec.shape[-2:]
@@ -288,11 +309,13 @@ def _add_attention(
     def error(length: int) -> OutOfRangeError:
         return OutOfRangeError(f"nonpad_kv_seqlen holds {length}, which is outside [0, {keys}]")
 
-    function = target.routine("attention.attend", dtype, nr, variant)
     tasks = batch * heads * ceil_div(queries, queries_per_task)
     scores_and_totals = (score_stride + 1) * queries_per_block
-    launch.add(Step(function, flat(arguments), tasks, (panel_elements + scores_and_totals) * itemsize, error))
-    launch.routine = f"attention_{dtype}_{tile.rows}x{nr}_{target.isa.name}"
+    step, arithmetic = make_step(
+        target, variant, arguments, tasks, (panel_elements + scores_and_totals) * itemsize
+    )
+    launch.add(step._replace(error=error))
+    launch.routine = f"attention_{arithmetic}_{tile.rows}x{nr}_{target.isa.name}"
 
 
 def _as_few_queries(problem: _Problem, variant: AttentionVariant) -> FewQueries:

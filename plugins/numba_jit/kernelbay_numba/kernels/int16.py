@@ -19,7 +19,14 @@ from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.direct import add_direct, default_record, pack_filters
 from kernelbay_numba.steps.epilogue import RowStrides
 from kernelbay_numba.steps.gemm import Gemm, default_gemm_record
-from kernelbay_numba.steps.int16 import Int16Product, Int16Record, add_int16_product, int16_multiply_adds
+from kernelbay_numba.steps.int16 import (
+    COST_PER_CALL,
+    COST_PER_ROUNDING,
+    Int16Product,
+    Int16Record,
+    add_int16_product,
+    int16_multiply_adds,
+)
 from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.rounding import (
     MOST_DEPTH,
@@ -36,10 +43,9 @@ from kernelbay_numba.target import Target
 _ELEMENT = np.dtype(np.float32)
 # Each matrix of a batch of B has steps of its own.
 _MOST_MATRICES = 64
-# These times are in multiply-adds of float32: to stream a float32 in from memory, to round a weight, and to
-# start the steps for one B that is known only at run time.
+# These times are in multiply-adds of float32: to stream a float32 in from memory, and to start the steps for
+# one B that is known only at run time.
 _COST_PER_WEIGHT = 16
-_COST_PER_ROUNDING = 24
 _COST_PER_MATRIX = 1_000_000
 
 
@@ -67,13 +73,13 @@ class Int16MatMul(MatMul):
         matrices = _matrices_of_b(problem)
         rows = prod(problem.batch) * problem.m // matrices
         weights = problem.k * problem.n
-        in_int16 = int16_multiply_adds(target.isa, rows, problem.k, problem.n)
+        in_int16 = int16_multiply_adds(target.isa, rows, problem.k, problem.n) + COST_PER_CALL
         if problem.constant_b:
             in_int16 += _COST_PER_WEIGHT * weights // 2
             in_float32 = (rows + _COST_PER_WEIGHT) * weights
         else:
             threads_per_block = ceil_div(target.threads, ceil_div(problem.k, MOST_DEPTH))
-            in_int16 += _COST_PER_ROUNDING * weights * threads_per_block + _COST_PER_MATRIX
+            in_int16 += COST_PER_ROUNDING * weights * threads_per_block + _COST_PER_MATRIX
             in_float32 = rows * weights
         return matrices * (in_int16 - in_float32)
 
@@ -204,7 +210,7 @@ class Int16Convolution(ConvolutionKernel):
         multiply_adds = int16_multiply_adds(
             self.target(context).isa, groups * rows, prod(weights.shape[1:]), weights.shape[0] // groups
         )
-        own = estimated_cost(multiply_adds, weights=weights.size // 2)
+        own = estimated_cost(multiply_adds + COST_PER_CALL, weights=weights.size // 2)
         window = window_of(call)
         is_pointwise = prod(window.kernel) * prod(window.strides) * groups == 1
         # The float32 kernel for 1×1 filters gives its cost as 0.

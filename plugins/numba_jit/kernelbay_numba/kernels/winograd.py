@@ -161,15 +161,21 @@ class Winograd(ConvolutionKernel):
         lines = batch * prod(window.output[: -algorithm.axes])
         tiles = lines * prod(algorithm.tile_count(size, dilation) for size, dilation in transformed_axes)
         transforms = _COST_PER_POINT * (layers * max(channels, FEW_CHANNELS) + filters)
-        weights = layers * channels * filters
-        return algorithm.points * estimated_cost(
-            multiply_adds=tiles * (weights + transforms), weights=weights
+        return algorithm.points * self._cost_of_point(
+            context, tiles, layers * channels, filters, tiles * transforms
         )
+
+    def _cost_of_point(
+        self, context: Context, tiles: int, depth: int, filters: int, transforms: int
+    ) -> float:
+        """The time for one point of all the tiles, of which their transforms take `transforms`."""
+        weights = depth * filters
+        return estimated_cost(multiply_adds=tiles * weights + transforms, weights=weights)
 
     def configs(self, call: Call, context: Context) -> Iterable[PerfRecord]:
         return ConvolutionRecord(rows=36, kc=self.target(context).isa.depth).variations()
 
-    def _pack(self, target: Target, weights: Array, record: PerfRecord) -> TransformedFilters | Panels:
+    def _pack(self, target: Target, weights: Array, record: PerfRecord) -> object:
         (only_group,) = weights
         with np.errstate(all="ignore"):
             strengths = _channel_strengths(only_group)
@@ -188,8 +194,19 @@ class Winograd(ConvolutionKernel):
         assert isinstance(record, ConvolutionRecord)
         if isinstance(packed, Panels):
             add_direct(launch, target, convolution, packed, default_record(target))
-        else:
-            _add_winograd(launch, target, convolution, self._algorithm, packed, record)
+            return
+        algorithm = self._algorithm
+        dtype = dtype_name(convolution.weights.spec.dtype)
+        width = target.isa.panel_width(dtype)
+        register_tile = target.isa.tiles[0]
+        function = target.routine(
+            "winograd.convolve", dtype, width, algorithm, activation_of(convolution.epilogue)
+        )
+        for arguments in winograd_phases(launch, target, convolution, algorithm, packed, record):
+            tasks = winograd_tasks(algorithm, arguments, ceil_div(convolution.filters, width))
+            scratch = winograd_scratch(algorithm, arguments, width, convolution.weights.spec.dtype.itemsize)
+            launch.add(Step(function, flat(arguments), tasks, scratch))
+        launch.routine = f"{algorithm.name}_{dtype}_{register_tile.rows}x{width}_{target.isa.name}"
 
 
 def _fits_in_two_axes(algorithm: Algorithm, window: Window) -> bool:
@@ -268,7 +285,7 @@ def _split(target: Target, tiles: int, panels: int, most_tiles: int, wanted: int
     return tiles_per_task, panels_per_task
 
 
-def _task_count(algorithm: Algorithm, arguments: WinogradArguments, panels: int) -> int:
+def winograd_tasks(algorithm: Algorithm, arguments: WinogradArguments, panels: int) -> int:
     return (
         ceil_div(arguments.tiles, arguments.tiles_per_task)
         * ceil_div(panels, arguments.panels_per_task)
@@ -308,13 +325,17 @@ def _phase_by_phase(
     ]
 
 
-def _scratch_bytes(algorithm: Algorithm, arguments: WinogradArguments, width: int, itemsize: int) -> int:
+def winograd_scratch(
+    algorithm: Algorithm, arguments: WinogradArguments, width: int, itemsize: int, doubts_per_output: int = 1
+) -> int:
     """The room for what `routines/winograd.py` describes."""
+    if arguments.phases == PRODUCT_PHASE:
+        return 0
     tiles = arguments.tiles_per_task
     points = algorithm.points
     outputs = algorithm.tile_outputs
     indirection = indirection_bytes(arguments.layers * points + outputs, tiles)
-    doubtful_outputs = 8 * 3 * outputs * tiles
+    doubtful_outputs = 8 * 3 * outputs * tiles * doubts_per_output
     # Each point's V and M are padded by up to two cache lines.
     row_bytes = _v_row_bytes(arguments, itemsize) + width * itemsize
     transforms = points * (tiles * row_bytes + 4 * CACHE_LINE)
@@ -324,25 +345,25 @@ def _scratch_bytes(algorithm: Algorithm, arguments: WinogradArguments, width: in
     return total
 
 
-def _add_winograd(
+def winograd_phases(
     launch: NativeLaunch,
     target: Target,
     convolution: Convolution,
     algorithm: Algorithm,
     packed: TransformedFilters,
     record: ConvolutionRecord,
-) -> None:
+) -> list[WinogradArguments]:
+    """The arguments of each step."""
     element = convolution.weights.spec.dtype
     dtype = dtype_name(element)
     width = target.isa.panel_width(dtype)
-    register_tile = target.isa.tiles[0]
     tiles = tiling(convolution.windows, algorithm)
     kernel = convolution.weights.spec.shape[3:]
     layers = algorithm.layers(kernel)
     depth = layers * convolution.depth
     layer, row, column = algorithm.places_of_taps(kernel)
     whole_pieces, short_taps = divmod(kernel[-1], algorithm.taps)
-    panels = len(packed.u)
+    panels = ceil_div(convolution.filters, width)
     points = algorithm.points
     multiply_adds = tiles.total * points * depth * convolution.filters
     wanted = min(target.threads, target.task_count(multiply_adds // FMAS_PER_OPERATION))
@@ -350,7 +371,7 @@ def _add_winograd(
     # Seen anew, weights that are in row-major order lose the strides that `by_group` spelled out.
     weights = permuted(convolution.weights, range(convolution.weights.spec.ndim))
     arguments = WinogradArguments(
-        multiply=target.routine("microkernel.multiply", dtype, register_tile),
+        multiply=target.routine("microkernel.multiply", dtype, target.isa.tiles[0]),
         inputs=tiles.inputs,
         outputs=tiles.outputs,
         starts_y=tiles.starts_y,
@@ -375,17 +396,8 @@ def _add_winograd(
         points_per_task=points,
         depth_per_block=even_part(depth, record.kc),
     )
-    function = target.routine(
-        "winograd.convolve", dtype, width, algorithm, activation_of(convolution.epilogue)
-    )
-    steps = [arguments]
     # Two more barriers pay only where they bring in half as many threads again, and more than one.
-    busy = _task_count(algorithm, arguments, panels)
+    busy = winograd_tasks(algorithm, arguments, panels)
     if wanted >= max(1.5 * busy, busy + 2):
-        steps = _phase_by_phase(launch, algorithm, arguments, width, element.itemsize, wanted)
-    for step in steps:
-        scratch = (
-            0 if step.phases == PRODUCT_PHASE else _scratch_bytes(algorithm, step, width, element.itemsize)
-        )
-        launch.add(Step(function, flat(step), _task_count(algorithm, step, panels), scratch))
-    launch.routine = f"{algorithm.name}_{dtype}_{register_tile.rows}x{width}_{target.isa.name}"
+        return _phase_by_phase(launch, algorithm, arguments, width, element.itemsize, wanted)
+    return [arguments]

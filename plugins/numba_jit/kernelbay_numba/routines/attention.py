@@ -40,12 +40,12 @@ def attend(isa: InstructionSet, dtype: str, width: int, variant: AttentionVarian
     """The status is a length that is out of range, which 0 never is."""
 
     def attend_queries(arguments: AttentionArguments, task: Value, scratch: Ref) -> Value:
-        return _Task(isa.lanes(dtype), dtype, width, variant, arguments, task, scratch).run()
+        return AttentionTask(isa.lanes(dtype), dtype, width, variant, arguments, task, scratch).run()
 
     return emitted_step(AttentionArguments, dtype, attend_queries, product_step)
 
 
-class _Task:
+class AttentionTask:
     """Emits the code of one task."""
 
     def __init__(

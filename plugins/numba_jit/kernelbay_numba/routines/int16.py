@@ -7,7 +7,7 @@ an indirection buffer. Any other has only the last.
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.epilogue import clamped_or_activated, multiply_with_epilogue
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
-from kernelbay_numba.routines.rounding import Block, pieces_of
+from kernelbay_numba.routines.rounding import Block, has_nan, pieces_of
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
 from kernelbay_numba.simd.bridge import Routine, call, call_with, emitted_step
 from kernelbay_numba.simd.control import product_step
@@ -15,7 +15,6 @@ from kernelbay_numba.simd.flow import Variable, loop, spans, when
 from kernelbay_numba.simd.memory import Ref, is_given, pointer_at, stack
 from kernelbay_numba.simd.values import (
     Value,
-    any_lane,
     at_most,
     ceil_div,
     constant,
@@ -87,19 +86,17 @@ class _Task:
     def _rows_in(self, number: Value, rows: Value) -> RowArguments:
         """The part in one block of the rows that the indirection buffer holds."""
         block = Block.at(self.arguments.b, self.group, number)
-        return RowArguments(
-            source=self.addresses,
-            source_stride=IndirectionBuffer.at(self.addresses, rows).stride,
-            rows=rows,
-            first=block.first,
-            depth=block.depth,
-            strengths=block.strengths,
+        stride = IndirectionBuffer.at(self.addresses, rows).stride
+        in_block = block.rows(
+            self.addresses,
+            stride,
+            rows,
             words=self._words(number),
             row_size=self.arguments.b.row_size,
             scales=self._scales(number),
-            tap_depth=self.arguments.tap_depth,
-            tap_offset=self.group * self.arguments.tap_depth,
         )
+        tap_depth = self.arguments.tap_depth
+        return in_block._replace(tap_depth=tap_depth, tap_offset=self.group * tap_depth)
 
     def _locate(self, first: Value, rows: Value) -> None:
         locate(self.arguments.grid, first, rows, IndirectionBuffer.at(self.addresses, rows))
@@ -119,14 +116,13 @@ class _Task:
                 call_with(arguments.round_rows, self._rows_in(block, self.rows))
             for panel in loop(self.first_panel, self.end_panel):
                 self._multiply_panel(block, panel)
-            for span in spans(self.rows, self.lanes):
-                has_extreme_rows.value |= any_lane(is_nan(span.load(self._scales(block))))
+            has_extreme_rows.value |= has_nan(self._scales(block), self.rows, self.lanes)
         with when(has_extreme_rows.value != 0):
             for row in loop(0, self.rows):
-                scales = Variable(filled(0, "float32", 1))
+                is_extreme = Variable(0)
                 for block in loop(0, arguments.b.blocks):
-                    scales.value += self._scales(block)[row]
-                with when(any_lane(is_nan(scales.value))):
+                    is_extreme.value |= is_nan(self._scales(block)[row])
+                with when(is_extreme.value != 0):
                     self._compute_again(self.first_row + row)
 
     def _multiply_panel(self, number: Value, panel: Value) -> None:

@@ -10,7 +10,7 @@ from kernelbay_numba.simd.bridge import Routine, call, emitted_step, inline, rea
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
 from kernelbay_numba.simd.lanes import count_lanes, set_lanes
-from kernelbay_numba.simd.memory import Ref, pointer_at, stack
+from kernelbay_numba.simd.memory import Ref, opaque, pointer_at, stack
 from kernelbay_numba.simd.types import WORDS
 from kernelbay_numba.simd.values import (
     Numeric,
@@ -23,6 +23,8 @@ from kernelbay_numba.simd.values import (
     filled,
     fma,
     intrinsic,
+    is_nan,
+    lane_numbers,
     select,
     shuffle,
     sqrt,
@@ -52,12 +54,22 @@ _SMALL = 32
 _ONE_SMALL_IN = 16
 _NEGLIGIBLE = 8
 _ONE_NEGLIGIBLE_IN = 4
+# The sum of a column with random signs is about its length, and hardly ever so many times that.
+_ONE_SIDED = 6
+# Multiples of 2³² over the golden ratio, as int32, spread more evenly than those of any other number.
+_GOLDEN = -1_640_531_527
+# So many rows of this length stay in the level 1 cache from their measuring to their writing.
+_MOST_MEASURED = 32
+_SHORT_ROW = 192
+# Each takes two pointers, and more would not fit x86's registers.
+_WRITTEN_AT_ONCE = 4
 
 
 class Block(NamedTuple):
     """The parts of one block of a rounded matrix."""
 
     is_sparse: Ref
+    dither: Ref
     strengths: Ref
     scales: Ref
     panels: Ref
@@ -71,6 +83,7 @@ class Block(NamedTuple):
         first = block * rounded.block_depth
         return cls(
             is_sparse=pointer_at(start, "int32"),
+            dither=start + 1,
             strengths=start + WORDS_PER_LINE,
             scales=start + rounded.scales_offset,
             panels=start + rounded.panels_offset,
@@ -82,34 +95,60 @@ class Block(NamedTuple):
     def pairs(self) -> Value:
         return ceil_div(self.depth, 2)
 
+    def rows(
+        self, source: Ref, source_stride: Value, count: Value, *, words: Ref, row_size: Value, scales: Ref
+    ) -> RowArguments:
+        """The arguments with which `round_rows` rounds so many rows for this block."""
+        return RowArguments(
+            source=source,
+            source_stride=source_stride,
+            rows=count,
+            first=self.first,
+            depth=self.depth,
+            strengths=self.strengths,
+            dither=self.dither[0],
+            words=words,
+            row_size=row_size,
+            scales=scales,
+        )
+
 
 def is_dense(rounded: RoundedMatrices) -> Value:
     """Whether all the blocks of the first matrix are."""
-    flags = Variable(0)
+    flags: Variable[Value] = Variable(0)
     for block in loop(0, rounded.blocks):
         flags.value |= Block.at(rounded, 0, block).is_sparse[0]
     return flags.value == 0
 
 
+def has_nan(scales: Ref, rows: Value, lanes: int) -> Value:
+    """Whether any of these rows could not be scaled."""
+    found: Variable[Value] = Variable(0)
+    for span in spans(rows, lanes):
+        found.value |= any_lane(is_nan(span.load(scales)))
+    return found.value != 0
+
+
 def conditional(isa: InstructionSet) -> Routine:
     def call_if_due(arguments: ConditionArguments, task: Value, scratch: Ref) -> Value:
-        status: Variable[Value] = Variable(0)
+        status = Variable(0)
         with when(is_dense(arguments.rounded) == (arguments.if_dense != 0)):
             status.value = call(arguments.function, arguments.arguments, task, scratch)
-        return status.value
+        result: Value = status.value
+        return result
 
     return emitted_step(ConditionArguments, "float32", call_if_due)
 
 
 def round_block(isa: InstructionSet, width: int) -> Routine:
     def round_one_block(arguments: RoundingArguments, task: Value, scratch: Ref) -> None:
-        _BlockRounding(isa.lanes("float32"), width, arguments, task, scratch).run()
+        BlockRounding(isa.lanes("float32"), width, arguments, task, scratch).run()
 
     return emitted_step(RoundingArguments, "float32", round_one_block, product_step)
 
 
-class _BlockRounding:
-    """Emits the code that rounds one block of B. Its scratch holds three words for each column."""
+class BlockRounding:
+    """Emits the code that rounds one block of B. Its scratch holds four words for each column."""
 
     def __init__(
         self, lanes: int, width: int, arguments: RoundingArguments, task: Value, scratch: Ref
@@ -129,6 +168,7 @@ class _BlockRounding:
         """What brings each column to the size of the others, and in the end to int16."""
         self.totals = self.factors + room
         self.peaks = self.totals + room
+        self.sums = self.peaks + room
         self.faults = Variable(0)
         self.live_rows = Variable(0)
         self.live_columns = Variable(0)
@@ -184,15 +224,20 @@ class _BlockRounding:
         """Take the final strengths, and from the columns' lengths and peaks their scales."""
         self._fill(self.totals, 0)
         self._fill(self.peaks, 0)
+        self._fill(self.sums, 0)
         for k in loop(0, self.block.depth):
             share = self._take_strength(k)
             self.live_rows.value += share != 0
             for span in spans(self.columns, self.lanes):
-                size = abs(self._weights(k, span)) * share * self._of_columns(self.factors, span)
-                (self.totals + span.start).store(fma(size, size, self._of_columns(self.totals, span)))
-                (self.peaks + span.start).store(at_least(self._of_columns(self.peaks, span), size))
+                x = self._weights(k, span) * share * self._of_columns(self.factors, span)
+                (self.totals + span.start).store(fma(x, x, self._of_columns(self.totals, span)))
+                (self.peaks + span.start).store(at_least(self._of_columns(self.peaks, span), abs(x)))
+                (self.sums + span.start).store(self._of_columns(self.sums, span) + x)
+        self.block.dither[0] = 0
         for column in self._vectors():
             length = sqrt((self.totals + column).load(self.lanes))
+            with when(any_lane(abs((self.sums + column).load(self.lanes)) > length * _ONE_SIDED)):
+                self.block.dither[0] = 1
             peak = (self.peaks + column).load(self.lanes)
             unit = at_least(at_least(length / COLUMN_LENGTH, peak / (_LARGEST_INT16 - 1)), _LEAST_UNIT)
             scale = select(peak == 0, 0, unit / (self.factors + column).load(self.lanes))
@@ -283,7 +328,7 @@ def round_rows(isa: InstructionSet, operands: Literal["strided", "indirect"]) ->
     def squares_of(arguments: RowArguments, rows: Sequence[Value]) -> Value:
         totals = [Variable(filled(0, "float32", lanes)) for _ in rows]
         for piece in pieces_of(arguments, is_indirect):
-            starts = [piece.row_at(row) for row in rows]
+            starts = [opaque(piece.row_at(row)) for row in rows]
             for span in spans(piece.size, lanes):
                 strengths = span.load(arguments.strengths + piece.start)
                 for start, total in zip(starts, totals):
@@ -300,36 +345,55 @@ def round_rows(isa: InstructionSet, operands: Literal["strided", "indirect"]) ->
                 found.value |= any_lane((span.load(start) != 0) & is_read)
         return found.value == 0
 
-    def write(arguments: RowArguments, rows: Sequence[Value], factors: Ref) -> None:
+    def measure(arguments: RowArguments, first: Value) -> Value:
+        """Store the scales of some rows, and give the factors that bring them to their length."""
+        squares = squares_of(arguments, _some_rows(arguments, first, ROWS_AT_ONCE))
+        is_ordinary = (squares >= _TINY) & (squares <= _HUGE)
+        scales = sqrt(squares) * (1 / ROW_LENGTH)
+        (arguments.scales + first).store(select(is_ordinary, scales, nan))
+        for lane in set_lanes(squares == 0):
+            with when(is_blank(arguments, at_most(first + lane, arguments.rows - 1))):
+                arguments.scales[first + lane] = 0
+        return select(is_ordinary, 1 / scales, 0)
+
+    def write(arguments: RowArguments, first: Value, factors: Ref) -> None:
         """A piece's last vector ends in zeros. They complete the last pair, or are overwritten."""
-        targets = [pointer_at(arguments.words + row * arguments.row_size, "int16") for row in rows]
+        rows = _some_rows(arguments, first, _WRITTEN_AT_ONCE)
         of_rows = [factors[number].splat(lanes) for number in range(len(rows))]
+        targets = [pointer_at(arguments.words + row * arguments.row_size, "int16") for row in rows]
         for piece in pieces_of(arguments, is_indirect):
-            starts = [piece.row_at(row) for row in rows]
+            starts = [opaque(piece.row_at(row)) for row in rows]
+            places = [opaque(target + piece.start) for target in targets]
             for span in spans(piece.size, lanes):
                 strengths = span.load(arguments.strengths + piece.start)
-                for start, target, factor in zip(starts, targets, of_rows):
-                    rounded = fma(span.load(start) * strengths, factor, _ROUNDER)
-                    (target + (piece.start + span.start)).store(rounded.bits_as("int32"))
+                turns = (lane_numbers(lanes) + (piece.start + span.start)) * _GOLDEN
+                # Each fraction lies strictly within ±½, so that a zero stays one.
+                fractions = turns.to("float32") * (arguments.dither * (0.999 * 2.0**-32))
+                # All are loaded before any is stored, since a row that is done twice may be done in place.
+                floats = [span.load(start) for start in starts]
+                for x, place, factor in zip(floats, places, of_rows):
+                    rounded = fma(x * strengths, factor, fractions) + _ROUNDER
+                    (place + span.start).store(rounded.bits_as("int32"))
 
     @inline
     def round_all_rows(words: Ref) -> None:
+        """Short rows are measured many at a time, or writing them would wait for each root and quotient."""
         arguments = read_block(RowArguments, "float32", words)
-        factors = stack("float32", ROWS_AT_ONCE)
-        for first in loop(0, arguments.rows, ROWS_AT_ONCE):
-            # Past the end, the last row is done again.
-            rows = [at_most(first + number, arguments.rows - 1) for number in range(ROWS_AT_ONCE)]
-            squares = squares_of(arguments, rows)
-            is_ordinary = (squares >= _TINY) & (squares <= _HUGE)
-            scales = sqrt(squares) * (1 / ROW_LENGTH)
-            factors.store(select(is_ordinary, 1 / scales, 0))
-            (arguments.scales + first).store(select(is_ordinary, scales, nan))
-            for lane in set_lanes(squares == 0):
-                with when(is_blank(arguments, at_most(first + lane, arguments.rows - 1))):
-                    arguments.scales[first + lane] = 0
-            write(arguments, rows, factors)
+        factors = stack("float32", _MOST_MEASURED)
+        batch = select(arguments.depth <= _SHORT_ROW, _MOST_MEASURED, ROWS_AT_ONCE)
+        for start in loop(0, arguments.rows, batch):
+            end = at_most(start + batch, arguments.rows)
+            for first in loop(start, end, ROWS_AT_ONCE):
+                (factors + (first - start)).store(measure(arguments, first))
+            for first in loop(start, end, _WRITTEN_AT_ONCE):
+                write(arguments, first, factors + (first - start))
 
     return routine(WORDS)(round_all_rows)
+
+
+def _some_rows(arguments: RowArguments, first: Value, count: int) -> list[Value]:
+    """The numbers of so many rows. Past the end, the last row is done again."""
+    return [at_most(first + number, arguments.rows - 1) for number in range(count)]
 
 
 def _sum_of_each(vectors: Sequence[Value]) -> Value:

@@ -58,15 +58,15 @@ _GUARD_LANES = 16
 def convolve(
     isa: InstructionSet, dtype: str, width: int, algorithm: Algorithm, activation: str | None
 ) -> Routine:
-    variant = _Variant(dtype, isa.lanes(dtype), width, algorithm, activation)
+    variant = WinogradVariant(dtype, isa.lanes(dtype), width, algorithm, activation)
 
     def convolve_tiles(arguments: WinogradArguments, task: Value, scratch: Ref) -> None:
-        _Task(variant, arguments, task, scratch).run()
+        WinogradTask(variant, arguments, task, scratch).run()
 
     return emitted_step(WinogradArguments, dtype, convolve_tiles, product_step)
 
 
-class _Variant(NamedTuple):
+class WinogradVariant(NamedTuple):
     """What the code is specialised on."""
 
     dtype: str
@@ -105,10 +105,16 @@ class _DoubtfulOutputs:
         return self._room[number * self.WORDS + 2] != 0
 
 
-class _Task:
+class WinogradTask:
     """Emits the code of one task: some tiles, for some panels of filters."""
 
-    def __init__(self, variant: _Variant, arguments: WinogradArguments, task: Value, scratch: Ref) -> None:
+    most_mass_ratio = MOST_MASS_RATIO
+    doubts_per_output = 1
+    """How often an output can get on the list of doubtful ones."""
+
+    def __init__(
+        self, variant: WinogradVariant, arguments: WinogradArguments, task: Value, scratch: Ref
+    ) -> None:
         self.variant = variant
         self.arguments = arguments
         points = variant.algorithm.points
@@ -129,7 +135,7 @@ class _Task:
         self.outputs = IndirectionBuffer.at(self.inputs.row(arguments.layers * points), self.tiles)
         doubtful = self.outputs.row(outputs)
         self.doubtful = _DoubtfulOutputs(doubtful)
-        end_of_words = doubtful + self.tiles * (outputs * _DoubtfulOutputs.WORDS)
+        end_of_words = doubtful + self.tiles * (outputs * self.doubts_per_output * _DoubtfulOutputs.WORDS)
         self.room = pointer_at(
             scratch + round_up(end_of_words.address - scratch.address, CACHE_LINE), variant.dtype
         )
@@ -298,7 +304,7 @@ class _Task:
         all_concentrated = concentrated.load(algorithm.tile_outputs)
         # One large element spreads its rounding error over the tile, where no lighter window can absorb it.
         greatest_concentrated = across(select(all_concentrated != 0, all_masses, 0), maximum)
-        least_mass = maximum(greatest / MOST_MASS_RATIO, greatest_concentrated)
+        least_mass = maximum(greatest / self.most_mass_ratio, greatest_concentrated)
 
         def is_doubtful(mass: Value, is_concentrated: Value) -> Value:
             return (mass < least_mass) | (is_concentrated != 0) | ~is_in_range

@@ -20,10 +20,12 @@ from kernelbay_numba.steps.windows import Grid, Windows, indirection_bytes
 from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 
 # These times are in multiply-adds of float32.
-_COST_PER_INPUT = 9
+_COST_PER_INPUT = 12
 _COST_PER_ROW = 250
 _COST_PER_SUM = 4
-_COST_PER_CALL = 50_000
+COST_PER_ROUNDING = 56
+"""For each element of a B that is known only at run time."""
+COST_PER_CALL = 50_000
 
 _MOST_INDIRECTION_WORDS = 2**16
 # A task that rounds its own rows reads all the weights, and with fewer rows it would wait for them.
@@ -55,7 +57,7 @@ class Int16Arguments(NamedTuple):
 @dataclass(frozen=True)
 class Int16Record(PerfRecord):
     rows: int = 192
-    """The most rows in a task; under Winograd, the most tiles."""
+    """The most rows in a task."""
 
     def variations(self) -> Iterator["Int16Record"]:
         """This record, and then its neighbours that are worth timing."""
@@ -73,11 +75,13 @@ class Int16Product(NamedTuple):
     epilogue: Epilogue
 
 
-def int16_multiply_adds(isa: InstructionSet, rows: int, depth: int, columns: int) -> int:
+def int16_multiply_adds(
+    isa: InstructionSet, rows: int, depth: int, columns: int, most_depth: int = MOST_DEPTH
+) -> int:
     """The multiply-adds of float32 that take as long as this product does, with the rounding of its rows."""
     per_block = _COST_PER_ROW + _COST_PER_SUM * columns
     per_row = depth * (columns * isa.int16_percent // 100 + _COST_PER_INPUT)
-    return rows * (per_row + ceil_div(depth, MOST_DEPTH) * per_block) + _COST_PER_CALL
+    return rows * (per_row + ceil_div(depth, most_depth) * per_block)
 
 
 def int16_microkernel(target: Target) -> int:

@@ -13,6 +13,10 @@ no sum of products, whole or partial, is larger than the product of those length
 The rounding error of a result follows those lengths, where float16's follows the terms of the sum. The two
 agree if b is *dense*: if most weights of each row and column are of their usual size. A diagonal or pruned b
 is not, and its product is left to float32.
+
+They also agree only if the errors of a row's elements cancel. Those of many equal or tiny elements all have
+one sign, and add up in a column whose weights mostly have one sign too. Where b has such a column, a is
+*dithered*: a fixed sequence of fractions is added before rounding, so that an element is right on average.
 """
 
 import ctypes
@@ -23,7 +27,7 @@ import numpy as np
 from kernelbay import Array
 from kernelbay.native import CACHE_LINE, NativeLaunch, Step, StepFunction, weight_memory
 from kernelbay.ops import ceil_div, round_up
-from kernelbay_numba.arguments import Elements, Table, Word, Words, flat
+from kernelbay_numba.arguments import Elements, Real, Table, Word, Words, flat
 from kernelbay_numba.target import Target
 
 MOST_DEPTH = 1024
@@ -31,7 +35,7 @@ MOST_DEPTH = 1024
 ROW_LENGTH = 32_700
 """No element of such a row can overflow int16, so its largest need not be looked for."""
 COLUMN_LENGTH = 65_400
-"""Rounding adds at most 16 to a row's length and 32 to a column's, and their product stays below 2³¹."""
+"""Rounding adds at most 32 to the length of a row or a column, and their product stays below 2³¹."""
 
 WORD_BYTES = 4
 """A word holds a float32, or two int16 that are neighbours along K."""
@@ -44,8 +48,8 @@ _SWEEPS = 2
 class RoundedMatrices(NamedTuple):
     """The argument block of rounded matrices, [matrices, blocks]. Sizes and offsets count words.
 
-    A block starts with a word that is 0 unless it is not dense. Its strengths and its columns' scales follow,
-    and then its panels, as [panels, pairs along K, NR].
+    A block starts with a word that is 0 unless it is not dense, and one with the range of its dither. Its
+    strengths and its columns' scales follow, and then its panels, as [panels, pairs along K, NR].
     """
 
     start: Elements
@@ -92,8 +96,8 @@ class RoundedMatrices(NamedTuple):
 
     @property
     def rounding_bytes(self) -> int:
-        """The scratch that rounding a block takes: three words for each column."""
-        size: int = 3 * (self.panels_offset - self.scales_offset) * WORD_BYTES
+        """The scratch that rounding a block takes: four words for each column."""
+        size: int = 4 * (self.panels_offset - self.scales_offset) * WORD_BYTES
         return size
 
 
@@ -123,7 +127,10 @@ class RowArguments(NamedTuple):
     """Where the block starts along K."""
     depth: Word
     strengths: Elements
+    dither: Real
+    """The range of the fractions: 0 or 1."""
     words: Elements
+    """They may take the place of the floats, if the rows are not indirect."""
     row_size: Word
     scales: Elements
     """There must be room for a multiple of `ROWS_AT_ONCE`."""
