@@ -26,8 +26,8 @@ def test_it_agrees_with_onnx_runtime_token_by_token(tmp_path, precision):
     subprocess.run([sys.executable, builder, "-i", source, "-o", ".", *options], cwd=tmp_path, check=True)
     proto = onnx.load(tmp_path / "model.onnx")
     for attribute in (a for node in proto.graph.node for a in node.attribute if a.name == "accuracy_level"):
-        attribute.i = 1  # or ONNX Runtime rounds the activations to int8
-    model, session = kernelbay.runtime.load(tmp_path / "model.onnx"), peer(proto)
+        attribute.i = 1  # Runs that round their activations to int8 drift too far apart to be compared so.
+    model, session = kernelbay.runtime.load(proto), peer(proto)
     caches = {info.name: np.zeros((1, 3, 0, 64), np.float32) for info in model.inputs if "past" in info.name}
     ids = np.array([[504, 3575, 282, 4649, 314]])
     for length in range(5, 9):

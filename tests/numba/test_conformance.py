@@ -16,7 +16,7 @@ PRODUCTS = ["FusedMatMul", "FusedConv", "FusedAttention", "MatMulNBits", "LSTM",
 OTHERS = [
     *("Add", "Elementwise", "Softmax", "LayerNormalization", "RMSNormalization", "ReduceMean", "ReduceMax"),
     *("Transpose", "Slice", "Concat", "Gather", "Pad", "Tile", "DepthToSpace", "AveragePool", "Resize"),
-    *("LRN", "Attention", "CacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
+    *("LRN", "Attention", "CacheAppend", "RotaryCacheAppend", "RotaryEmbedding", "DynamicQuantizeLinear"),
 ]
 SELECTING = ["GridSample", "RoiAlign", "TopK", "ArgMax", "NonMaxSuppression", "LogSoftmax"]
 MATHS = ["Sin", "Mod", "STFT"]

@@ -6,11 +6,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from kernelbay import Op, Runtime
 from kernelbay.ops import dtype_named
-from kernelbay_numba.isa import AVX2, BASELINE
+from kernelbay_numba.isa import AVX2, AVX2_VNNI, AVX512, BASELINE
 from kernelbay_numba.plugin import Plugin
 from onnx_helpers import peer
 
 slow = pytest.mark.slow
+OTHER_SETS = (AVX512, AVX2_VNNI, AVX2, BASELINE)
 
 
 def product(depth, columns, bits=4, block=32, level=4):
@@ -68,15 +69,17 @@ def test_a_value_that_is_not_finite_spoils_only_its_row(runtime, backend):
     assert np.isfinite(y[3]).all()
 
 
-@pytest.mark.parametrize("isa", [None, pytest.param(AVX2, marks=slow), pytest.param(BASELINE, marks=slow)])
+@pytest.mark.parametrize("isa", [None, *(pytest.param(isa, marks=slow, id=isa.name) for isa in OTHER_SETS)])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_the_largest_sums_are_exact(isa, bits):
     op = product(256, 3, bits, block=128)
     a = np.array([[127] * 256, [-127] * 256], np.float32)
     weights = [np.full((3, 2, 16 * bits), 255, np.uint8), np.ones((3, 2), np.float32)]
-    y = run(Runtime(plugins={"numba": Plugin(isa)}), op, a, weights)
+    runtime = Runtime(plugins={"numba": Plugin(isa)})
+    y = run(runtime, op, a, weights)
     total = 256 * 127 * (2 ** (bits - 1) - 1)
     assert y.tolist() == [[total] * 3, [-total] * 3]
+    assert_agrees(runtime, op, activations(2, 256), weights_for(op))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +96,12 @@ def test_the_largest_sums_are_exact(isa, bits):
 def test_large_weights_with_narrow_scales(runtime, scale_dtype, zero_points, level, rows):
     op = product(330, 150, level=level)
     assert_agrees(runtime, op, activations(rows, 330), weights_for(op, scale_dtype, zero_points))
+
+
+@pytest.mark.parametrize(("depth", "block"), [(700, 512), (4400, 256)])
+def test_a_block_that_is_packed_in_parts_is_rounded_whole(runtime, depth, block):
+    op = product(depth, 5, block=block)
+    assert_agrees(runtime, op, activations(2, depth), weights_for(op))
 
 
 def test_a_row_has_the_same_bits_in_any_company_and_on_any_threads(runtime):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernelbay.devices.pages import weight_memory
+from kernelbay.execution.recycling import Recycler
 from kernelbay.tensors import Array
 
 
@@ -26,6 +27,7 @@ class Arenas:
     def __init__(self) -> None:
         self._free: list[Arena] = []
         self.give_back = self._free.append
+        self.recycler = Recycler()
 
     def lease(self, size: int, offsets: tuple[int, ...]) -> Arena:
         """An arena of at least `size` bytes, with its slots at these offsets."""

@@ -10,6 +10,7 @@ from kernelbay.devices.device import CACHE_LINE
 from kernelbay.errors import KernelbayError, out_of_memory
 from kernelbay.execution.arenas import Arenas
 from kernelbay.execution.binding import BoundCall
+from kernelbay.execution.recycling import MANY_RESULTS
 from kernelbay.execution.segments import Buffers, Operands, Segment, host_segments
 from kernelbay.execution.stopping import stop_if_asked
 from kernelbay.execution.watching import Watcher
@@ -83,8 +84,11 @@ class Executor:
         try:
             arena = self.arenas.lease(self.arena_size, self._slot_offsets)
             buffers = [arena.memory, *inputs]
-            for shape, dtype in self._fresh:
-                buffers.append(empty(shape, dtype))
+            if len(self._fresh) >= MANY_RESULTS:
+                buffers += self.arenas.recycler.allocate(self._fresh)
+            else:
+                for shape, dtype in self._fresh:
+                    buffers.append(empty(shape, dtype))
         except MemoryError as error:
             raise self._out_of_memory(error) from error
         buffers += arena.slots

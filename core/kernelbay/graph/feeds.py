@@ -64,7 +64,7 @@ def checked_outputs(graph: Graph, outputs: Sequence[str] | None) -> tuple[str, .
 
 
 class _HandedOver:
-    """The base of an array whose memory another library made, and has no further use for."""
+    """The base of an array whose memory was made elsewhere, and is now the caller's alone."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -76,7 +76,12 @@ def handed_over(value: Any) -> Any:
     if type(value) is not np.ndarray or value.nbytes < LARGE or value.dtype.kind not in "biuf":
         return value
     is_foreign_memory = value.base is not None and not isinstance(value.base, np.ndarray)
-    return np.asarray(_HandedOver(value)) if is_foreign_memory else value
+    return as_own(value) if is_foreign_memory else value
+
+
+def as_own(value: Array) -> Array:
+    """A view of booleans or real numbers that `owned` leaves. It and its own views keep `value` alive."""
+    return np.asarray(_HandedOver(value))
 
 
 def owned(results: Iterable[Any], feeds: Iterable[Any] = ()) -> list[Any]:

@@ -66,7 +66,7 @@ def _cases() -> Iterator[Case]:
         yield packed_case((2, 9), 384, 35, bits, 128, "packed")
         yield packed_case((1,), 128, 16, bits, 64, "float")
         yield packed_case((1, 1), 96, 67, bits, 32, level=INT8_ACTIVATIONS)
-        yield packed_case((2, 9), 300, 35, bits, 256, "packed", bias=True, level=INT8_ACTIVATIONS)
+        yield packed_case((2, 9), 300, 35, bits, 128, "packed", bias=True, level=INT8_ACTIVATIONS)
     yield packed_case((), 48, 3, 2, 16, "packed")
     yield packed_case((3,), 40, 5, 2, 16, "float", level=INT8_ACTIVATIONS)
     yield packed_case((0,), 32, 4, 4, 32)

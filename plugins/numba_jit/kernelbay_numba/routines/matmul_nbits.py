@@ -145,8 +145,8 @@ class _Task:
 
         groups = pointer_at(run + staging.header_words, "int32" if staging.is_rounded else "float32")
         for start in loop(0, staging.run, self.pass_size):
-            for offset in loop(0, ahead_per_pass, CACHE_LINE):
-                prefetch(self.ahead.value + offset, level=self.prefetch_level)
+            for distance in loop(0, ahead_per_pass, CACHE_LINE):
+                prefetch(self.ahead.value + distance, level=self.prefetch_level)
             self.ahead.value += ahead_per_pass
             for offset in range(0, self.pass_size, GROUP):
                 group = groups + (start + offset) // GROUP * (staging.rows * staging.group_words)
