@@ -2,6 +2,8 @@
 
 import gc
 import platform
+import re
+import shlex
 import sys
 import threading
 import weakref
@@ -10,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import kernelbay
 from kernelbay import ArgumentError, DTypeError, KernelbayWarning, OutOfRangeError, RunCancelled, Runtime
+from kernelbay.cli import main
 from onnx_helpers import floats, parse
 from saved_helpers import assert_same, ids, in_new_process, run_without_compiler, with_weights
 
@@ -197,3 +201,20 @@ def test_the_file_is_mapped_for_as_long_as_the_model_lives(runtime, path, feeds)
         assert np.isfinite(outputs["y"]).all()
     finally:
         gc.enable()
+
+
+@pytest.mark.slow
+def test_the_manuals_samples_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "saved-models.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("model.onnx").write_bytes(
+        with_weights("g (float[batch, 4] x) => (y) { y = Relu(x) }").SerializeToString()
+    )
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["outputs"]["y"].shape == (8, 4)
+    commands = re.findall(r"^kernelbay (.*)", page, re.MULTILINE)
+    assert len(commands) == 3
+    for command in commands:
+        result = CliRunner().invoke(main, shlex.split(command, comments=True))
+        assert result.exit_code == 0, result.output

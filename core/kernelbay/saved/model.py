@@ -136,19 +136,14 @@ class SavedModel(Model):
         try:
             return super().run(feeds, outputs, should_stop=should_stop)
         except BackendUnavailable as error:
-            if not self._has_no_compiler(error):
+            # A backend that cannot compile is not withdrawn, since the file's own code still needs it.
+            if self._build is None or self._build.store is None:
                 raise
             if self._without_compiler is None:
                 self._without_compiler = self._on_the_reference()
                 message = f"{self._file.label} runs on the reference where it lacks code, slowly: {error}"
                 warnings.warn(message, KernelbayWarning, stacklevel=3)
         return self._without_compiler.run(feeds, outputs, should_stop=should_stop)
-
-    @staticmethod
-    def _has_no_compiler(error: BaseException | None) -> bool:
-        while error is not None and not isinstance(error, ImportError):
-            error = error.__cause__
-        return error is not None
 
     def _on_the_reference(self) -> Model:
         runtime = self.runtime.replace(backends=[REFERENCE], device=HOST.name)
@@ -193,7 +188,8 @@ class SavedModel(Model):
         options = {"precision": self._described["precision"], "weights": self._described["weights"]}
         order = build.described["backend_order"] if build is not None and self._obstacle is None else None
         if order is not None and self._loaded_on.backend_order is None:
-            ready = {backend.name for backend in self._loaded_on.backends if backend.status == "ready"}
+            # The runtime's own list of backends would import numba, to see whether it works.
+            ready = {own.name for own in self._loaded_on.registry.backends if own.status == "ready"}
             options["backends"] = [name for name in order if name in ready]
         runtime = self._loaded_on.replace(**options)
         level = self._loaded_on.level if build is None else build.other_level

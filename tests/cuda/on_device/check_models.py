@@ -10,7 +10,7 @@ import pytest
 
 from cuda_device import cpu, device, floats, gpu
 from graph.helpers import assert_close, model_of
-from kernelbay import OutOfRangeError
+from kernelbay import KernelbayWarning, OutOfRangeError
 
 TRANSFORMER = """
 g (int64[1, tokens] ids, float[1, 1, 1, tokens] mask) => (y)
@@ -45,6 +45,17 @@ def tokens(*ids):
 
 def devices_of(model, feeds):
     return [step.device.name for step in model.explain(feeds).steps]
+
+
+@pytest.mark.slow
+def test_a_saved_model_goes_back_to_the_gpu(transformer, tmp_path):
+    feeds = tokens(3, 1, 4)
+    gpu.load(transformer).save(tmp_path / "m.kbay", feeds)
+    loaded = gpu.load_saved(tmp_path / "m.kbay")
+    with pytest.warns(KernelbayWarning, match="saved for the device 'cuda'"):
+        on_the_host = cpu.load_saved(tmp_path / "m.kbay")
+    assert set(devices_of(loaded, feeds)) == {"cuda"}
+    assert_close(loaded.run(feeds), on_the_host.run(feeds))
 
 
 def test_a_transformer_stays_on_the_gpu_as_its_shapes_change(transformer, monkeypatch):
