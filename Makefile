@@ -40,14 +40,28 @@ wheels: $(VENV)/.ready-for-test
 libraries: $(VENV)/libraries/.ready
 	$(VENV)/libraries/bin/python -m pytest -m libraries tests/libraries -rfEs $(PYTEST_ARGS)
 
-# Runs the checkout as it stands, so it needs no network. See docs/cuda.md.
-gpu-check: export PYTHONPATH := core:plugins/cpu_ref:plugins/cuda:$(PYTHONPATH)
-gpu-check:
-	$(PYTHON) -m pytest $(wildcard tests/cuda/on_device/check_*.py)
+# These run the checkout as it stands, so they need no network. The most telling come first. See docs/cuda.md.
+GPU_PARTS := gpu-check-models gpu-check-speed gpu-check-products gpu-check-others
+GPU_PYTEST = $(PYTHON) -m pytest $(PYTEST_ARGS)
+GPU_CHECKS := tests/cuda/on_device
+PRODUCTS := MatMul or Gemm or Conv or Attention
+.PHONY: $(GPU_PARTS)
+$(GPU_PARTS): export PYTHONPATH := $(CURDIR)/core:$(CURDIR)/plugins/cpu_ref:$(CURDIR)/plugins/cuda:$(PYTHONPATH)
+
+gpu-check: $(GPU_PARTS)
+
+gpu-check-models:
+	$(GPU_PYTEST) $(foreach topic,models tensors driver kernels,$(GPU_CHECKS)/check_$(topic).py)
+
+gpu-check-speed:
 	$(PYTHON) benchmarks/gpu.py
 
-# The ONNX Runtime backend stays out of the environment, which the tests share. See pyproject.toml.
-lint: export PYTHONPATH := plugins/onnxruntime
+gpu-check-products:
+	$(GPU_PYTEST) $(GPU_CHECKS)/check_kit.py -m slow -k "$(PRODUCTS)"
+
+gpu-check-others:
+	$(GPU_PYTEST) $(GPU_CHECKS)/check_kit.py -m slow -k "not ($(PRODUCTS))"
+
 lint: $(VENV)/.ready-for-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

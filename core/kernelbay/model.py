@@ -32,6 +32,7 @@ from kernelbay.tensors import Array
 
 if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait for.
     from kernelbay._runtime import Runtime
+    from kernelbay.execution.device_feeds import DeviceFeeds
     from kernelbay.execution.graph_runner import GraphRunner
     from kernelbay.groups.grouping import Grouping
     from kernelbay.planning.packs import PackedWeights
@@ -162,7 +163,7 @@ class Model:
         """Run the model, and give its outputs by name. They are the caller's own.
 
         Args:
-            feeds: The inputs by name.
+            feeds: The inputs by name. If any is on the runtime's GPU, the outputs stay there too.
             outputs: The names of the outputs to compute; by default all of them, in the graph's order.
             should_stop: A function that is asked before each step. When it returns true, the run ends with
                 `RunCancelled`. Asking costs a microsecond or two for each step.
@@ -172,13 +173,19 @@ class Model:
             key = self._shortcuts.key_of(feeds, outputs)
             if shortcut := self._shortcuts.find(key):
                 return shortcut.run(feeds)
-        values = checked_feeds(self.graph, feeds)
+        on_device = self._device_feeds(feeds)
+        values = checked_feeds(self.graph, feeds if on_device is None else on_device.on_host)
         names = checked_outputs(self.graph, outputs)
         self.graph.require_files_unchanged()
         with nullcontext() if should_stop is None else stopped_by(should_stop):
             if self.runtime.tunes:
+                if on_device is not None:
+                    on_device.fill_in()
                 self._tune_once(self._runner, values, names)
-            results = self._runner.run(values, names)
+            if on_device is None:
+                results = self._runner.run(values, names)
+            else:
+                results = on_device.run(self._runner, values, names)
         self.graph.require_files_unchanged()
         if key is not None and self._takes_shortcuts:
             self._shortcuts.add(key, feeds, values, names)
@@ -327,7 +334,18 @@ class Model:
 
     def _values(self, feeds: Feeds | None) -> dict[str, Any]:
         self.graph.require_files_unchanged()
+        if on_device := self._device_feeds(feeds):
+            on_device.fill_in()
+            feeds = on_device.on_host
         return checked_feeds(self.graph, self.sample_feeds() if feeds is None else feeds)
+
+    def _device_feeds(self, feeds: Feeds | None) -> "DeviceFeeds | None":
+        if len(self.runtime.registry.devices) == 1:
+            return None
+        with delaying_forks():
+            from kernelbay.execution.device_feeds import DeviceFeeds
+
+        return DeviceFeeds.among(feeds, self.runtime.dispatcher, self.runtime.device)
 
     def _run_on(self, feeds: Feeds | None) -> Callable[[], dict[str, Any]]:
         """A function that runs the model on these feeds, which are checked only once."""

@@ -1,5 +1,6 @@
 """Public names for kernels in compiled code: native steps, tapes and the gemm delegate's contract."""
 
+from kernelbay.code_files import read_code, write_code
 from kernelbay.devices.device import CACHE_LINE, aligned_empty
 from kernelbay.devices.host import allowed_cores
 from kernelbay.devices.pages import weight_memory
@@ -36,6 +37,8 @@ __all__ = [
     "compiling",
     "delaying_forks",
     "python_step",
+    "read_code",
     "report_unstored",
     "weight_memory",
+    "write_code",
 ]

@@ -1,6 +1,5 @@
-"""The CUDA backend without a GPU. numba reads its simulator's switch once, hence the subprocesses."""
+"""The CUDA backend without a GPU. A process keeps the machine that it starts on, hence the subprocesses."""
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -9,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from kernelbay import BackendUnavailable
-from kernelbay_cuda.driver import gpu_name
+import mock_gpu
 
+CHECKS = Path(__file__).with_name("on_device")
+PRODUCTS = "MatMul or Gemm or Conv or Attention"
 needs_numba_cuda = pytest.mark.skipif(not find_spec("numba_cuda"), reason="numba-cuda is not installed")
 
 
@@ -23,12 +23,35 @@ def python(*arguments, **environment):
     return done
 
 
-@needs_numba_cuda
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
-def test_on_the_simulator(marks):
-    tests = sorted(Path(__file__).parent.glob("on_device/check_*.py"))
-    report = python("-m", "pytest", "-q", "-pno:cacheprovider", "-m", marks, *tests, NUMBA_ENABLE_CUDASIM="1")
+def run_checks(*options, **environment):
+    report = python("-m", "pytest", "-q", "-pno:cacheprovider", *options, **environment)
     assert " passed" in report.stdout
+
+
+@needs_numba_cuda
+def test_on_the_simulator():
+    run_checks(*sorted(CHECKS.glob("check_*.py")), NUMBA_ENABLE_CUDASIM="1")
+
+
+@pytest.fixture(scope="module")
+def with_the_mock(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("the mock GPU is for Linux")
+    return mock_gpu.build(tmp_path_factory.mktemp("mock"))
+
+
+@pytest.mark.slow
+@needs_numba_cuda
+@pytest.mark.parametrize("topic", ["driver", "tensors", "models", "kernels"])
+def test_on_the_mock_gpu(with_the_mock, topic):
+    run_checks(CHECKS / f"check_{topic}.py", **with_the_mock)
+
+
+@pytest.mark.slow
+@needs_numba_cuda
+@pytest.mark.parametrize("part", [PRODUCTS, f"not ({PRODUCTS})"], ids=["products", "others"])
+def test_the_kit_on_the_mock_gpu(with_the_mock, part):
+    run_checks(CHECKS / "check_kit.py", "-m", "slow", "-k", part, **with_the_mock)
 
 
 WITHOUT_A_GPU = """
@@ -47,25 +70,3 @@ for runtime, options in [(kernelbay.Runtime(device="cuda"), {}), (kernelbay.runt
 def test_without_a_gpu_it_steps_aside_quietly_and_raises_when_asked_for():
     done = python("-W", "error", "-c", WITHOUT_A_GPU, CUDA_VISIBLE_DEVICES="", NUMBA_ENABLE_CUDASIM="0")
     assert (done.stdout.split(), done.stderr) == (["True", "True"], "")
-
-
-class Driver:
-    def __init__(self, status):
-        self.cuInit = lambda flags: status
-        self.cuDeviceGet = lambda device, ordinal: 0
-
-    def cuDeviceGetName(self, name, size, device):
-        name.value = b"A GPU"
-        return 0
-
-    def cuGetErrorString(self, status, cause):
-        ctypes.cast(cause, ctypes.POINTER(ctypes.c_char_p))[0] = b"no CUDA-capable device is detected"
-
-
-def test_the_drivers_answer_is_passed_on(monkeypatch):
-    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
-    monkeypatch.setattr(ctypes, "CDLL", lambda library: Driver(0))
-    assert gpu_name() == "A GPU"
-    monkeypatch.setattr(ctypes, "CDLL", lambda library: Driver(100))
-    with pytest.raises(BackendUnavailable, match="error 100: no CUDA-capable device"):
-        gpu_name()

@@ -210,7 +210,7 @@ def test_nothing_is_stored_once_the_source_has_changed(stored, tmp_path, monkeyp
 
 
 def test_the_least_used_code_makes_room(stored, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "MOST_BYTES", 3500)
+    monkeypatch.setattr("kernelbay.code_files.MOST_BYTES", 3500)
     foreign = stored.with_name("thesis.o")
     foreign.write_bytes(bytes(5000))
     for number in range(6):

@@ -24,7 +24,11 @@ def aligned_empty(shape: Shape, dtype: DType) -> Array:
 
 
 class Device:
-    """The host. Another device overrides every method but `empty` and `write`, which it may."""
+    """The host. Another device overrides every method but `empty`, `write` and `read`, which it may.
+
+    A device's own tensors may have a hashable `layout_key`, which is equal only for those of one class,
+    shape, dtype and strides. A repeated call on them then skips its checks.
+    """
 
     name = "cpu"
     """What kernels and `Runtime(device=...)` call it."""
@@ -69,6 +73,10 @@ class Device:
         """A tensor of this device as a host array."""
         array: Array = tensor
         return array
+
+    def read(self, tensor: Tensor, target: Array) -> None:
+        """Copy a contiguous tensor into a contiguous host array of the same shape."""
+        target[...] = self.download(tensor)
 
     def time(self, work: Callable[[], object]) -> float:
         """The seconds that `work` takes, with all that it queues on the device."""

@@ -24,7 +24,7 @@ Shortcut: TypeAlias = Callable[[Sequence[Tensor | None]], Any]
 
 
 def shortcut_key(options: tuple[Any, ...], tensors: Any) -> Hashable | None:
-    """The options and the tensors' exact layouts, or None unless they are a list of NumPy arrays."""
+    """The options and the tensors' exact layouts, or None unless they are NumPy's or a device's own."""
     if type(tensors) is not list and type(tensors) is not tuple:
         return None
     key = options
@@ -35,6 +35,8 @@ def shortcut_key(options: tuple[Any, ...], tensors: Any) -> Hashable | None:
             key += (tensor.shape, tensor.dtype, flags if flags & _C_CONTIGUOUS else (flags, tensor.strides))
         elif tensor is None:
             key += (None,)
+        elif (layout_key := getattr(tensor, "layout_key", None)) is not None:
+            key += (layout_key,)
         else:
             return None
     return key

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from kernelbay.plugins.registry import Registry
 from kernelbay.tensors import Array, Spec, Tensor, round_up
 
 _ALIGNMENT = 4 * CACHE_LINE
+_BYTE = np.dtype(np.uint8)
+_FIRST_INPUT = 1
+"""The number of its buffer."""
 
 
 class DeviceExecutor(Executor):
@@ -48,13 +52,49 @@ class DeviceExecutor(Executor):
         self._twins = _Twins(memory, plan.placement.twin_sizes, calls)
         super().__init__(plan, calls, context, arenas)
 
+    def run_on_device(self, inputs: Sequence[Array], on_device: Sequence[Tensor | None]) -> dict[str, Any]:
+        """As `run`, but the results that the device computes stay there.
+
+        Where `on_device` has a dense tensor, that is the input, and its array in `inputs` is not filled in.
+        """
+        given = {
+            _FIRST_INPUT + number: tensor for number, tensor in enumerate(on_device) if tensor is not None
+        }
+        device = self._memory.context.device
+        for buffer in self._used_on_host.intersection(given):
+            device.read(given[buffer], inputs[buffer - _FIRST_INPUT])
+        first_fresh = _FIRST_INPUT + len(inputs)
+        kept = {}
+        for buffer, _, _ in self._placement.copies_after:
+            spec = self.plan.fresh[buffer - first_fresh]
+            if buffer not in self._used_on_host:
+                kept[buffer] = device.empty(spec.shape, spec.dtype)
+        with self._memory.lock.held():
+            self._twins.outside = given | kept
+            try:
+                results = self._run_locked(inputs, self._segments)
+            finally:
+                self._twins.outside = {}
+        return results | {name: kept[buffer] for name, buffer in self._computed_results if buffer in kept}
+
+    @cached_property
+    def _used_on_host(self) -> set[int]:
+        """The buffers that calls on the host touch."""
+        locations = [
+            location for call in self._calls if _is_on_host(call) for location in call.member.locations
+        ]
+        return {location.number for location in locations if location and not location.is_constant}
+
     def _run_segments(self, inputs: Sequence[Array], segments: Sequence[Segment]) -> dict[str, Array]:
         with self._memory.lock.held():
-            try:
-                self._twins.allocate()
-            except MemoryError as error:
-                raise self._out_of_memory(error) from error
-            return super()._run_segments(inputs, segments)
+            return self._run_locked(inputs, segments)
+
+    def _run_locked(self, inputs: Sequence[Array], segments: Sequence[Segment]) -> dict[str, Array]:
+        try:
+            self._twins.allocate()
+        except MemoryError as error:
+            raise self._out_of_memory(error) from error
+        return super()._run_segments(inputs, segments)
 
     def _make_segments(self) -> list[Segment]:
         segments: list[Segment] = []
@@ -111,6 +151,10 @@ class _Twins:
     def __init__(self, memory: DeviceMemory, sizes: Mapping[int, int], calls: Sequence[BoundCall]) -> None:
         self.context = memory.context
         self.arena: Tensor | None = None
+        self.outside: Mapping[int, Tensor] = {}
+        """For one run, the caller's tensors on the device that take the place of buffers on the host."""
+        self._views: dict[tuple[int, int], Tensor] = {}
+        """The twins' bytes in the arena, by buffer and size."""
         self._memory = memory
         self._device = memory.context.device
         self._offsets: dict[int, int] = {}
@@ -127,17 +171,30 @@ class _Twins:
 
     def allocate(self) -> None:
         """Another plan of the model may have made the arena grow, and so move."""
-        self.arena = self._memory.arena(self._size)
+        arena = self._memory.arena(self._size)
+        if arena is not self.arena:
+            self._views = {}
+            self.arena = arena
 
     def copy(self, copies: Sequence[BufferCopy], buffers: Buffers) -> None:
         for buffer, size, transfer in copies:
-            spec = Spec((size,), np.dtype(np.uint8))
-            on_host = HOST.view(buffers[buffer], 0, spec)
-            on_device = self._device.view(self.arena, self._offsets[buffer], spec)
-            if transfer.device == HOST.name:
-                on_host[...] = self._device.download(on_device)
+            twin = self._views.get((buffer, size))
+            if twin is None:
+                twin = self._device.view(self.arena, self._offsets[buffer], Spec((size,), _BYTE))
+                self._views[buffer, size] = twin
+            leaves_twin = transfer.device == HOST.name
+            if buffer in self.outside:
+                outside = self._device.view(self.outside[buffer], 0, Spec((size,), _BYTE))
+                if leaves_twin:
+                    self._device.copy(twin, outside)
+                else:
+                    self._device.copy(outside, twin)
+                continue
+            on_host = buffers[buffer].reshape(-1).view(_BYTE)[:size]
+            if leaves_twin:
+                self._device.read(twin, on_host)
             else:
-                self._device.write(on_host, on_device)
+                self._device.write(on_host, twin)
 
     def bind(self, call: BoundCall) -> BoundLaunch:
         """The call's launch with its tensors on the device. They are valid until the arena moves."""

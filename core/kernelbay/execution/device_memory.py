@@ -27,7 +27,8 @@ class DeviceMemory:
         self.context = context
         self.lock = ProcessLock()
         self._constants: WeakValueDictionary[int, DeviceConstant] = WeakValueDictionary()
-        self._arena: Tensor | None = None
+        # This starts the device, so one that does not work is refused as the model is loaded.
+        self._arena: Tensor = context.device.empty((0,), np.dtype(np.uint8))
 
     def constant(self, array: Array) -> DeviceConstant:
         """The array on the device. It is uploaded once, and stays for as long as an executor holds it."""
@@ -40,7 +41,7 @@ class DeviceMemory:
 
     def arena(self, size: int) -> Tensor:
         """At least `size` bytes. It is the same tensor as last time, unless that was too small."""
-        if self._arena is None or self._arena.shape[0] < size:
+        if self._arena.shape[0] < size:
             self._arena = self.context.device.empty((size + size // 4,), np.dtype(np.uint8))
         return self._arena
 

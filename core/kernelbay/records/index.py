@@ -10,7 +10,7 @@ from math import inf, nextafter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from kernelbay.errors import KernelbayWarning, StoreError
+from kernelbay.errors import BackendUnavailable, KernelbayWarning, StoreError
 from kernelbay.forks import ProcessLock, delaying_forks
 from kernelbay.kernels.ids import KernelId
 from kernelbay.ops.call import Call
@@ -224,7 +224,10 @@ class RecordIndex:
 
     def _is_for_this_hardware(self, result: TuningResult) -> bool:
         device = self._registry.devices.get(result.device)
-        return device is not None and device.describe() == result.hardware
+        try:
+            return device is not None and device.describe() == result.hardware
+        except BackendUnavailable:  # A backend may offer a device before it knows that there is one.
+            return False
 
     def _why_stale(self, measurement: Measurement) -> str | None:
         for backend, version in measurement.versions.items():

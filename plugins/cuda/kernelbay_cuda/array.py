@@ -1,5 +1,6 @@
 """The tensors of the `cuda` device."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -9,7 +10,7 @@ from kernelbay_cuda import dlpack
 from kernelbay_cuda.memory import Allocation
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class GpuArray:
     """A tensor on the GPU, which other libraries take through DLPack or `__cuda_array_interface__`.
 
@@ -28,6 +29,11 @@ class GpuArray:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def layout_key(self) -> Hashable:
+        """What lets a repeated call skip its checks, as `kernelbay.Device` describes."""
+        return GpuArray, self.shape, self.dtype, self.strides
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -65,7 +71,7 @@ class GpuArray:
     ) -> dlpack.Capsule:
         if copy or dl_device not in (None, dlpack.FIRST_GPU):
             raise BufferError("a tensor on the GPU is lent as it is, and never copied")
-        return dlpack.capsule_of(self._lend(self.address), owner=self, max_version=max_version)
+        return dlpack.capsule_of(self._lend(self.address), self.dtype, owner=self, max_version=max_version)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.FIRST_GPU

@@ -1,13 +1,54 @@
-"""Finds out whether there is a GPU. It asks the driver, so that no run on the CPU has to import numba."""
+"""NVIDIA's driver, through ctypes, which adds less to each call than any wrapper of it does.
+
+Loading the library does not initialise CUDA. `first_gpu` does, and from then on a child of `fork` cannot
+use a GPU. Run as a script, this module prints the first GPU's name, or fails with the reason that there is
+none. That is why it imports Kernelbay only to raise its errors.
+"""
 
 import ctypes
 import os
 import sys
-
-from kernelbay import BackendUnavailable
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-SIMULATOR = "numba's CUDA simulator"
+
+OUT_OF_MEMORY = 2
+_NOT_INITIALIZED = 3
+
+_PARAMETERS = {
+    "cuInit": [c_uint],
+    "cuGetErrorString": [c_int, c_void_p],
+    "cuDeviceGet": [c_void_p, c_int],
+    "cuDeviceGetName": [c_void_p, c_int, c_int],
+    "cuDeviceGetAttribute": [c_void_p, c_int, c_int],
+    "cuDevicePrimaryCtxRetain": [c_void_p, c_int],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [c_void_p],
+    "cuCtxSynchronize": [],
+    "cuMemAlloc_v2": [c_void_p, c_size_t],
+    "cuMemFree_v2": [c_void_p],
+    "cuMemHostAlloc": [c_void_p, c_size_t, c_uint],
+    "cuMemcpyAsync": [c_void_p, c_void_p, c_size_t, c_void_p],
+    "cuPointerGetAttribute": [c_void_p, c_int, c_void_p],
+    "cuModuleLoadData": [c_void_p, c_char_p],
+    "cuModuleGetFunction": [c_void_p, c_void_p, c_char_p],
+    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuStreamCreate": [c_void_p, c_uint],
+    "cuStreamSynchronize": [c_void_p],
+    "cuStreamBeginCapture_v2": [c_void_p, c_int],
+    "cuStreamEndCapture": [c_void_p, c_void_p],
+    "cuGraphInstantiateWithFlags": [c_void_p, c_void_p, c_uint64],
+    "cuGraphDestroy": [c_void_p],
+    "cuGraphLaunch": [c_void_p, c_void_p],
+    "cuGraphExecDestroy": [c_void_p],
+    "cuEventCreate": [c_void_p, c_uint],
+    "cuEventRecord": [c_void_p, c_void_p],
+    "cuEventSynchronize": [c_void_p],
+    "cuEventElapsedTime": [c_void_p, c_void_p, c_void_p],
+    "cuEventDestroy_v2": [c_void_p],
+}
+"""The functions that we call. Each returns a status, which is 0 on success."""
 
 
 def simulating() -> bool:
@@ -15,24 +56,60 @@ def simulating() -> bool:
     return os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
-def gpu_name() -> str:
-    """Return the name of the first GPU, or raise `BackendUnavailable` with the reason that there is none."""
-    if simulating():
-        return SIMULATOR
+@cache
+def library() -> ctypes.CDLL:
+    """Return the driver, or raise `BackendUnavailable`."""
     try:
-        driver = ctypes.CDLL(_LIBRARY)
-    except OSError as error:
-        raise BackendUnavailable(f"no NVIDIA driver ({error})") from None
-    device = ctypes.c_int()
+        loaded = ctypes.CDLL(_LIBRARY)
+        for name, parameters in _PARAMETERS.items():
+            getattr(loaded, name).argtypes = parameters
+    except (OSError, AttributeError) as error:
+        raise _unavailable(f"no NVIDIA driver ({error})") from None
+    return loaded
+
+
+def first_gpu() -> tuple[int, str]:
+    """Initialise CUDA. Return the first GPU's handle and name, or raise `BackendUnavailable`."""
+    driver = library()
+    gpu = c_int()
     name = ctypes.create_string_buffer(256)
-    # Each call returns 0 on success, so this stops at the first that fails.
+    # This stops at the first call that fails.
     status = (
-        driver.cuInit(0)
-        or driver.cuDeviceGet(ctypes.byref(device), 0)
-        or driver.cuDeviceGetName(name, len(name), device)
+        driver.cuInit(0) or driver.cuDeviceGet(byref(gpu), 0) or driver.cuDeviceGetName(name, len(name), gpu)
     )
     if status:
-        cause = ctypes.c_char_p()
-        driver.cuGetErrorString(status, ctypes.byref(cause))
-        raise BackendUnavailable(f"no usable GPU (CUDA error {status}: {(cause.value or b'').decode()})")
-    return name.value.decode()
+        raise _unavailable(f"no usable GPU ({meaning(status)})")
+    return gpu.value, name.value.decode()
+
+
+@cache
+def gpu_name_from_a_child() -> str:
+    """As `first_gpu`, but another process asks, so that this one can still fork."""
+    import subprocess
+
+    child = subprocess.run([sys.executable, "-P", __file__], capture_output=True, text=True)
+    if child.returncode:
+        raise _unavailable(child.stderr.strip())
+    return child.stdout.strip()
+
+
+def meaning(status: int) -> str:
+    """Return the driver's words for a status."""
+    text = c_char_p()
+    library().cuGetErrorString(status, byref(text))
+    words = f"CUDA error {status}: {(text.value or b'').decode()}"
+    if status == _NOT_INITIALIZED:
+        words += "; a child of `fork` cannot use CUDA if its parent has, so start workers with `spawn`"
+    return words
+
+
+def _unavailable(reason: str) -> BaseException:
+    if __name__ == "__main__":
+        return SystemExit(reason)
+    from kernelbay import BackendUnavailable
+
+    return BackendUnavailable(reason)
+
+
+if __name__ == "__main__":
+    print(first_gpu()[1])

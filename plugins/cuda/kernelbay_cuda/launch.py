@@ -4,7 +4,6 @@ A launch is a list of steps. A step's arguments hold no addresses. They hold poi
 call's tensors, so one launch serves every call with the same shapes and strides.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -12,20 +11,33 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from kernelbay import Array
 from kernelbay.ops import Shape, Tensor
 
-Routine: TypeAlias = Callable[..., None]
+Function: TypeAlias = Callable[..., None]
 """A function that every thread of a grid runs."""
 
 Data: TypeAlias = Any
 """A `Pointer` in a launch. Once the step is bound, it is an address, which a routine indexes as an array."""
 
-# A step is bound to a list of tensors: the call's inputs, the launch's status, and the call's outputs.
-# An input's slot in that list is its position. The other slots are counted from the end.
+# A step is bound to a list of tensors: the launch's own three, the call's inputs, and the call's outputs.
+STATUS = 0
+"""The slot of the words in which steps report faults in the data."""
+SCRATCH = 1
+"""The slot of the memory in which one step leaves something for the next."""
+TABLE = 2
+"""The slot of the launch's table."""
 OUTPUT = -1
 """The slot of a call's only output."""
-STATUS = -2
-"""The slot of the status, in a call with one output."""
+
+STATUS_WORDS = 2
+"""Each check has two words of int64: 1 if it has failed, and the value at fault."""
+
+_INNER_AXES = 3
+
+
+def input_slot(position: int) -> int:
+    return TABLE + 1 + position
 
 
 def output_slot(position: int, outputs: int) -> int:
@@ -42,22 +54,30 @@ class Pointer:
     offset: int = 0
     """The distance from the tensor's first element, in elements."""
 
+    @property
+    def byte_offset(self) -> int:
+        return self.offset * np.dtype(self.dtype).itemsize
+
     def address(self, tensors: Sequence[Tensor]) -> int:
-        return int(tensors[self.slot].address + self.offset * np.dtype(self.dtype).itemsize)
+        return int(tensors[self.slot].address + self.byte_offset)
 
 
 class Axes(NamedTuple):
-    """Some axes of a tensor, which a routine counts through as if they were one, in row-major order."""
+    """Some axes of a tensor, which a routine counts through as if they were one, in row-major order.
 
-    sizes: Shape = (1,)
-    strides: Shape = (0,)
-    """The strides, in elements."""
+    The tuples of inner axes are filled up to one length. So a routine's types, and with them its compiled
+    code, stay the same when a new shape merges its axes in another way. Strides are in elements.
+    """
+
+    outer_size: int
+    outer_stride: int
+    inner_sizes: Shape
+    """The innermost comes first. A size of 0 ends the list."""
+    inner_strides: Shape
 
     @classmethod
     def merged(cls, sizes: Sequence[int], strides: Sequence[int]) -> "Axes":
         """Describe the same elements with as few axes as will do, since each extra one costs a division."""
-        if 0 in sizes:
-            return cls(sizes=(0,))
         kept_sizes: list[int] = []
         kept_strides: list[int] = []
         for size, stride in zip(sizes, strides):
@@ -67,13 +87,40 @@ class Axes(NamedTuple):
             elif size != 1:
                 kept_sizes.append(size)
                 kept_strides.append(stride)
-        if not kept_sizes:
-            return cls()
-        return cls(sizes=tuple(kept_sizes), strides=tuple(kept_strides))
+        if not kept_sizes or 0 in sizes:
+            kept_sizes = [prod(sizes)]
+            kept_strides = [0]
+        unused = [0] * (_INNER_AXES + 1 - len(kept_sizes))
+        return cls(
+            outer_size=kept_sizes[0],
+            outer_stride=kept_strides[0],
+            inner_sizes=(*reversed(kept_sizes[1:]), *unused),
+            inner_strides=(*reversed(kept_strides[1:]), *unused),
+        )
 
     @property
     def length(self) -> int:
-        return prod(self.sizes)
+        return self.outer_size * prod(size for size in self.inner_sizes if size)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether one axis describes them all."""
+        return self.inner_sizes[0] == 0
+
+    @property
+    def innermost_stride(self) -> int:
+        return self.outer_stride if self.is_single else self.inner_strides[0]
+
+
+class Flat(NamedTuple):
+    """A tensor as one run of elements."""
+
+    data: Data
+    axes: Axes
+
+    @classmethod
+    def of(cls, data: Pointer, shape: Shape, strides: Shape) -> "Flat":
+        return cls(data=data, axes=Axes.merged(shape, strides))
 
 
 class View(NamedTuple):
@@ -170,51 +217,59 @@ class Grid(NamedTuple):
     """The number of threads in each block."""
 
 
-class Step:
-    """A step is one run of a routine on a grid.
+class Routine:
+    """The name of a factory in `routines`, with the settings for which it is to make a function.
 
-    It takes the routine's arguments by name, and keeps them in the order of the routine's parameters.
+    The name is enough to find compiled code, so making a launch does not load numba.
     """
+
+    def __init__(self, factory: str, /, **settings: object) -> None:
+        self.factory = factory
+        """The module's name and the factory's, as in "rows.softmax"."""
+        self.settings = settings
+
+    def __repr__(self) -> str:
+        return f"{self.factory} {self.settings}"
+
+
+class Step:
+    """A step is one run of a routine on a grid. It takes the routine's arguments by name."""
 
     def __init__(self, routine: Routine, grid: Grid, /, **arguments: Argument) -> None:
         self.routine = routine
         self.grid = grid
-        self.arguments: tuple[Argument, ...] = inspect.signature(routine).bind(**arguments).args
+        self.arguments = arguments
+
+
+Queue: TypeAlias = Callable[[Sequence[Tensor]], None]
+"""A function that queues a step's work on the machine, given the tensors of all slots."""
 
 
 class LibraryCall(NamedTuple):
-    """A step that the host runs to queue a library's own GPU code: `function(stream, **arguments)`."""
+    """A step in which a library queues GPU code of its own."""
 
-    function: Callable[..., None]
-    arguments: dict[str, Argument]
-
-    def bind(self, stream: int, tensors: Sequence[Tensor]) -> Callable[[], None]:
-        """Return a function that makes the call with the addresses of these tensors."""
-        arguments = {name: with_addresses(value, tensors) for name, value in self.arguments.items()}
-        return lambda: self.function(stream, **arguments)
+    ready: Callable[[int], Queue]
+    """Given the stream, it does all that must not happen while a CUDA graph is being captured."""
 
 
 class Launch(NamedTuple):
     """The steps that compute one call, in order."""
 
     steps: Sequence[Step | LibraryCall]
-    error: Callable[[int], Exception] | None = None
-    """Makes the exception for a fault in the data, such as an index out of range. A step reports one by
-    setting the two words at `STATUS` to 1 and to the value at fault, which this function is given."""
+    errors: Sequence[Callable[[int], Exception]] = ()
+    """For each of its checks on the data, what makes the exception from the value at fault."""
+    scratch_bytes: int = 0
+    table: Array | None = None
+    """Numbers that are too many for a routine's arguments. They are copied to the GPU once."""
 
 
 def replace_pointers(argument: Argument, replacement: Callable[[Pointer], object]) -> Any:
     """Return a copy of `argument`, in which `replacement(pointer)` stands for each pointer."""
     if isinstance(argument, Pointer):
         return replacement(argument)
-    if isinstance(argument, View | Image | EpilogueArguments):
+    if isinstance(argument, Flat | View | Image | EpilogueArguments):
         fields = {name: replace_pointers(value, replacement) for name, value in argument._asdict().items()}
         return argument._replace(**fields)
     if type(argument) is tuple:
         return tuple(replace_pointers(item, replacement) for item in argument)
     return argument
-
-
-def with_addresses(argument: Argument, tensors: Sequence[Tensor]) -> Any:
-    """Return a copy of `argument`, in which each pointer has become its address in `tensors`."""
-    return replace_pointers(argument, lambda pointer: pointer.address(tensors))

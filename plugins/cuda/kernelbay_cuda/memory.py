@@ -1,18 +1,15 @@
 """A pool of GPU memory. The driver's own allocation and release both wait for the whole GPU."""
 
-from collections import defaultdict, deque
+from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 
-from kernelbay import KernelbayError
+from kernelbay import OutOfMemoryError
+from kernelbay.ops import round_up
 from kernelbay_cuda.machines import Machine
-from kernelbay_cuda.rounding import round_up
 
 _SMALLEST_BYTES = 512
 _MOST_SPARE_BYTES = 2**30
-
-
-class OutOfMemoryError(KernelbayError, MemoryError):
-    """The GPU has no room for a tensor."""
 
 
 @dataclass
@@ -28,12 +25,14 @@ class Region:
 class Allocation:
     """An allocation holds a region, and gives it back to the pool when nothing refers to it any more."""
 
-    def __init__(self, pool: "Pool", region: Region) -> None:
-        self._returned = pool.returned
+    __slots__ = ("_spares", "region")
+
+    def __init__(self, region: Region, spares: deque[Region]) -> None:
         self.region = region
+        self._spares = spares
 
     def __del__(self) -> None:
-        self._returned.append(self.region)
+        self._spares.append(self.region)
 
 
 class Pool:
@@ -41,45 +40,48 @@ class Pool:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self.returned: deque[Region] = deque()
-        """This is filled without a lock or a driver call, since the garbage collector may run at any time."""
-        self._spare_by_size: defaultdict[int, list[Region]] = defaultdict(list)
+        self._spares_by_size: dict[int, deque[Region]] = {}
+        """A deque needs no lock, which the garbage collector could not take, since it may run at any time."""
 
-    def take(self, wanted: int) -> Allocation:
-        """Return an allocation of at least `wanted` bytes."""
-        size = _size_class(wanted)
-        with self._machine.in_use():
-            while self.returned:
-                spare = self.returned.popleft()
-                self._spare_by_size[spare.size].append(spare)
-            if not self._spare_by_size[size]:
-                return Allocation(self, Region(address=self._allocate(size), size=size))
-            spare = self._spare_by_size[size].pop()
-            if spare.lent:
+    def take(self, size: int) -> Allocation:
+        """Return an allocation of a size that `size_class` gave."""
+        spares = self._spares_by_size.setdefault(size, deque())
+        try:
+            region = spares.pop()
+        except IndexError:
+            with self._machine.in_use():
+                region = Region(address=self._allocate(size), size=size)
+        allocation = Allocation(region, spares)
+        if region.lent:
+            with self._machine.in_use():
                 self._machine.finish_every_stream()
-                spare.lent = False
-            return Allocation(self, spare)
+            region.lent = False
+        return allocation
 
     def _allocate(self, size: int) -> int:
-        spare_bytes = sum(each * len(spares) for each, spares in self._spare_by_size.items())
+        spare_bytes = sum(each * len(spares) for each, spares in self._spares_by_size.copy().items())
         if spare_bytes > _MOST_SPARE_BYTES:
-            self._release_spare()
+            self._release_spares()
         address = self._machine.allocate(size)
         if not address:
-            self._release_spare()
+            self._release_spares()
             address = self._machine.allocate(size)
         if not address:
             raise OutOfMemoryError(f"the GPU has no room for {size:,} more bytes")
         return address
 
-    def _release_spare(self) -> None:
+    def _release_spares(self) -> None:
+        released = []
+        for spares in self._spares_by_size.copy().values():
+            with suppress(IndexError):  # Another thread may take the last one at any moment.
+                while True:
+                    released.append(spares.pop())
         self._machine.finish_every_stream()
-        for spares in self._spare_by_size.values():
-            while spares:
-                self._machine.free(spares.pop().address)
+        for region in released:
+            self._machine.free(region.address)
 
 
-def _size_class(size: int) -> int:
+def size_class(size: int) -> int:
     """Round up to one of eight sizes to each doubling, which fits many tensors and wastes at most 1/8."""
     next_power_of_two = 2 ** size.bit_length()
     spacing = max(_SMALLEST_BYTES, next_power_of_two // 16)

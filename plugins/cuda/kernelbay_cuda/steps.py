@@ -8,14 +8,15 @@ from math import prod
 from typing import NamedTuple
 
 from kernelbay import Spec
-from kernelbay.ops import Shape, broadcast_strides, dtype_name
-from kernelbay_cuda.launch import OUTPUT, Grid, Pointer, Program, Step, View
-from kernelbay_cuda.rounding import ceil_div
+from kernelbay.ops import Shape, broadcast_strides, ceil_div, dtype_name
+from kernelbay_cuda.launch import OUTPUT, Flat, Grid, Pointer, Program, Routine, Step, View, input_slot
 
 UNSIGNED_OF_SIZE = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64"}
 """A copy does not look at its elements, so it moves each as the unsigned integer of the same size."""
 
 _WARP = 32
+_ELEMENTS_PER_THREAD = 4
+"""So many elements an elementwise routine's thread loads at once."""
 
 
 class GridLimits(NamedTuple):
@@ -36,6 +37,16 @@ def pointer(slot: int, spec: Spec) -> Pointer:
     return Pointer(slot, "uint8" if name == "bool" else name)
 
 
+def bits_pointer(slot: int, spec: Spec, offset: int = 0) -> Pointer:
+    """Return a pointer for a routine that only moves the elements."""
+    return Pointer(slot, UNSIGNED_OF_SIZE[spec.dtype.itemsize], offset)
+
+
+def flat(slot: int, spec: Spec, shape: Shape) -> Flat:
+    """Return an input or output as one run of elements, broadcast to `shape`."""
+    return Flat.of(pointer(slot, spec), shape, broadcast_strides(spec, shape))
+
+
 def view(
     slot: int, spec: Spec, shape: Shape | None = None, *, batch: Sequence[int] = (), rows: Sequence[int] = ()
 ) -> View:
@@ -49,17 +60,17 @@ def elementwise_step(
     limits: GridLimits,
     program: Program,
     *,
-    inputs: Sequence[View],
+    inputs: Sequence[Flat],
     input_dtypes: Sequence[str],
-    output: View,
+    output: Flat,
     output_dtype: str,
 ) -> Step:
-    """Return the step that runs `program` on each element. Each view has all its axes as columns."""
-    from kernelbay_cuda.routines.elementwise import ELEMENTS_PER_THREAD, chain
-
-    routine = chain(program, tuple(input_dtypes), output_dtype)
-    count = output.columns.length
-    grid = limits.looping_grid(ceil_div(count, ELEMENTS_PER_THREAD))
+    """Return the step that runs `program` on each element."""
+    routine = Routine(
+        "elementwise.chain", program=program, input_dtypes=tuple(input_dtypes), output_dtype=output_dtype
+    )
+    count = output.axes.length
+    grid = limits.looping_grid(ceil_div(count, _ELEMENTS_PER_THREAD))
     return Step(routine, grid, inputs=tuple(inputs), y=output, count=count)
 
 
@@ -68,21 +79,19 @@ def copy_step(
     source: Spec,
     target: Spec,
     *,
-    source_slot: int = 0,
+    source_position: int = 0,
     source_offset: int = 0,
     target_slot: int = OUTPUT,
     target_offset: int = 0,
 ) -> Step:
     """Return the step that copies a part of one tensor to a part of the same shape in another.
 
-    Each part is given by its spec, its tensor's slot, and the offset of its first element in that tensor.
+    The source is an input. Each part is given by its spec, and by the offset of its first element.
     """
-    from kernelbay_cuda.routines.movement import transposition
-
     shape = source.shape
-    dtype = UNSIGNED_OF_SIZE[source.dtype.itemsize]
-    source_data = Pointer(source_slot, dtype, source_offset)
-    target_data = Pointer(target_slot, dtype, target_offset)
+    source_data = bits_pointer(input_slot(source_position), source, source_offset)
+    target_data = bits_pointer(target_slot, target, target_offset)
+    dtype = source_data.dtype
 
     side = min(_WARP, limits.threads)
     row_axis = _long_contiguous_axis(source, side)
@@ -91,9 +100,9 @@ def copy_step(
         return elementwise_step(
             limits,
             program=(),
-            inputs=[View.of(source_data, shape, source.strides)],
+            inputs=[Flat.of(source_data, shape, source.strides)],
             input_dtypes=[dtype],
-            output=View.of(target_data, shape, target.strides),
+            output=Flat.of(target_data, shape, target.strides),
             output_dtype=dtype,
         )
 
@@ -102,7 +111,7 @@ def copy_step(
     matrices = prod(shape[axis] for axis in batch)
     rows, columns = shape[row_axis], shape[column_axis]
     return Step(
-        transposition(dtype, side, limits.threads),
+        Routine("movement.transposition", dtype=dtype, side=side, threads=limits.threads),
         Grid(blocks=matrices * ceil_div(rows, side) * ceil_div(columns, side), threads=limits.threads),
         x=View.of(source_data, shape, source.strides, batch=batch, rows=[row_axis]),
         y=View.of(target_data, shape, target.strides, batch=batch, rows=[row_axis]),

@@ -1,41 +1,13 @@
-"""Every kernel against the reference."""
-
-import ctypes
-from dataclasses import replace
-from types import SimpleNamespace
+"""The kernels against the reference, where the conformance kit does not reach."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-import kernelbay
-from cuda_device import PLUGINS, cpu, floats, gpu, simulating, simulator_only
+from cuda_device import PLUGINS, cpu, floats, gpu, needs_a_driver, simulating
 from kernelbay import Op, OutOfRangeError, Runtime
-from kernelbay.testing import LARGEST, checks
-from kernelbay_cuda.kernels import cublas
+from kernelbay_cuda.kernels import convolution
 from kernelbay_cuda.kernels.tiles import Product, Tiles
-
-SAMPLE = {"largest": 250, "every": 7, "dtypes": ["float32", "bool"]}
-
-
-@pytest.mark.kernelbay_backend(
-    "cuda", runtime=gpu, **SAMPLE if simulating() else {"largest": LARGEST, "every": 23}
-)
-def test_a_sample_of_the_kit(conformance):
-    conformance.run()
-
-
-@pytest.mark.slow
-@pytest.mark.kernelbay_backend("cuda", runtime=gpu, largest=250 if simulating() else LARGEST)
-def test_the_whole_kit(conformance):
-    if not simulating():
-        conformance.run()
-        return
-    # The simulator takes most of a minute over one product, and a kernel's code is the same for each dtype.
-    first, *others = conformance.entries
-    replace(conformance, entries=[first]).run()
-    if others:
-        replace(conformance, entries=others, every=7).run()
 
 
 def fused(name, **attributes):
@@ -90,7 +62,8 @@ def test_the_kinds_of_tile_that_a_gpu_uses(monkeypatch, tiles, turned):
     a, b = floats(size - 1, 9), floats(9, size + 3)
     a[0, 0], b[-1, -1] = np.nan, np.inf  # the zeros beyond an edge must not meet these
     fresh, op = Runtime([], device="cuda", plugins=PLUGINS), Op("Gemm", transA=turned, transB=turned)
-    assert_allclose(fresh.run(op, [a.T, b.T] if turned else [a, b]), cpu.run("MatMul", [a, b]), atol=1e-5)
+    result = fresh.run(op, [a.T, b.T] if turned else [a, b], kernel="cuda/Gemm/cuda/float32/plain/tiled")
+    assert_allclose(result, cpu.run("MatMul", [a, b]), atol=1e-5)
 
 
 @pytest.mark.parametrize("zero_nan", [0, 1])
@@ -117,30 +90,70 @@ def test_an_index_out_of_range_raises_as_on_the_cpu(shape, index):
     assert_matches("Gather", [floats(4, 3), [-4, 3]])
 
 
-def sgemm(
-    handle, turn_a, turn_b, m, n, k, alpha, a, lda, a_step, b, ldb, b_step, beta, c, ldc, c_step, count
-):
-    """`cublasSgemmStridedBatched` as NVIDIA documents it."""
-
-    def stored(address, rows, columns, pitch, step):
-        assert pitch >= max(rows, 1)
-        size = (count - 1) * step.value + (columns - 1) * pitch + rows
-        memory = (ctypes.c_float * size).from_address(address.value)
-        return np.ndarray((count, rows, columns), np.float32, memory, 0, (4 * step.value, 4, 4 * pitch))
-
-    left = stored(a, k, m, lda, a_step).mT if turn_a else stored(a, m, k, lda, a_step)
-    right = stored(b, n, k, ldb, b_step).mT if turn_b else stored(b, k, n, ldb, b_step)
-    assert (alpha._obj.value, beta._obj.value) == (1, 0)
-    with np.errstate(all="ignore"):
-        stored(c, m, n, ldc, c_step)[...] = left @ right
+def test_each_coordinate_and_each_element_is_checked():
+    for op, indices in [("GatherND", [[1, 2], [0, 3]]), (Op("GatherElements", axis=1), [[0], [-4]])]:
+        with pytest.raises(OutOfRangeError, match=r"index (3|-4) is outside axis 1, of size 3"):
+            gpu.run(op, [floats(4, 3), indices])
 
 
-@simulator_only
-def test_what_cublas_is_asked(monkeypatch):
-    library = SimpleNamespace(cublasSgemmStridedBatched=sgemm)
-    monkeypatch.setattr(cublas, "_library", lambda: library)
-    monkeypatch.setattr(cublas, "_handle", lambda stream: None)
-    kernels = kernelbay.hookimpl(lambda: [cublas.Cublas(op) for op in cublas.OPERATORS])
-    runtime = Runtime([], plugins=PLUGINS | {"blas": SimpleNamespace(kernelbay_kernels=kernels)})
-    for check in checks("blas", runtime=runtime, largest=250):
-        check.run()
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_pads_that_remove_and_that_reach_beyond_the_input(mode):
+    assert_matches(Op("Pad", mode=mode), [floats(3, 4, 1).T, [2, -1, 7, 0, 5, -1]], tolerance=0)
+
+
+def test_a_tensor_with_more_axes_than_routines_are_compiled_for():
+    x = floats(2, 3, 2, 3, 2, 3)
+    assert_matches(Op("Transpose", perm=[5, 3, 1, 4, 2, 0]), [x], tolerance=0)
+
+
+@pytest.mark.parametrize(("queries", "keys", "head_size"), [(70, 131, 40), (1, 65, 70)])
+def test_attention_over_several_tiles(queries, keys, head_size):
+    if simulating():  # Its tiles are a sixteenth as wide.
+        queries, keys, head_size = (size // 16 + 1 for size in (queries, keys, head_size))
+    q, k, v = floats(2, queries, head_size), floats(2, head_size, keys), floats(2, keys, head_size + 27)
+    assert_matches(fused("FusedAttention", scale=0.3), [q, k, v, floats(queries, keys)])
+
+
+CONVOLUTIONS = {
+    "pointwise": (fused("FusedConv", activation="Relu"), [(1, 9, 5, 5), (6, 9, 1, 1), (6,), (1, 6, 5, 5)]),
+    "pointwise by image": (Op("Conv"), [(2, 3, 23, 23), (4, 3, 1, 1), (4,)]),
+    "groups": (Op("Conv", group=2, strides=[2, 1], pads=[1, 0, 2, 1]), [(3, 4, 9, 7), (6, 2, 3, 2), (6,)]),
+    "transposed": (Op("ConvTranspose", strides=[3], pads=[1, 2]), [(1, 4, 9), (4, 3, 5), (3,)]),
+    "transposed batch": (Op("ConvTranspose", group=2, strides=[2, 2]), [(2, 4, 3, 5), (4, 3, 3, 3)]),
+}
+
+
+@needs_a_driver
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 4e-3)])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolutions_go_to_cublas(name, dtype, tolerance):
+    op, shapes = CONVOLUTIONS[name]
+    inputs = [floats(*shape).astype(dtype) for shape in shapes]
+    assert gpu.explain(op, inputs).chosen.id.endswith("/cublas")
+    assert_matches(op, inputs, tolerance)
+
+
+@needs_a_driver
+def test_a_large_image_is_unfolded_in_runs_of_pixels(monkeypatch):
+    monkeypatch.setattr(convolution, "_MOST_SCRATCH_BYTES", 5000)
+    op = fused("FusedConv", pads=[1, 1, 1, 1], activation="Relu")
+    assert_matches(op, [floats(2, 3, 11, 13), floats(5, 3, 3, 3), floats(5), floats(2, 5, 11, 13)])
+
+
+@needs_a_driver
+def test_tf32_is_used_only_when_high_precision_is_asked_for():
+    a, b = floats(128, 256), floats(256, 128)
+    exact = a.astype(np.float64) @ b
+    errors = {}
+    for precision, name in [("highest", "cublas"), ("high", "cublas_tf32")]:
+        assert gpu.explain("MatMul", [a, b], precision=precision).chosen.id.endswith(f"/{name}")
+        difference = gpu.run("MatMul", [a, b], precision=precision) - exact
+        errors[precision] = np.linalg.norm(difference) / np.linalg.norm(exact)
+    assert errors["highest"] < 1e-6 < errors["high"] < 2e-3
+
+
+@needs_a_driver
+def test_a_float16_sum_may_overflow_before_its_bias_brings_it_back():
+    a, b = np.full((8, 8), 100, np.float16), np.full((8, 8), 100, np.float16)
+    result = gpu.run("Gemm", [a, b, np.float16([-60_000])])
+    assert_array_equal(result, np.full((8, 8), 20_000, np.float16))

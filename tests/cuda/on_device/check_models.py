@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 
-from cuda_device import cpu, device, floats, gpu
+from cuda_device import cpu, device, floats, gpu, gpu_only
 from graph.helpers import assert_close, model_of
-from kernelbay import KernelbayWarning, OutOfRangeError
+from kernelbay import DTypeError, KernelbayWarning, OutOfRangeError, ShapeError
 
 TRANSFORMER = """
 g (int64[1, tokens] ids, float[1, 1, 1, tokens] mask) => (y)
@@ -117,8 +117,9 @@ def test_shapes_that_depend_on_the_data():
 def test_a_bad_token_raises_and_the_model_still_works(transformer):
     model, feeds = gpu.load(transformer), tokens(1, 2)
     expected = model.run(feeds)
-    with pytest.raises(OutOfRangeError, match=r"Gather .*index 9"):
-        model.run(tokens(1, 9))
+    for _ in range(2):  # The second run is the one that is captured.
+        with pytest.raises(OutOfRangeError, match=r"Gather .*index 9"):
+            model.run(tokens(1, 9))
     assert_close(model.run(feeds), expected)
 
 
@@ -127,6 +128,87 @@ def test_threads_share_a_model():
     with ThreadPoolExecutor(3) as pool:
         results = pool.map(lambda n: model.run({"x": np.full(n, n, np.float32)})["y"].tolist(), range(1, 7))
     assert list(results) == [[2 * n] * n for n in range(1, 7)]
+
+
+def on_the_gpu(feeds):
+    return {name: device.upload(array) for name, array in feeds.items()}
+
+
+def on_the_host(results):
+    return {name: device.download(tensor) for name, tensor in results.items()}
+
+
+def test_feeds_on_the_gpu_give_results_there_and_never_pass_through_the_host(transformer, monkeypatch):
+    model = gpu.load(transformer)
+    feeds = [tokens(1, 2, 3), tokens(4, 0, 8), tokens(5, 5, 1)]
+    given = [on_the_gpu(each) for each in feeds]
+    model.run(given[0])
+    with monkeypatch.context() as patch:
+        for method in ("read", "write"):
+            patch.setattr(device, method, None)
+        results = [model.run(each) for each in given]
+    for each, result in zip(feeds, results):
+        assert_close(on_the_host(result), cpu.load(transformer).run(each))
+    assert_close(model.run(feeds[1]), cpu.load(transformer).run(feeds[1]))
+    assert model.verify(given[0]).passed
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Relu(x)  y = Reshape(a, shape)",
+        "a = Det(x)  b = Neg(x)  y = Add(a, b)",
+        "a = Neg(x)  y = Det(a)",
+        "a = Relu(x)  y = NonZero(a)",
+        "y = Identity(x)",
+        "y = Shape(x)",
+    ],
+)
+def test_feeds_on_the_gpu_where_the_host_takes_part(body):
+    source = model_of(f"g (float[2, 2] x, int64[1] shape) => (y, x) {{ {body} }}")
+    model, feeds = gpu.load(source), {"x": floats(2, 2), "shape": np.array([4])}
+    expected = cpu.load(source).run(feeds)
+    reversed_rows = device.upload(feeds["x"][::-1])[::-1]
+    for given in (
+        on_the_gpu(feeds),
+        feeds | {"x": reversed_rows},
+        feeds | on_the_gpu({"shape": np.array([4])}),
+    ):
+        assert_close(on_the_host(model.run(given)), expected)
+
+
+def test_feeds_on_the_gpu_are_checked(transformer):
+    feeds = on_the_gpu(tokens(1, 2))
+    with pytest.raises(ShapeError, match=r"input 'ids' is int64\[2\]"):
+        gpu.load(transformer).run(feeds | on_the_gpu({"ids": np.array([1, 2])}))
+    with pytest.raises(DTypeError, match=r"input 'ids' is on cuda.*Runtime\(device='cuda'\)"):
+        cpu.load(transformer).run(feeds)
+
+
+def test_a_decoder_of_images_stays_on_the_gpu():
+    source = model_of(
+        """g (float[1, 2, 3, 3] x, int64[1, 1, 2, 2] places) => (y)
+        <int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}, float[4] scales = {1, 1, 0.5, 0.5},
+         int64[1, 2] first = {0, 0}> {
+            a = ConvTranspose<strides = [2, 2]>(x, w)  b = Pad<mode = "reflect">(a, pads)
+            c = Resize<mode = "linear">(b, , scales)  d = GatherElements<axis = 3>(c, places)
+            y = GatherND(d, first)
+        }""",
+        w=floats(2, 1, 2, 2),
+    )
+    model, feeds = gpu.load(source), {"x": floats(1, 2, 3, 3), "places": np.array([[[[3, 0], [-1, 2]]]])}
+    assert_close(model.run(feeds), cpu.load(source).run(feeds))
+    assert devices_of(model, feeds) == ["cuda"] * 5
+
+
+@gpu_only
+def test_a_model_takes_and_gives_pytorchs_tensors(transformer):
+    import torch
+
+    feeds = tokens(1, 2, 3)
+    results = gpu.load(transformer).run({name: torch.tensor(array).cuda() for name, array in feeds.items()})
+    taken = {name: torch.from_dlpack(result).cpu().numpy() for name, result in results.items()}
+    assert_close(taken, cpu.load(transformer).run(feeds))
 
 
 def test_the_manuals_sample():

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -45,7 +46,7 @@ def test_prepare():
 def test_tuning_stores_the_tiles():
     x = floats(3, 3)
     assert gpu.tune("MatMul", [x, x]).chosen.seconds > 0
-    tiled = next(found for found in gpu.explain("MatMul", [x, x]).candidates if found.id.endswith("/tiled"))
+    tiled = gpu.explain("MatMul", [x, x], kernel="cuda/MatMul/cuda/float32/plain/tiled").chosen
     assert tiled.seconds > 0 and type(tiled.record) is gpu.registry.record_types["cuda.tiles"]
 
 
@@ -94,7 +95,9 @@ class Exporter:
 
     def __dlpack__(self, stream=None):
         self.streams.append(stream)
-        return dlpack.relabelled(self.array.__dlpack__(), self.place)
+        capsule = self.array.__dlpack__()
+        dlpack.labels_of(capsule).device = self.place
+        return capsule
 
 
 @simulator_only
@@ -131,13 +134,43 @@ def test_a_read_only_tensor_is_not_written():
         cpu.run("Neg", [Interface(x)], out=Interface(x))
 
 
-@simulator_only
+class Wrapped:
+    """One of our own tensors, as another library would offer it."""
+
+    def __init__(self, tensor):
+        self._tensor = weakref.ref(tensor)
+
+    def __dlpack_device__(self):
+        return self._tensor().__dlpack_device__()
+
+    def __dlpack__(self, stream=None):
+        return self._tensor().__dlpack__(stream=stream)
+
+
+def test_bfloat16_leaves_and_comes_through_dlpack():
+    x = floats(3, 4).astype(ml_dtypes.bfloat16)
+    result = cpu.run("Transpose", [device.upload(x)])
+    capsule = result.__dlpack__()
+    assert (dlpack.labels_of(capsule).kind, dlpack.labels_of(capsule).bits) == (4, 16)
+    assert_array_equal(device.download(cpu.run("Transpose", [Wrapped(result)])), x, strict=True)
+
+
+def test_a_repeated_call_skips_its_checks_only_for_the_same_layout(monkeypatch):
+    x = floats(4, 4)
+    there = device.upload(x)
+    cpu.run("Neg", [there])
+    with monkeypatch.context() as patch:
+        patch.setattr(cpu.runner, "request", None)
+        assert_array_equal(device.download(cpu.run("Neg", [device.upload(2 * x)])), -2 * x)
+    assert_array_equal(device.download(cpu.run("Neg", [there[::-1]])), -x[::-1])
+
+
 def test_a_result_is_lent_until_its_borrower_lets_go(monkeypatch):
     x = floats(777, 3)
     result = device.upload(x)[::-1]
     assert result.__dlpack_device__() == (2, 0)
     assert result.__cuda_array_interface__["strides"] == (-12, 4)
-    borrowed, alive = device.adopt(dlpack.Borrowed(result)), weakref.ref(result)
+    borrowed, alive = device.adopt(Wrapped(result)), weakref.ref(result)
     del result
     assert alive() and np.array_equal(device.download(borrowed), x[::-1])
     waits = []
@@ -160,5 +193,7 @@ def test_pytorch_and_numba_tensors():
         result = cpu.run(Op("ReduceSum", axes=[0]), [x.T])
         taken = torch.from_dlpack(result)
         assert taken.data_ptr() == result.address and bool((taken == 4096).all())
+    halves = torch.randn(3, 5, device="cuda").bfloat16()
+    assert torch.equal(torch.from_dlpack(cpu.run("Transpose", [halves])), halves.T)
     doubled = cpu.run("Add", [cuda.to_device(np.float32([1, 2]))] * 2)
     assert cuda.as_cuda_array(doubled).copy_to_host().tolist() == [2, 4]

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from math import isqrt, prod
 
 from kernelbay import Call, PerfRecord
-from kernelbay.ops import broadcast
+from kernelbay.ops import broadcast, ceil_div
 from kernelbay_cuda.device import CudaDevice
 from kernelbay_cuda.kernels.base import CudaKernel
-from kernelbay_cuda.launch import OUTPUT, Grid, Launch, Step
-from kernelbay_cuda.rounding import ceil_div
+from kernelbay_cuda.launch import OUTPUT, Grid, Launch, Routine, Step, input_slot
 from kernelbay_cuda.steps import view
+
+_SUMS_ALONG_A_SIDE = 4
 
 
 class Attention(CudaKernel):
@@ -18,8 +19,6 @@ class Attention(CudaKernel):
     name = "online"
 
     def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
-        from kernelbay_cuda.routines.attention import COLUMNS_PER_THREAD, attention
-
         q, k, v, mask = call.input(0), call.input(1), call.input(2), call.inputs[3]
         queries, head_size = q.shape[-2:]
         keys, value_size = v.shape[-2:]
@@ -34,18 +33,28 @@ class Attention(CudaKernel):
         if mask is None:
             mask_view = out  # The routine takes some view here, and never reads it.
         else:
-            mask_view = view(3, mask, (*batch_shape, queries, keys), batch=batch, rows=[second_last])
+            mask_view = view(
+                input_slot(3), mask, (*batch_shape, queries, keys), batch=batch, rows=[second_last]
+            )
 
         threads = device.limits.threads
         side = isqrt(threads)
-        blocks = prod(batch_shape) * ceil_div(queries, side) * ceil_div(value_size, side * COLUMNS_PER_THREAD)
+        each = min(_SUMS_ALONG_A_SIDE, side)
+        blocks = prod(batch_shape) * ceil_div(queries, side * each) * ceil_div(value_size, side * each)
+        routine = Routine(
+            "attention.attention",
+            side=side,
+            each=each,
+            masked=mask is not None,
+            zero_nan=bool(call.attributes["zero_nan"]),
+        )
         step = Step(
-            attention(side, masked=mask is not None, zero_nan=bool(call.attributes["zero_nan"])),
+            routine,
             Grid(blocks=blocks, threads=threads),
-            q=view(0, q, (*batch_shape, queries, head_size), batch=batch, rows=[second_last]),
+            q=view(input_slot(0), q, (*batch_shape, queries, head_size), batch=batch, rows=[second_last]),
             # The operator takes K transposed, and the routine wants a row for each key.
-            k=view(1, k, (*batch_shape, head_size, keys), batch=batch, rows=[last]),
-            v=view(2, v, (*batch_shape, keys, value_size), batch=batch, rows=[second_last]),
+            k=view(input_slot(1), k, (*batch_shape, head_size, keys), batch=batch, rows=[last]),
+            v=view(input_slot(2), v, (*batch_shape, keys, value_size), batch=batch, rows=[second_last]),
             mask=mask_view,
             out=out,
             scale=float(call.attributes["scale"]),

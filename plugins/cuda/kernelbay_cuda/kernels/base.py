@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from kernelbay import BoundLaunch, Call, Context, Kernel, PerfRecord, Spec
+from kernelbay import Call, Context, Kernel, PerfRecord, Spec
 from kernelbay.ops import Tensor
 from kernelbay_cuda.device import CudaDevice
-from kernelbay_cuda.kernels.running import device_of, run_launch
+from kernelbay_cuda.kernels.running import ReadyLaunch, device_of
 from kernelbay_cuda.launch import Launch
 
 FLOATS = ("float32", "float16")
+MOVED_DTYPES = (*FLOATS, "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
+"""The dtypes of the kernels that only move elements."""
 
 
 class CudaKernel(Kernel):
@@ -24,18 +26,25 @@ class CudaKernel(Kernel):
         self.domain, _, self.op = qualified_op.rpartition(".")
 
     def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
-        """Return the launch for a call whose output is not empty."""
+        """Return the launch for a call that has work to do."""
         raise NotImplementedError
 
-    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> Launch:
-        if not call.outputs[0].size:
-            return Launch(steps=[])
-        return self.make_launch(call, record, device_of(context))
+    def has_work(self, call: Call) -> bool:
+        return any(output.size for output in call.outputs)
+
+    def reshape(self, call: Call, prepared: None, record: PerfRecord, context: Context) -> ReadyLaunch:
+        if not self.has_work(call):
+            return ReadyLaunch(Launch(steps=[]), context)
+        return ReadyLaunch(self.make_launch(call, record, device_of(context)), context)
 
     def run(
-        self, launch: Launch, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], context: Context
+        self,
+        launch: ReadyLaunch,
+        inputs: Sequence[Tensor | None],
+        outputs: Sequence[Tensor],
+        context: Context,
     ) -> None:
-        run_launch(device_of(context), BoundLaunch(launch=launch, inputs=inputs, outputs=outputs))
+        launch.run(inputs, outputs)
 
 
 def optional_input(call: Call, position: int) -> Spec | None:

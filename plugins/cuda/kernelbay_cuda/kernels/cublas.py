@@ -1,147 +1,99 @@
-"""cuBLAS as a rival to the tiled product. It serves a call once it has won a tuning."""
+"""What the kernels that multiply with cuBLAS share."""
 
-import ctypes
-from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from kernelbay import Call, KernelError, PerfRecord
-from kernelbay_cuda.device import CudaDevice
+from kernelbay import Call
+from kernelbay.ops import ceil_div, round_up
+from kernelbay_cuda import cublas
 from kernelbay_cuda.driver import simulating
 from kernelbay_cuda.kernels.base import CudaKernel
-from kernelbay_cuda.kernels.products import OPERATORS, product_of
-from kernelbay_cuda.launch import Launch, LibraryCall, Step, View
+from kernelbay_cuda.kernels.tiles import Product
+from kernelbay_cuda.launch import SCRATCH, Axes, Pointer, Routine, Step, View
+from kernelbay_cuda.steps import GridLimits
 
-_LARGEST_INT = 2**31 - 1
-
-
-@cache
-def _library() -> ctypes.CDLL | None:
-    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
-
-    try:
-        return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    except DynamicLibNotFoundError:
-        return None
+FLOAT32_BYTES = 4
+_ROWS_PER_THREAD = 4
+_ROW_ALIGNMENT = 8
+"""In elements. The tensor cores' best kernels need rows that begin on 16 bytes."""
 
 
-def _call(name: str, *arguments: object) -> None:
-    if status := getattr(_library(), name)(*arguments):
-        raise KernelError(f"{name} failed with the status {status}")
+class CublasKernel(CudaKernel):
+    """A kernel whose sums are cuBLAS's, in float32. It multiplies float16 on the tensor cores.
 
-
-@cache
-def _handle(stream: int) -> ctypes.c_void_p:
-    """Return cuBLAS's handle for a stream. A new handle is in the default math mode, which has no TF32."""
-    handle = ctypes.c_void_p()
-    _call("cublasCreate_v2", ctypes.byref(handle))
-    _call("cublasSetStream_v2", handle, ctypes.c_void_p(stream))
-    return handle
-
-
-class _Storage(NamedTuple):
-    """How a matrix lies in memory."""
-
-    row_major: bool
-    leading_dimension: int
-    """The distance between its rows if it is row-major, and between its columns otherwise."""
-
-
-def _storage(matrices: View) -> _Storage | None:
-    """Return how each of the matrices is stored, or None if cuBLAS has no way to describe it."""
-    if any(len(axes.sizes) > 1 for axes in (matrices.batch, matrices.rows, matrices.columns)):
-        return None
-    rows, row_stride = matrices.rows.sizes[0], matrices.rows.strides[0]
-    columns, column_stride = matrices.columns.sizes[0], matrices.columns.strides[0]
-    if (columns == 1 or column_stride == 1) and (rows == 1 or row_stride >= columns):
-        return _Storage(row_major=True, leading_dimension=max(row_stride, columns))
-    if (rows == 1 or row_stride == 1) and column_stride >= rows:
-        return _Storage(row_major=False, leading_dimension=column_stride)
-    return None
-
-
-def _can_take(matrices: View) -> bool:
-    """Return whether cuBLAS can read or write these matrices where they lie."""
-    storage = _storage(matrices)
-    if storage is None or matrices.batch.strides[0] < 0:
-        return False
-    sizes = storage.leading_dimension, matrices.batch.length, matrices.rows.length, matrices.columns.length
-    return max(sizes) <= _LARGEST_INT
-
-
-def multiply(stream: int, *, a: View, b: View, c: View, m: int, n: int, k: int) -> None:
-    """Queue c = a · bᵀ.
-
-    cuBLAS is column-major, so it sees a row-major matrix as its transpose. We ask it for cᵀ = b · aᵀ.
+    With `tf32`, it does that with float32 too, rounded to 10 bits, and serves only calls that accept "high".
     """
-    a_storage, b_storage, c_storage = _storage(a), _storage(b), _storage(c)
-    assert a_storage and b_storage and c_storage, "`declines` has checked these"
-    transpose_b = b_storage.row_major
-    transpose_a = not a_storage.row_major
-    alpha, beta = ctypes.c_float(1), ctypes.c_float(0)
-    _call(
-        "cublasSgemmStridedBatched",
-        _handle(stream),
-        int(transpose_b),
-        int(transpose_a),
-        n,
-        m,
-        k,
-        ctypes.byref(alpha),
-        ctypes.c_void_p(b.data),
-        b_storage.leading_dimension,
-        ctypes.c_longlong(b.batch.strides[0]),
-        ctypes.c_void_p(a.data),
-        a_storage.leading_dimension,
-        ctypes.c_longlong(a.batch.strides[0]),
-        ctypes.byref(beta),
-        ctypes.c_void_p(c.data),
-        c_storage.leading_dimension,
-        ctypes.c_longlong(c.batch.strides[0]),
-        c.batch.length,
+
+    def __init__(self, qualified_op: str, *, tf32: bool) -> None:
+        super().__init__(qualified_op)
+        self.tf32 = tf32
+        self.name = "cublas"
+        self.priority = 104
+        if tf32:
+            self.name = "cublas_tf32"
+            self.priority = 106
+            self.dtypes = ("float32",)
+            self.precision = "high"
+
+    @classmethod
+    def variants(cls, qualified_ops: Sequence[str]) -> Iterator[CudaKernel]:
+        if not simulating():
+            for op in qualified_ops:
+                yield cls(op, tf32=False)
+                yield cls(op, tf32=True)
+
+    def operands(self, call: Call) -> Sequence[View]:
+        """Return the matrices that cuBLAS would have to take as they are."""
+        raise NotImplementedError
+
+    def declines(self, call: Call) -> str | None:
+        if not (call.input(0).size and call.input(1).size):
+            return "has nothing to multiply"
+        if not all(cublas.storage_of(matrices) for matrices in self.operands(call)):
+            return "needs evenly spaced matrices with contiguous rows or columns"
+        return None if cublas.library() else "cuBLAS is not installed"
+
+
+def aligned_pitch(columns: int) -> int:
+    return round_up(columns, _ROW_ALIGNMENT)
+
+
+def scratch_matrices(data: Pointer, *, batch: int, rows: int, columns: int, pitch: int) -> View:
+    """Return row-major matrices whose rows lie `pitch` apart."""
+    return View(
+        data=data,
+        batch=Axes.merged([batch], [rows * pitch]),
+        rows=Axes.merged([rows], [pitch]),
+        columns=Axes.merged([columns], [1]),
     )
 
 
-class Cublas(CudaKernel):
-    """NVIDIA's product in true float32, with the epilogue as a second step."""
-
-    name = "cublas"
-    dtypes = ("float32",)
-    priority = 90
-
-    def declines(self, call: Call) -> str | None:
-        if not all(spec.size for spec in call.inputs if spec):
-            return "has nothing to multiply"
-        product = product_of(call)
-        assert isinstance(product.b, View)
-        if not all(_can_take(matrices) for matrices in (product.a, product.b, product.c)):
-            return "needs evenly spaced matrices with contiguous rows or columns"
-        return None if _library() else "cuBLAS is not installed"
-
-    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
-        from kernelbay_cuda.routines.epilogue import in_place_epilogue
-
-        product = product_of(call)
-        multiplication = LibraryCall(
-            multiply,
-            {"a": product.a, "b": product.b, "c": product.c, "m": product.m, "n": product.n, "k": product.k},
-        )
-        if not product.has_epilogue:
-            return Launch([multiplication])
-        count = call.outputs[0].size
-        epilogue = Step(
-            in_place_epilogue(product.epilogue_kind),
-            device.limits.looping_grid(count),
-            c=product.c.data,
-            epilogue=product.epilogue_arguments,
-            count=count,
-            m=product.m,
-            n=product.n,
-        )
-        return Launch([multiplication, epilogue])
+def transposed(matrices: View) -> View:
+    return matrices._replace(rows=matrices.columns, columns=matrices.rows)
 
 
-def kernels() -> Iterator[CudaKernel]:
-    if not simulating():
-        for op in OPERATORS:
-            yield Cublas(op)
+def scratch_sums(product: Product, *, columns: int) -> tuple[View, int]:
+    """Return the matrices at the start of the scratch for so many columns of a product, and their bytes."""
+    batch = product.c.batch.length
+    pitch = aligned_pitch(columns)
+    sums = scratch_matrices(
+        Pointer(SCRATCH, "float32"), batch=batch, rows=product.m, columns=columns, pitch=pitch
+    )
+    return sums, batch * product.m * pitch * FLOAT32_BYTES
+
+
+def finishing_step(limits: GridLimits, product: Product, sums: View, *, first_column: int = 0) -> Step:
+    """Return the step that takes what `scratch_sums` gave through the product's epilogue, and into its c."""
+    columns = sums.columns.length
+    count = sums.batch.length * ceil_div(product.m, _ROWS_PER_THREAD) * columns
+    return Step(
+        Routine("epilogue.finishing", kind=product.epilogue_kind, rows_per_thread=_ROWS_PER_THREAD),
+        limits.looping_grid(count),
+        sums=sums.data,
+        c=product.c,
+        epilogue=product.epilogue_arguments,
+        count=count,
+        m=product.m,
+        columns=columns,
+        pitch=aligned_pitch(columns),
+        first_column=first_column,
+    )

@@ -6,8 +6,8 @@ from kernelbay import Call, PerfRecord, Spec
 from kernelbay.ops import dtype_name
 from kernelbay_cuda.device import CudaDevice
 from kernelbay_cuda.kernels.base import FLOATS, CudaKernel, along_channels
-from kernelbay_cuda.launch import OUTPUT, Instruction, Launch, Program
-from kernelbay_cuda.steps import elementwise_step, view
+from kernelbay_cuda.launch import OUTPUT, Instruction, Launch, Program, input_slot
+from kernelbay_cuda.steps import elementwise_step, flat
 
 _NUMBERS = (*FLOATS, "int64", "int32")
 _EVERY = (*_NUMBERS, "int8", "uint8", "bool")
@@ -22,7 +22,7 @@ _OPERATORS = " ".join(_OPERATORS_BY_DTYPES.values()).split()
 _BINARY_FORMULA = {"Sum": "Add", "Min": "Min", "Max": "Max"}
 """The formula that each operator of any number of inputs applies to two at a time."""
 _MOST_INPUTS = 16
-"""Each input adds a view to the routine's arguments, which CUDA limits to 4 KiB."""
+"""Each input adds to the routine's arguments, which CUDA limits to 4 KiB."""
 
 
 def _instruction(op: str, operands: Iterable[int], attributes: Mapping[str, object]) -> Instruction:
@@ -109,9 +109,12 @@ class Elementwise(CudaKernel):
         step = elementwise_step(
             device.limits,
             _program(call),
-            inputs=[view(position, _broadcastable_input(call, position), y.shape) for position in present],
+            inputs=[
+                flat(input_slot(position), _broadcastable_input(call, position), y.shape)
+                for position in present
+            ],
             input_dtypes=[dtype_name(call.input(position).dtype) for position in present],
-            output=view(OUTPUT, y),
+            output=flat(OUTPUT, y, y.shape),
             output_dtype=dtype_name(y.dtype),
         )
         return Launch([step])

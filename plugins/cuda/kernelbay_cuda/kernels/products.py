@@ -1,14 +1,16 @@
-"""The kernel for MatMul, Gemm and FusedMatMul."""
+"""The kernels for MatMul, Gemm and FusedMatMul."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from kernelbay import Call, Context, PerfRecord, Spec
+from kernelbay_cuda import cublas
 from kernelbay_cuda.device import CudaDevice
 from kernelbay_cuda.kernels.base import CudaKernel, optional_input
+from kernelbay_cuda.kernels.cublas import CublasKernel, finishing_step, scratch_sums
 from kernelbay_cuda.kernels.running import device_of
 from kernelbay_cuda.kernels.tiles import Product, Tiles
-from kernelbay_cuda.launch import OUTPUT, Launch, View
-from kernelbay_cuda.steps import view
+from kernelbay_cuda.launch import OUTPUT, Launch, View, input_slot
+from kernelbay_cuda.steps import GridLimits, view
 
 OPERATORS = ("MatMul", "Gemm", "kernelbay.FusedMatMul")
 
@@ -48,12 +50,12 @@ def product_of(call: Call) -> Product:
 
     def like_c(position: int) -> View | None:
         spec = optional_input(call, position)
-        return None if spec is None else view(position, spec, c.shape, batch=batch, rows=rows)
+        return None if spec is None else view(input_slot(position), spec, c.shape, batch=batch, rows=rows)
 
     beta = attributes.get("beta", 1.0)
     return Product(
-        a=view(0, a, a_shape, batch=batch, rows=rows),
-        b=view(1, b, b_shape, batch=batch, rows=b_rows),
+        a=view(input_slot(0), a, a_shape, batch=batch, rows=rows),
+        b=view(input_slot(1), b, b_shape, batch=batch, rows=b_rows),
         c=view(OUTPUT, c, batch=batch, rows=rows),
         alpha=attributes.get("alpha", 1.0),
         beta=beta,
@@ -79,6 +81,30 @@ class Tiled(CudaKernel):
         return Launch([self.product(call).step(record)])
 
 
+def launch_on_cublas(limits: GridLimits, product: Product, *, tf32: bool) -> Launch:
+    """Return the launch of a product of matrices. Sums that have an epilogue wait for it in float32."""
+    assert isinstance(product.b, View)
+    c_storage = cublas.storage_of(product.c)
+    if not product.has_epilogue and c_storage is not None and c_storage.row_major:
+        return Launch([cublas.multiplication(a=product.a, b=product.b, c=product.c, tf32=tf32)])
+    sums, sums_bytes = scratch_sums(product, columns=product.n)
+    multiplying = cublas.multiplication(a=product.a, b=product.b, c=sums, tf32=tf32)
+    return Launch([multiplying, finishing_step(limits, product, sums)], scratch_bytes=sums_bytes)
+
+
+class OnCublas(CublasKernel):
+    """NVIDIA's product, with the epilogue as a second step."""
+
+    def operands(self, call: Call) -> Sequence[View]:
+        product = product_of(call)
+        assert isinstance(product.b, View)
+        return [product.a, product.b]
+
+    def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
+        return launch_on_cublas(device.limits, product_of(call), tf32=self.tf32)
+
+
 def kernels() -> Iterator[CudaKernel]:
     for op in OPERATORS:
         yield Tiled(op)
+    yield from OnCublas.variants(OPERATORS)

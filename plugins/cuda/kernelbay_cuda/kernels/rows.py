@@ -7,11 +7,10 @@ lanes.
 from collections.abc import Iterator, Sequence
 
 from kernelbay import Call, PerfRecord, Spec
-from kernelbay.ops import normal_axis, reduced_axes
+from kernelbay.ops import ceil_div, normal_axis, reduced_axes
 from kernelbay_cuda.device import CudaDevice
 from kernelbay_cuda.kernels.base import CudaKernel
-from kernelbay_cuda.launch import OUTPUT, Argument, Grid, Launch, Routine, Step, View
-from kernelbay_cuda.rounding import ceil_div
+from kernelbay_cuda.launch import OUTPUT, Argument, Grid, Launch, Routine, Step, View, input_slot
 from kernelbay_cuda.steps import pointer, view
 
 _ELEMENTS_PER_LANE = 8
@@ -33,10 +32,10 @@ class _Rows:
 
     def launch(self, routine: Routine, threads: int, **arguments: Argument) -> Launch:
         """Return a launch of a routine that takes x, rows, length and lanes besides `arguments`."""
-        x = self.view(0, self._x)
+        x = self.view(input_slot(0), self._x)
         rows, length = x.rows.length, x.columns.length
         lanes = min(2 ** (length // _ELEMENTS_PER_LANE).bit_length(), threads)
-        if x.rows.strides[-1] == 1 and rows >= threads:
+        if x.rows.innermost_stride == 1 and rows >= threads:
             lanes = min(lanes, _MOST_STRIDED_LANES)
         grid = Grid(blocks=ceil_div(rows * lanes, threads), threads=threads)
         return Launch([Step(routine, grid, x=x, rows=rows, length=length, lanes=lanes, **arguments)])
@@ -48,11 +47,9 @@ class Softmax(CudaKernel):
     name = "rows"
 
     def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
-        from kernelbay_cuda.routines.rows import softmax
-
         threads = device.limits.threads
         rows = _Rows(call, reduced=[normal_axis(call.attributes["axis"], call.input(0).ndim)])
-        routine = softmax(logarithm=call.name == "LogSoftmax", threads=threads)
+        routine = Routine("rows.softmax", logarithm=call.name == "LogSoftmax", threads=threads)
         return rows.launch(routine, threads, y=rows.view(OUTPUT, call.outputs[0]))
 
 
@@ -65,19 +62,17 @@ class Normalization(CudaKernel):
         return "does not give the statistics" if len(call.outputs) > 1 else None
 
     def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
-        from kernelbay_cuda.routines.rows import normalization
-
         threads = device.limits.threads
         centred = call.name == "LayerNormalization"
         has_bias = centred and call.inputs[2] is not None
         rank = call.input(0).ndim
         rows = _Rows(call, reduced=range(rank)[call.attributes["axis"] :])
-        scale = rows.view(1, call.input(1))
+        scale = rows.view(input_slot(1), call.input(1))
         return rows.launch(
-            normalization(centred=centred, has_bias=has_bias, threads=threads),
+            Routine("rows.normalization", centred=centred, has_bias=has_bias, threads=threads),
             threads,
             scale=scale,
-            bias=rows.view(2, call.input(2)) if has_bias else scale,  # A stand-in is never read.
+            bias=rows.view(input_slot(2), call.input(2)) if has_bias else scale,  # A stand-in is never read.
             y=pointer(OUTPUT, call.outputs[0]),
             epsilon=float(call.attributes["epsilon"]),
         )
@@ -97,11 +92,10 @@ class Reduction(CudaKernel):
         return reduced_axes(call.input(0).ndim, axes, call.attributes["noop_with_empty_axes"])
 
     def make_launch(self, call: Call, record: PerfRecord, device: CudaDevice) -> Launch:
-        from kernelbay_cuda.routines.rows import reduction
-
         threads = device.limits.threads
         rows = _Rows(call, self.reduced_axes(call))
-        return rows.launch(reduction(self.kind, threads), threads, y=pointer(OUTPUT, call.outputs[0]))
+        routine = Routine("rows.reduction", kind=self.kind, threads=threads)
+        return rows.launch(routine, threads, y=pointer(OUTPUT, call.outputs[0]))
 
 
 class GlobalPooling(Reduction):

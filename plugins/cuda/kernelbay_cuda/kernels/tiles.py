@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelbay import PerfRecord
-from kernelbay.ops import Shape
+from kernelbay.ops import Shape, ceil_div
 from kernelbay_cuda.device import CudaDevice
-from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Grid, Image, Step, View
-from kernelbay_cuda.rounding import ceil_div
+from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Grid, Image, Routine, Step, View
 
 _ENOUGH_BLOCKS = 128
 """This is about one block for each multiprocessor of a large GPU."""
@@ -29,11 +28,11 @@ class Tiles(PerfRecord):
         return self.side * self.each
 
 
-_ON_A_GPU = (  # The largest comes first.
+# Each is compiled apart, so there are few. The largest comes first.
+_ON_A_GPU = (
     Tiles(side=16, each=8, depth=8),
     Tiles(side=16, each=4, depth=16),
     Tiles(side=16, each=2, depth=32),
-    Tiles(side=16, each=1, depth=64),
 )
 _ON_THE_SIMULATOR = (Tiles(side=2, each=2, depth=4),)
 
@@ -113,14 +112,11 @@ class Product:
         return [default, *others]
 
     def step(self, tiles: Tiles) -> Step:
-        from kernelbay_cuda.routines.product import tiled
-
-        routine = tiled(
+        routine = Routine(
+            "product.tiled",
             side=tiles.side,
             each=tiles.each,
             depth=tiles.depth,
-            a_contiguous_in_k=_is_contiguous_in_k(self.a),
-            b_contiguous_in_k=_is_contiguous_in_k(self.b),
             window_shape=self.window_shape,
             epilogue_kind=self.epilogue_kind,
         )
@@ -134,9 +130,11 @@ class Product:
             m=self.m,
             n=self.n,
             k=self.k,
+            a_contiguous_in_k=_is_contiguous_in_k(self.a),
+            b_contiguous_in_k=_is_contiguous_in_k(self.b),
         )
 
 
 def _is_contiguous_in_k(operand: View | Image) -> bool:
     """Return whether the terms of one sum lie side by side in memory."""
-    return isinstance(operand, View) and abs(operand.columns.strides[-1]) == 1
+    return isinstance(operand, View) and abs(operand.columns.innermost_stride) == 1

@@ -1,17 +1,20 @@
 """numba's simulator, which runs the routines as Python on the host's memory. It is for tests."""
 
 import ctypes
+import inspect
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from kernelbay import Array, Device
 from kernelbay.ops import Tensor
-from kernelbay_cuda.launch import LibraryCall, Pointer, Step, replace_pointers
+from kernelbay_cuda.launch import LibraryCall, Pointer, Queue, Step, replace_pointers
 from kernelbay_cuda.machines import Work
+from kernelbay_cuda.routines import function_for
 from kernelbay_cuda.routines.language import Number, cuda
 
 _CAPACITY_BYTES = 2**30
@@ -41,6 +44,8 @@ class _CheckedElements:
 class Simulator:
     """The `Machine` that needs no GPU. It runs each piece of work as soon as it is queued."""
 
+    name = "numba's CUDA simulator"
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._memory: dict[int, Array] = {}
@@ -55,6 +60,9 @@ class Simulator:
         self._memory[memory.ctypes.data] = memory
         return memory.ctypes.data
 
+    def allocate_on_host(self, size: int) -> int:
+        return self.allocate(size)
+
     def free(self, address: int) -> None:
         del self._memory[address]
 
@@ -64,25 +72,25 @@ class Simulator:
     def copy(self, *, target: int, source: int, size: int) -> None:
         ctypes.memmove(target, source, size)
 
-    def bind(self, step: Step | LibraryCall, tensors: Sequence[Tensor]) -> Work:
-        if isinstance(step, LibraryCall):
-            return step.bind(stream=0, tensors=tensors)
-        arguments = replace_pointers(step.arguments, partial(_CheckedElements, tensors))
-        routine = cuda.jit(device=True)(step.routine)
+    def ready(self, step: Step | LibraryCall, cache_dir: Path | None) -> Queue:
+        assert isinstance(step, Step), "no library runs on the simulator"
+        function = function_for(step.routine)
+        in_order = inspect.signature(function).bind(**step.arguments).args
+        routine = cuda.jit(device=True)(function)
 
-        def thread() -> None:
-            with np.errstate(all="ignore"):  # A GPU gives infinity or NaN in silence.
-                routine(*arguments)
+        def queue(tensors: Sequence[Tensor]) -> None:
+            arguments = replace_pointers(in_order, partial(_CheckedElements, tensors))
 
-        work: Work = cuda.jit(thread)[step.grid.blocks, step.grid.threads]
-        return work
+            def thread() -> None:
+                with np.errstate(all="ignore"):  # A GPU gives infinity or NaN in silence.
+                    routine(*arguments)
 
-    def capture(self, works: Sequence[Work]) -> Work:
-        def replay() -> None:
-            for work in works:
-                work()
+            cuda.jit(thread)[step.grid.blocks, step.grid.threads]()
 
-        return replay
+        return queue
+
+    def capture(self, work: Work) -> None:
+        """The simulator has no graphs."""
 
     def finish(self, stream: int | None = None) -> None:
         """There is nothing to wait for."""

@@ -1,30 +1,26 @@
 """Attention in one pass over the keys, so that the scores never reach global memory.
 
-A block of side × side threads takes `side` queries, and `side` · COLUMNS_PER_THREAD columns of the result.
-For each `side` keys it makes a tile of scores, one score to a thread. It keeps the greatest score of each
-query so far, and rescales that query's sums whenever the greatest score rises.
+A block of side × side threads takes a square tile of the result, and each thread keeps each × each of its
+sums. For every tile of keys, the block makes a tile of scores in the same way. It keeps the greatest score
+of each query so far, and rescales that query's sums whenever the greatest score rises.
 """
 
 from functools import cache
 
-from kernelbay_cuda.launch import Routine, View
+from kernelbay_cuda.launch import Function, View
 from kernelbay_cuda.routines.language import (
     INFINITY,
+    WIDE_LOAD_BYTES,
     ZERO,
-    Elements,
     Number,
     ceil_div,
     cuda,
     divide,
     float32,
     inline,
-    load,
-    row_start,
+    offset,
     scalar,
-    store,
 )
-
-COLUMNS_PER_THREAD = 4
 
 
 @inline
@@ -32,24 +28,27 @@ def _unless_nan(x: Number) -> Number:
     return x if x == x else ZERO
 
 
-@cache
-def attention(side: int, *, masked: bool, zero_nan: bool) -> Routine:
-    """Make the routine. With `zero_nan`, a query whose weights are not numbers gives zeros."""
-    slab_width = side * COLUMNS_PER_THREAD
-    # The extra column puts the elements of each column in different banks of shared memory.
-    slab_shape = (side, slab_width + 1)
-    tile_shape = (side, side + 1)
+@inline
+def _element(matrices: View, start: int, row: int, rows: int, column: int, columns: int) -> Number:
+    """Return an element of the matrix that begins at `start`, or zero beyond its edges."""
+    if row < rows and column < columns:
+        return float32(matrices.data[start + offset(matrices.rows, row) + offset(matrices.columns, column)])
+    return ZERO
 
-    @inline
-    def stage(
-        slab_row: Elements, source: View, batch: int, row: int, rows: int, left: int, columns: int, x: int
-    ) -> None:
-        """Copy thread x's part of a row of `source` into shared memory, with zeros beyond the edges."""
-        start = row_start(source, batch, row)
-        for turn in range(COLUMNS_PER_THREAD):
-            column = left + turn * side + x
-            inside = row < rows and column < columns
-            slab_row[turn * side + x] = load(source, start, column) if inside else ZERO
+
+@cache
+def attention(*, side: int, each: int, masked: bool, zero_nan: bool) -> Function:
+    """Make the routine. With `zero_nan`, a query whose weights are not numbers gives zeros."""
+    tile_side = side * each
+    threads = side * side
+    # The queries' terms and the keys' each fill half of one slab, and then the values fill all of it.
+    depth = tile_side // 2
+    terms_per_thread = tile_side * depth // threads
+    values_per_thread = each * each
+    # The padding means that storing down a column meets few bank conflicts.
+    slab_shape = (tile_side, tile_side + each)
+    partials_shape = (tile_side, side + 1)
+    sums_shape = (each, each)
 
     def attend(
         q: View,
@@ -63,72 +62,119 @@ def attention(side: int, *, masked: bool, zero_nan: bool) -> Routine:
         head_size: int,
         value_size: int,
     ) -> None:
-        q_slab = cuda.shared.array(slab_shape, float32)
-        k_slab = cuda.shared.array(slab_shape, float32)
-        v_slab = cuda.shared.array(slab_shape, float32)
-        scores = cuda.shared.array(tile_shape, float32)
-        weights = cuda.shared.array(tile_shape, float32)
-        sums = cuda.local.array(COLUMNS_PER_THREAD, float32)
+        slab = cuda.shared.array(slab_shape, float32, alignment=WIDE_LOAD_BYTES)
+        weights = cuda.shared.array(slab_shape, float32, alignment=WIDE_LOAD_BYTES)
+        partials = cuda.shared.array(partials_shape, float32)
+        next_q = cuda.local.array(terms_per_thread, float32)
+        next_k = cuda.local.array(terms_per_thread, float32)
+        next_v = cuda.local.array(values_per_thread, float32)
+        masks = cuda.local.array(sums_shape, float32)
+        scores = cuda.local.array(sums_shape, float32)
+        sums = cuda.local.array(sums_shape, float32)
+        greatest = cuda.local.array(each, float32)
+        total_weight = cuda.local.array(each, float32)
 
-        y, x = divide(cuda.threadIdx.x, side)
-        rest, tile_column = divide(cuda.blockIdx.x, ceil_div(value_size, slab_width))
-        batch, tile_row = divide(rest, ceil_div(queries, side))
-        query = tile_row * side + y
-        left = tile_column * slab_width
+        thread = cuda.threadIdx.x
+        y, x = divide(thread, side)
+        rest, tile_column = divide(cuda.blockIdx.x, ceil_div(value_size, tile_side))
+        batch, tile_row = divide(rest, ceil_div(queries, tile_side))
+        top = tile_row * tile_side
+        left = tile_column * tile_side
+        q_start = offset(q.batch, batch)
+        k_start = offset(k.batch, batch)
+        v_start = offset(v.batch, batch)
+        mask_start = offset(mask.batch, batch)
 
-        greatest = -INFINITY
-        total_weight = ZERO
-        for turn in range(COLUMNS_PER_THREAD):
-            sums[turn] = ZERO
+        for i in range(each):
+            greatest[i] = -INFINITY
+            total_weight[i] = ZERO
+            for j in range(each):
+                sums[i, j] = ZERO
 
-        for first_key in range(0, keys, side):
-            # Thread (y, x) scores query y against key x.
-            score = ZERO
-            for first_term in range(0, head_size, slab_width):
-                stage(q_slab[y], q, batch, query, queries, first_term, head_size, x)
-                stage(k_slab[y], k, batch, first_key + y, keys, first_term, head_size, x)
+        for first_key in range(0, keys, tile_side):
+            # The mask and the values are fetched while the scores are computed.
+            for i in range(each):
+                for j in range(each):
+                    scores[i, j] = ZERO
+                    if masked:
+                        query, key = top + y * each + i, first_key + x * each + j
+                        masks[i, j] = _element(mask, mask_start, query, queries, key, keys)
+            for turn in range(values_per_thread):
+                row, column = divide(turn * threads + thread, tile_side)
+                next_v[turn] = _element(v, v_start, first_key + row, keys, left + column, value_size)
+
+            for first_term in range(0, head_size, depth):
+                for turn in range(terms_per_thread):
+                    row, term = divide(turn * threads + thread, depth)
+                    next_q[turn] = _element(q, q_start, top + row, queries, first_term + term, head_size)
+                    next_k[turn] = _element(k, k_start, first_key + row, keys, first_term + term, head_size)
+                for turn in range(terms_per_thread):
+                    row, term = divide(turn * threads + thread, depth)
+                    slab[term, row] = next_q[turn]
+                    slab[depth + term, row] = next_k[turn]
                 cuda.syncthreads()
-                for term in range(slab_width):
-                    score += q_slab[y, term] * k_slab[x, term]
+                for term in range(depth):
+                    for i in range(each):
+                        for j in range(each):
+                            scores[i, j] += slab[term, y * each + i] * slab[depth + term, x * each + j]
                 cuda.syncthreads()
-            score *= scale
-            if first_key + x >= keys:
-                score = -INFINITY
-            elif masked and query < queries:
-                score += load(mask, row_start(mask, batch, query), first_key + x)
-            scores[y, x] = score
+
+            for turn in range(values_per_thread):
+                row, column = divide(turn * threads + thread, tile_side)
+                slab[row, column] = next_v[turn]
+            for i in range(each):
+                own_greatest = greatest[i]
+                for j in range(each):
+                    score = scores[i, j] * scale
+                    if masked:
+                        score += masks[i, j]
+                    if first_key + x * each + j >= keys:
+                        score = -INFINITY
+                    scores[i, j] = score
+                    if score > own_greatest:
+                        own_greatest = score
+                partials[y * each + i, x] = own_greatest
             cuda.syncthreads()
 
-            # The scores become weights, relative to the query's greatest score so far.
-            previous_greatest = greatest
-            for key in range(side):
-                if scores[y, key] > greatest:
-                    greatest = scores[y, key]
-            # While all of a query's keys are masked, subtracting its greatest score would give NaN.
-            shift = greatest if greatest > -INFINITY else ZERO
-            weights[y, x] = scalar.exp(score - shift)
-            stage(v_slab[y], v, batch, first_key + y, keys, left, value_size, x)
+            # The scores become weights, relative to the query's greatest score so far. A NaN is kept in the
+            # total weight alone, where `zero_nan` can still undo it.
+            for i in range(each):
+                previous_greatest = greatest[i]
+                for other in range(side):
+                    greatest[i] = max(greatest[i], partials[y * each + i, other])
+                # While all of a query's keys are masked, subtracting its greatest score would give NaN.
+                shift = greatest[i] if greatest[i] > -INFINITY else ZERO
+                rescale = scalar.exp(previous_greatest - shift)
+                total_weight[i] *= rescale
+                for j in range(each):
+                    sums[i, j] *= _unless_nan(rescale)
+                    weight = scalar.exp(scores[i, j] - shift)
+                    total_weight[i] += weight
+                    weights[y * each + i, x * each + j] = _unless_nan(weight)
             cuda.syncthreads()
 
-            # The weighted values join the sums. A NaN is kept in the total weight alone, where `zero_nan`
-            # can still undo it.
-            rescale = scalar.exp(previous_greatest - shift)
-            total_weight *= rescale
-            for turn in range(COLUMNS_PER_THREAD):
-                sums[turn] *= _unless_nan(rescale)
-            for key in range(side):
-                weight = weights[y, key]
-                total_weight += weight
-                for turn in range(COLUMNS_PER_THREAD):
-                    sums[turn] += _unless_nan(weight) * v_slab[key, turn * side + x]
+            for key in range(tile_side):
+                for i in range(each):
+                    for j in range(each):
+                        sums[i, j] += weights[y * each + i, key] * slab[key, x * each + j]
+            cuda.syncthreads()
 
-        has_weight = total_weight > ZERO
-        gives_zeros = not has_weight and (zero_nan or keys == 0)
-        for turn in range(COLUMNS_PER_THREAD):
-            column = left + turn * side + x
-            if query < queries and column < value_size:
-                # Multiplying by zero keeps a NaN that came from v, as weights of zero would.
-                value = sums[turn] * ZERO if gives_zeros else sums[turn] / total_weight
-                store(out, row_start(out, batch, query), column, value)
+        # Each thread has the weight of its own keys only.
+        for i in range(each):
+            partials[y * each + i, x] = total_weight[i]
+        cuda.syncthreads()
+        for i in range(each):
+            query = top + y * each + i
+            total = ZERO
+            for other in range(side):
+                total += partials[y * each + i, other]
+            gives_zeros = not total > ZERO and (zero_nan or keys == 0)
+            out_start = offset(out.batch, batch) + offset(out.rows, query)
+            for j in range(each):
+                column = left + x * each + j
+                if query < queries and column < value_size:
+                    # Multiplying by zero keeps a NaN that came from v, as weights of zero would.
+                    value = sums[i, j] * ZERO if gives_zeros else sums[i, j] / total
+                    out.data[out_start + offset(out.columns, column)] = value
 
     return attend

@@ -14,7 +14,7 @@ from kernelbay_cuda.launch import Argument, Axes, Pointer, View
 
 __all__ = ["cuda", "float32"]
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Part = TypeVar("Part", bound=Callable[..., object])
 
 Number: TypeAlias = Any
 """A float, integer or boolean in a register. numba works out which, each time that it compiles a routine."""
@@ -52,14 +52,17 @@ _SIMULATED_MATH = SimpleNamespace(
 scalar = _SIMULATED_MATH if simulating() else math
 """The mathematical functions of a float32."""
 
+WIDE_LOAD_BYTES = None if simulating() else 16
+"""Shared memory with this alignment can be read four floats at a time. The simulator takes no alignment."""
 
-def cooperative(function: Function) -> Function:
+
+def cooperative(function: Part) -> Part:
     """Mark a part of a routine that uses `cuda`. It is inlined, as a real call compiles only on a GPU."""
-    inlined: Function = cuda.jit(device=True, inline="always")(function)
+    inlined: Part = cuda.jit(device=True, inline="always")(function)
     return inlined
 
 
-def inline(function: Function) -> Function:
+def inline(function: Part) -> Part:
     """Mark a part of a routine that only computes. The simulator can call such a part as it is."""
     return function if simulating() else cooperative(function)
 
@@ -81,11 +84,12 @@ def offset(axes: Axes, index: int) -> int:
     """Return how many elements lie between the first place along `axes` and the place `index`."""
     total = 0
     rest = index
-    for from_the_end in range(1, len(axes.sizes)):
-        axis = len(axes.sizes) - from_the_end
-        rest, position = divide(rest, axes.sizes[axis])
-        total += position * axes.strides[axis]
-    return total + rest * axes.strides[0]
+    for axis in range(len(axes.inner_sizes)):
+        if axes.inner_sizes[axis] == 0:
+            break
+        rest, position = divide(rest, axes.inner_sizes[axis])
+        total += position * axes.inner_strides[axis]
+    return total + rest * axes.outer_stride
 
 
 @inline

@@ -4,9 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from kernelbay_cuda.launch import Routine, View
+from kernelbay_cuda.launch import Function, View
 from kernelbay_cuda.routines.language import (
-    Elements,
     ceil_div,
     cuda,
     divide,
@@ -17,7 +16,7 @@ from kernelbay_cuda.routines.language import (
 
 
 @cache
-def transposition(dtype: str, side: int, threads: int) -> Routine:
+def transposition(*, dtype: str, side: int, threads: int) -> Function:
     """Make the routine that copies x, whose columns are contiguous, to y, whose rows are.
 
     Each block passes a tile of side × side elements through shared memory, so that neighbouring threads both
@@ -49,32 +48,3 @@ def transposition(dtype: str, side: int, threads: int) -> Routine:
                 store(y, row_start(y, batch, row), column, tile[lane, line])
 
     return transpose
-
-
-def check_indices(indices: View, status: Elements, index_count: int, axis_size: int) -> None:
-    """Report an index that lies outside the axis, if there is one, in `status`."""
-    position = cuda.grid(1)
-    while position < index_count:
-        index = load_as_stored(indices, 0, position)
-        if index < -axis_size or index >= axis_size:
-            status[0] = 1
-            status[1] = index
-        position += cuda.gridsize(1)
-
-
-def gather(
-    x: View, indices: View, y: Elements, count: int, index_count: int, axis_size: int, columns: int
-) -> None:
-    """Fill y[batch, index_count, columns] with rows of x[batch, axis_size, columns].
-
-    An index outside the axis is skipped, and `check_indices` reports it.
-    """
-    target = cuda.grid(1)
-    while target < count:
-        rest, column = divide(target, columns)
-        batch, position = divide(rest, index_count)
-        index = load_as_stored(indices, 0, position)
-        if -axis_size <= index < axis_size:
-            row = index + axis_size if index < 0 else index
-            y[target] = load_as_stored(x, row_start(x, batch, row), column)
-        target += cuda.gridsize(1)

@@ -15,9 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelbay.ops import Shape
-from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Image, Routine, View
+from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Function, Image, View
 from kernelbay_cuda.routines.epilogue import epilogue_function
 from kernelbay_cuda.routines.language import (
+    WIDE_LOAD_BYTES,
     ZERO,
     Elements,
     Number,
@@ -75,16 +76,14 @@ def _window_reader(window_shape: Shape) -> _Reader:
     return _Reader(locate=locate, read=read)
 
 
-def _slab_share(
-    contiguous_in_k: bool, tile_side: int, threads: int, terms_per_thread: int
-) -> Callable[[int], tuple[int, int]]:
+def _slab_share(tile_side: int, threads: int, terms_per_thread: int) -> Callable[[int, int], tuple[int, int]]:
     """Make the function that gives each thread its share of a slab: a row, and the first of its terms.
 
     Neighbouring threads get shares that lie side by side in memory.
     """
 
     @inline
-    def share(thread: int) -> tuple[int, int]:
+    def share(thread: int, contiguous_in_k: int) -> tuple[int, int]:
         if contiguous_in_k:
             row, part = divide(thread, threads // tile_side)
         else:
@@ -100,11 +99,9 @@ def tiled(
     side: int,
     each: int,
     depth: int,
-    a_contiguous_in_k: bool,
-    b_contiguous_in_k: bool,
     window_shape: Shape | None,
     epilogue_kind: EpilogueKind,
-) -> Routine:
+) -> Function:
     """Make the routine. b is an image if there is a `window_shape`, and a batch of matrices otherwise."""
     tile_side = side * each
     threads = side * side
@@ -112,8 +109,7 @@ def tiled(
     finish = epilogue_function(epilogue_kind)
     locate_a, read_a = _matrix_reader()
     locate_b, read_b = _window_reader(window_shape) if window_shape else _matrix_reader()
-    share_of_a = _slab_share(a_contiguous_in_k, tile_side, threads, terms_per_thread)
-    share_of_b = _slab_share(b_contiguous_in_k, tile_side, threads, terms_per_thread)
+    share_of_slab = _slab_share(tile_side, threads, terms_per_thread)
     spatial_rank = len(window_shape) if window_shape else 1  # An array cannot be empty.
 
     # A thread's rows and columns come in runs of up to four, which one wide load of shared memory serves.
@@ -128,10 +124,18 @@ def tiled(
         return (number // run * side + thread_coordinate) * run + number % run
 
     def product(
-        a: View, b: View | Image, c: View, epilogue: EpilogueArguments, m: int, n: int, k: int
+        a: View,
+        b: View | Image,
+        c: View,
+        epilogue: EpilogueArguments,
+        m: int,
+        n: int,
+        k: int,
+        a_contiguous_in_k: int,
+        b_contiguous_in_k: int,
     ) -> None:
-        a_slab = cuda.shared.array(slab_shape, float32)
-        b_slab = cuda.shared.array(slab_shape, float32)
+        a_slab = cuda.shared.array(slab_shape, float32, alignment=WIDE_LOAD_BYTES)
+        b_slab = cuda.shared.array(slab_shape, float32, alignment=WIDE_LOAD_BYTES)
         next_a = cuda.local.array(terms_per_thread, float32)
         next_b = cuda.local.array(terms_per_thread, float32)
         sums = cuda.local.array(sums_shape, float32)
@@ -145,8 +149,8 @@ def tiled(
         top = tile_row * tile_side
         left = tile_column * tile_side
 
-        a_row, a_term = share_of_a(thread)
-        b_row, b_term = share_of_b(thread)
+        a_row, a_term = share_of_slab(thread, a_contiguous_in_k)
+        b_row, b_term = share_of_slab(thread, b_contiguous_in_k)
         # Beyond an edge, a thread reads the tile's first row again, for sums that are never stored.
         a_start = locate_a(corner, a, batch, top + a_row if top + a_row < m else top, k)
         b_start = locate_b(corner, b, batch, left + b_row if left + b_row < n else left, k)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelbay_cuda.launch import Routine, View
+from kernelbay_cuda.launch import Function, View
 from kernelbay_cuda.routines.language import (
     INFINITY,
     ONE,
@@ -90,7 +90,7 @@ def _share_of_row(rows: int, length: int, lanes: int) -> tuple[int, int, int]:
 
 
 @cache
-def reduction(kind: str, threads: int) -> Routine:
+def reduction(*, kind: str, threads: int) -> Function:
     """Make the routine for one of `_REDUCTIONS`."""
     recipe = _REDUCTIONS[kind]
     term, combine, initial, finish = recipe.term, recipe.combine, recipe.initial, recipe.finish
@@ -113,7 +113,7 @@ def reduction(kind: str, threads: int) -> Routine:
 
 
 @cache
-def softmax(*, logarithm: bool, threads: int) -> Routine:
+def softmax(*, logarithm: bool, threads: int) -> Function:
     """Make the routine for Softmax or LogSoftmax. It reads a row three times, the last two from the cache."""
     greatest_of_lanes = _across_lanes(greater)
     sum_of_lanes = _across_lanes(plus)
@@ -147,7 +147,7 @@ def softmax(*, logarithm: bool, threads: int) -> Routine:
 
 
 @cache
-def normalization(*, centred: bool, has_bias: bool, threads: int) -> Routine:
+def normalization(*, centred: bool, has_bias: bool, threads: int) -> Function:
     """Make the routine for LayerNormalization, which is `centred` on the mean, or RMSNormalization."""
     sum_of_lanes = _across_lanes(plus)
 

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from kernelbay.ops import Shape
-from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Image, Routine, View
+from kernelbay_cuda.launch import EpilogueArguments, EpilogueKind, Function, Image, View
 from kernelbay_cuda.routines.epilogue import epilogue_function
 from kernelbay_cuda.routines.language import (
     INFINITY,
@@ -72,7 +72,7 @@ def tap_finder(window_shape: Shape) -> Callable[[Elements, Image, int], tuple[in
 
 
 @inline
-def _channel_and_pixel(index: int, channels: int, area: int) -> tuple[int, int]:
+def channel_and_pixel(index: int, channels: int, area: int) -> tuple[int, int]:
     """Return the channel and the pixel of an element of the dense output [batch, channels, area]."""
     plane, within_plane = divide(index, area)
     image, channel = divide(plane, channels)
@@ -80,7 +80,7 @@ def _channel_and_pixel(index: int, channels: int, area: int) -> tuple[int, int]:
 
 
 @cache
-def pooling(window_shape: Shape, *, average: bool, count_pads: bool) -> Routine:
+def pooling(*, window_shape: Shape, average: bool, count_pads: bool) -> Function:
     """Make the routine for AveragePool or MaxPool. With `count_pads`, an average includes the padding."""
     find_tap = tap_finder(window_shape)
     rank = len(window_shape)
@@ -90,7 +90,7 @@ def pooling(window_shape: Shape, *, average: bool, count_pads: bool) -> Routine:
         corner = cuda.local.array(rank, np.int64)
         index = cuda.grid(1)
         while index < count:
-            channel, pixel = _channel_and_pixel(index, channels, area)
+            channel, pixel = channel_and_pixel(index, channels, area)
             start = place_window(corner, x, channel, pixel)
             total = ZERO if average else -INFINITY
             counted_taps = 0
@@ -109,7 +109,7 @@ def pooling(window_shape: Shape, *, average: bool, count_pads: bool) -> Routine:
 
 
 @cache
-def depthwise(window_shape: Shape, epilogue_kind: EpilogueKind) -> Routine:
+def depthwise(*, window_shape: Shape, epilogue_kind: EpilogueKind) -> Function:
     """Make the routine for a convolution in which each group has one channel of x."""
     find_tap = tap_finder(window_shape)
     rank = len(window_shape)
@@ -129,7 +129,7 @@ def depthwise(window_shape: Shape, epilogue_kind: EpilogueKind) -> Routine:
         corner = cuda.local.array(rank, np.int64)
         index = cuda.grid(1)
         while index < count:
-            channel, pixel = _channel_and_pixel(index, channels, area)
+            channel, pixel = channel_and_pixel(index, channels, area)
             group, row = divide(channel, filters_per_group)
             x_start = place_window(corner, x, group, pixel)
             w_start = row_start(w, group, row)
