@@ -74,9 +74,10 @@ class Simulator:
 
     def ready(self, step: Step | LibraryCall, cache_dir: Path | None) -> Queue:
         assert isinstance(step, Step), "no library runs on the simulator"
-        function = function_for(step.routine)
+        with self._lock:  # While a routine runs, the simulator puts an object of its own in place of `cuda`.
+            function = function_for(step.routine)
+            routine = cuda.jit(device=True)(function)
         in_order = inspect.signature(function).bind(**step.arguments).args
-        routine = cuda.jit(device=True)(function)
 
         def queue(tensors: Sequence[Tensor]) -> None:
             arguments = replace_pointers(in_order, partial(_CheckedElements, tensors))

@@ -3,6 +3,8 @@
 A block of side × side threads takes a square tile of the result, and each thread keeps each × each of its
 sums. For every tile of keys, the block makes a tile of scores in the same way. It keeps the greatest score
 of each query so far, and rescales that query's sums whenever the greatest score rises.
+
+The rows of each view are a single axis, and so are its columns.
 """
 
 from functools import cache
@@ -31,9 +33,8 @@ def _unless_nan(x: Number) -> Number:
 @inline
 def _element(matrices: View, start: int, row: int, rows: int, column: int, columns: int) -> Number:
     """Return an element of the matrix that begins at `start`, or zero beyond its edges."""
-    if row < rows and column < columns:
-        return float32(matrices.data[start + offset(matrices.rows, row) + offset(matrices.columns, column)])
-    return ZERO
+    place = start + row * matrices.rows.outer_stride + column * matrices.columns.outer_stride
+    return float32(matrices.data[place]) if (row < rows) & (column < columns) else ZERO
 
 
 @cache
@@ -169,12 +170,12 @@ def attention(*, side: int, each: int, masked: bool, zero_nan: bool) -> Function
             for other in range(side):
                 total += partials[y * each + i, other]
             gives_zeros = not total > ZERO and (zero_nan or keys == 0)
-            out_start = offset(out.batch, batch) + offset(out.rows, query)
+            out_start = offset(out.batch, batch) + query * out.rows.outer_stride
             for j in range(each):
                 column = left + x * each + j
                 if query < queries and column < value_size:
                     # Multiplying by zero keeps a NaN that came from v, as weights of zero would.
                     value = sums[i, j] * ZERO if gives_zeros else sums[i, j] / total
-                    out.data[out_start + offset(out.columns, column)] = value
+                    out.data[out_start + column * out.columns.outer_stride] = value
 
     return attend

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numba import cuda
 from numba.cuda import types
+from numba.cuda.extending import intrinsic
 
 from kernelbay_cuda.driver import simulating
 from kernelbay_cuda.launch import Argument, Axes, Pointer, View
@@ -79,9 +80,7 @@ def ceil_div(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
-@inline
-def offset(axes: Axes, index: int) -> int:
-    """Return how many elements lie between the first place along `axes` and the place `index`."""
+def _offset(axes: Axes, index: int) -> int:
     total = 0
     rest = index
     for axis in range(len(axes.inner_sizes)):
@@ -90,6 +89,25 @@ def offset(axes: Axes, index: int) -> int:
         rest, position = divide(rest, axes.inner_sizes[axis])
         total += position * axes.inner_strides[axis]
     return total + rest * axes.outer_stride
+
+
+def _typed_offset(
+    typing_context: object, axes: object, index: object
+) -> tuple[object, Callable[..., object]]:
+    signature = types.int64(axes, types.int64)
+
+    def emit(context: Any, builder: object, signature: object, arguments: object) -> object:
+        return context.compile_internal(builder, _offset, signature, arguments)
+
+    return signature, emit
+
+
+offset: Callable[[Axes, int], int] = _offset if simulating() else intrinsic(_typed_offset)
+"""How many elements lie between the first place along some axes and the place with this index.
+
+Routines use it dozens of times. So it is compiled once and left for LLVM to inline, which is far quicker at
+that than numba is.
+"""
 
 
 @inline
