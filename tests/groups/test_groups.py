@@ -20,6 +20,7 @@ from kernelbay import (
     UnknownOperatorError,
 )
 from onnx_helpers import parse
+from tuning import rivals
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -124,6 +125,14 @@ def test_verify_finds_a_wrong_group(start):
     off = Toy(wrap=lambda function: lambda *inputs: [y + 1 for y in function(*inputs)])
     found = start(toy=off).load(DIAMOND).verify({"x": X}).first_divergence
     assert (found.nodes, found.kernel, found.tensor) == (("first", "second"), TOY, "p")
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1.03, True), (1.05, False)])
+def test_verify_allows_a_group_four_times_the_error_of_the_own_plan(factor, passes):
+    rough = kernelbay.kernel("Neg", dtypes=["float32"])(lambda x: x * np.float32(-1.01))
+    toy = Toy(wrap=lambda function: lambda x: [function(x)[0] * np.float32(factor)])
+    runtime = kernelbay.Runtime([], plugins={"toy": plugin(toy), "rough": rivals.plugin(rough)})
+    assert runtime.load(parse("g (float[3, 2] x) => (y) { y = Neg(x) }")).verify({"x": X}).passed == passes
 
 
 def test_a_compiler_that_is_not_preferred_gets_only_unknown_operators(start):

@@ -235,13 +235,37 @@ sys.meta_path.insert(0, Watch())
 runtime.load("inverse.onnx")
 assert "onnxruntime" in sys.modules
 """
+FORKING = """
+import os, signal, sys
+import numpy as np
+import kernelbay, kernelbay_onnxruntime
+model = kernelbay.Runtime([], threads=2, plugins={"onnxruntime": kernelbay_onnxruntime}).load("inverse.onnx")
+feeds = {"x": np.tile(np.eye(3, dtype=np.float32), (100, 1, 1))}
+model.run(feeds)
+if os.fork() == 0:
+    signal.alarm(120)
+    assert (model.run(feeds)["y"] == -feeds["x"]).all()
+    del model
+    sys.exit(0)
+sys.exit(os.wait()[1] != 0)
+"""
 
 
 @pytest.mark.slow
 def test_onnx_runtime_is_imported_only_when_needed_and_then_without_telemetry(tmp_path):
+    run_script(LAZY, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_a_group_and_can_exit(tmp_path):
+    run_script(FORKING, tmp_path)
+
+
+def run_script(script, tmp_path):
     (tmp_path / "plain.onnx").write_bytes(parse("g (float[1] x) => (y) { y = Neg(x) }").SerializeToString())
     (tmp_path / "inverse.onnx").write_bytes(INVERSE.SerializeToString())
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     folders = [str(Path(kernelbay_onnxruntime.__file__).parents[1]), environment.get("PYTHONPATH", "")]
     environment["PYTHONPATH"] = os.pathsep.join(folders)
-    subprocess.run([sys.executable, "-c", LAZY], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

@@ -1,13 +1,13 @@
 """Running a graph on the reference, although it may hold operators that only a compiler has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from kernelbay.execution.graph_runner import GraphRunner
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.watching import watched_by
-from kernelbay.graph.groups import REQUIRED, WRITTEN, facts_of
+from kernelbay.graph.groups import OWN, REQUIRED, WRITTEN, facts_of
 from kernelbay.graph.interpreter import Evaluator
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.plugins.backend import REFERENCE
@@ -41,6 +41,15 @@ def reference_results(
 ) -> list[Any]:
     """A group's outputs on the reference. `values` and `constants` hold what it reads."""
     return list(ReferenceRunner(resources, _graph_of(group), constants).run(values).values())
+
+
+def own_results(resources: Resources, group: Node, inputs: Sequence[Any], model: Graph) -> list[Any]:
+    """A group's outputs on its own plan, to set beside those. `inputs` are the values of its captures."""
+    values = dict(zip(group.captures, inputs))
+    weights = [name for name in values if name in model.constants and values[name] is model.constants[name]]
+    constants = {name: values.pop(name) for name in weights}
+    with watched_by(None):
+        return list(GraphRunner(resources, group.subgraphs[OWN], constants).run(values).values())
 
 
 def _graph_of(group: Node) -> Graph:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay.dispatch.runner import Runner
-from kernelbay.execution.reference_runner import ReferenceRunner, reference_results
+from kernelbay.execution.reference_runner import ReferenceRunner, own_results, reference_results
 from kernelbay.execution.resources import Resources
 from kernelbay.execution.watching import watched_by
-from kernelbay.graph.groups import bodies_of, facts_of
+from kernelbay.graph.groups import OWN, bodies_of, facts_of
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
@@ -28,6 +28,9 @@ TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-
 """Of a tensor's largest finite value. They leave room for errors that add up from layer to layer."""
 HIGH_TOLERANCE = 1e-2
 """The least tolerance for the results of a "high" kernel, and for all that is computed after them."""
+_OWN_ERRORS = 4
+"""A group's error may be this many times its own plan's, up to `_MOST_ALLOWED`."""
+_MOST_ALLOWED = 0.25
 
 
 class TensorCheck(NamedTuple):
@@ -99,10 +102,23 @@ class Verification:
             elif step.is_nested or any(value is None for value in wanted):
                 wanted = _own_reference(resources, step, inputs)
             results = step.on_host(run()) if step.group is None else run()
+            checks = []
             for name, got, right in zip(step.outputs, results, wanted):
-                comparisons.extend(
-                    compare_values(step.nodes, step.choice.chosen.id, name, got, right, tolerance, least)
+                checks += _compare_values(
+                    step.nodes, step.choice.chosen.id, name, got, right, tolerance, least
                 )
+            has_own_plan = step.group is not None and OWN in step.group.subgraphs
+            if (
+                step.group
+                and has_own_plan
+                and tolerance is None
+                and not all(found.passed for found in checks)
+            ):
+                own = own_results(resources, step.group, inputs, graph)
+                checks = allowing_for_own_error(
+                    checks, largest_error(compare_outputs(step.group, own, wanted, least))
+                )
+            comparisons.extend(checks)
 
         with watched_by(check):
             results = run_model()
@@ -200,7 +216,28 @@ def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
     return {name for node in graph.nodes for name in node.outputs if name and name not in varying}
 
 
-def compare_values(
+def compare_outputs(group: Node, got: Sequence[Any], right: Sequence[Any], least: float) -> list[TensorCheck]:
+    """The checks of a group's outputs, at their dtypes' tolerances or at `least`."""
+    checks = []
+    for name, ours, theirs in zip(filter(None, group.outputs), got, right):
+        checks += _compare_values((group.name,), "", name, ours, theirs, tolerance=None, least=least)
+    return checks
+
+
+def largest_error(checks: Sequence[TensorCheck]) -> float:
+    return max((check.error for check in checks), default=0.0)
+
+
+def allowing_for_own_error(checks: Sequence[TensorCheck], own_error: float) -> list[TensorCheck]:
+    """A group's checks, with those passed whose error is like that of its own plan.
+
+    In a quantised model, one rounding that falls the other way takes a right answer far from the reference.
+    """
+    allowed = min(_OWN_ERRORS * own_error, _MOST_ALLOWED)
+    return [check._replace(passed=check.passed or 0 < check.error <= allowed) for check in checks]
+
+
+def _compare_values(
     nodes: tuple[str, ...],
     kernel: str,
     name: str,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
+from itertools import product
 from math import inf
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,12 @@ from kernelbay.groups.verdicts import OWN_PLAN
 from kernelbay.ops.precision import HIGH
 from kernelbay.records.results import Measurement
 from kernelbay.records.signature import signature
-from kernelbay.reports.verification import HIGH_TOLERANCE, TensorCheck, compare_values
+from kernelbay.reports.verification import (
+    HIGH_TOLERANCE,
+    allowing_for_own_error,
+    compare_outputs,
+    largest_error,
+)
 from kernelbay.tensors import Array
 from kernelbay.tuning.models import ModelTuning
 from kernelbay.tuning.timing import Timing, one_at_a_time, time_one
@@ -40,9 +46,6 @@ _GROUPS_SHARE = 1 / 3
 
 _MARGIN = 0.02
 """A challenger must be this much faster. It is less than a kernel's, since a group may be a whole model."""
-_ERROR_RATIO = 4
-"""Beyond the tolerance, a compiler's error may be this many times the own plan's. In a quantised model, one
-rounding that falls the other way takes any right answer far from the reference's."""
 _TURN_SECONDS = 0.05
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 15
@@ -190,8 +193,7 @@ class _Judge:
             resources, group.node, dict(zip(group.inputs, inputs)), group.constants
         )
         self._earlier: list[Array] = []
-        self._own_checks = self._checks(own_results)
-        self.own_error = _largest_error(self._own_checks)
+        self.own_error = largest_error(compare_outputs(group.node, own_results, self._expected, self._least))
 
     def check(self, compiled: CompiledGroup, scratch: Sequence[Any]) -> float:
         """Run the group on a copy of the inputs, and give its error. Raises if it is wrong."""
@@ -202,29 +204,20 @@ class _Judge:
         for name, got, right in zip(self._group.outputs, results, self._expected):
             if _types(got) != _types(right):
                 raise KernelError(f"gave {name!r} as {_types(got)}, and the reference as {_types(right)}")
-        tensors = [
-            (name, tensor) for name, got in zip(self._group.outputs, results) for tensor in tensors_in(got)
-        ]
-        for name, tensor in tensors if not compiled.needs_care else ():
-            if any(np.may_share_memory(tensor, earlier) for earlier in self._earlier):
-                raise KernelError(f"gave {name!r} in the memory of an earlier run")
-        self._earlier = [tensor for _, tensor in tensors]
-        checks = self._checks(results)
-        for check in checks:
-            own_error = _largest_error([own for own in self._own_checks if own.tensor == check.tensor])
-            if not check.passed and not (own_error > 0 and check.error <= _ERROR_RATIO * own_error):
+        if not compiled.needs_care:  # Otherwise its results are copied anyway.
+            self._require_new_memory(results)
+        checks = compare_outputs(self._group.node, results, self._expected, self._least)
+        for check in allowing_for_own_error(checks, self.own_error):
+            if not check.passed:
                 raise KernelError(f"gave {check.tensor!r} off by {check.error:.1e} of its largest value")
-        return _largest_error(checks)
+        return largest_error(checks)
 
-    def _checks(self, results: Sequence[Any]) -> list[TensorCheck]:
-        checks = []
-        for name, got, right in zip(self._group.outputs, results, self._expected):
-            checks += compare_values((), "", name, got, right, tolerance=None, least=self._least)
-        return checks
-
-
-def _largest_error(checks: Sequence[TensorCheck]) -> float:
-    return max((check.error for check in checks), default=0.0)
+    def _require_new_memory(self, results: Sequence[Any]) -> None:
+        for name, result in zip(self._group.outputs, results):
+            for tensor, earlier in product(tensors_in(result), self._earlier):
+                if np.may_share_memory(tensor, earlier):
+                    raise KernelError(f"gave {name!r} in the memory of an earlier run")
+        self._earlier = [tensor for result in results for tensor in tensors_in(result)]
 
 
 def _types(value: Any) -> str:

@@ -1,7 +1,10 @@
 """One group as a session of ONNX Runtime's."""
 
+import ctypes
+import os
 import re
 from typing import Any
+from weakref import WeakSet
 
 from kernelbay import DTypeError
 from kernelbay.subgraphs import Group, to_onnx
@@ -13,6 +16,18 @@ _NARROW_TYPE = re.compile(r"bfloat16|float[468]e|int[24]\)")
 """The types that NumPy lacks. ONNX Runtime refuses arrays of some, and gives others out as plain bytes."""
 _FATAL_ONLY = 4
 """ONNX Runtime's level of logging. Kernelbay reports what goes wrong, as an error or a warning."""
+
+_sessions: WeakSet[Any] = WeakSet()
+
+
+def _keep_sessions_for_ever() -> None:
+    """A forked child can run its parent's sessions, but freeing one would wait for threads that it lacks."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_sessions_for_ever)
 
 
 class Session:
@@ -37,6 +52,7 @@ class Session:
         # The two flags say that `model` is no file's name, and that it holds no options.
         self._session = native.InferenceSession(options, model, False, False)
         self._session.initialize_session([PROVIDER], [{}], set())
+        _sessions.add(self._session)
         for value in (*self._session.inputs_meta, *self._session.outputs_meta):
             if _NARROW_TYPE.search(value.type):
                 raise DTypeError(
