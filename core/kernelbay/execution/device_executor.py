@@ -81,7 +81,7 @@ class DeviceExecutor(Executor):
     def _used_on_host(self) -> set[int]:
         """The buffers that calls on the host touch."""
         locations = [
-            location for call in self._calls if _is_on_host(call) for location in call.member.locations
+            location for call in self.calls if _is_on_host(call) for location in call.member.locations
         ]
         return {location.number for location in locations if location and not location.is_constant}
 
