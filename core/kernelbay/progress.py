@@ -7,6 +7,24 @@ from contextvars import ContextVar
 
 _compiled: ContextVar[list[str] | None] = ContextVar("compiled", default=None)
 _relabel_bar: ContextVar[Callable[[str], None] | None] = ContextVar("relabel_bar", default=None)
+_before_compiling: ContextVar[Callable[[], None] | None] = ContextVar("before_compiling", default=None)
+
+
+def stop_showing() -> None:
+    """For a helping thread, which has a copy of another's context. That thread alone draws the progress."""
+    _compiled.set(None)
+    _relabel_bar.set(None)
+    _before_compiling.set(None)
+
+
+@contextmanager
+def before_compiling(action: Callable[[], None]) -> Iterator[None]:
+    """While this is open, each `compiling` on this thread begins by calling `action`."""
+    token = _before_compiling.set(action)
+    try:
+        yield
+    finally:
+        _before_compiling.reset(token)
 
 
 @contextmanager
@@ -22,6 +40,8 @@ def showing_compilation() -> Iterator[None]:
 @contextmanager
 def compiling(name: str) -> Iterator[None]:
     """For a backend to put around a compilation."""
+    if action := _before_compiling.get():
+        action()
     if relabel := _relabel_bar.get():  # a second live line would draw over the bar
         relabel(" (compiling)")
         yield

@@ -6,9 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Thread
+from threading import Barrier, Thread
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from kernelbay import KernelbayWarning, Runtime
 from kernelbay_numba import fingerprint
 from kernelbay_numba.code import disk
 from kernelbay_numba.code.cache import compilations
+from kernelbay_numba.isa import BASELINE
 
 PROBE = """
     import ctypes, json, sys
@@ -268,3 +270,27 @@ def test_a_read_only_cache_is_read():
 def test_another_users_file_is_not_used(stored, tmp_path):
     os.chown(stored, 65534, -1)
     assert disk.read(tmp_path, "key") is None
+
+
+def test_two_routines_are_compiled_at_once_and_each_only_once(tmp_path, monkeypatch):
+    from kernelbay_numba.code import cache, compiler, locks
+
+    both_are_in_llvm = Barrier(2, timeout=60)
+    generate = compiler.generate
+    generated = []
+
+    def generate_together(*arguments, **options):
+        generated.append(both_are_in_llvm.wait())
+        return generate(*arguments, **options)
+
+    monkeypatch.setattr(compiler, "generate", generate_together)
+    monkeypatch.setattr(locks, "allowed_cores", lambda: 2)
+    monkeypatch.setattr(cache, "_per_process", {})
+    monkeypatch.setattr(cache, "compilations", Counter())
+
+    def address(function):
+        return cache.address_of(tmp_path, "epilogue.activation", BASELINE, "float32", function)
+
+    with ThreadPoolExecutor(6) as pool:
+        addresses = list(pool.map(address, ["Relu", "Neg"] * 3))
+    assert len(generated) == len(set(addresses)) == 2

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from kernelbay.forks import delaying_forks
 from kernelbay.graph.weights import Room
 from kernelbay.loading import protos
 from kernelbay.loading.values import ValueReader
+from kernelbay.native import compiling
 from onnx_helpers import parse
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux copies in the background")
@@ -147,6 +149,38 @@ def test_a_pack_that_fails_on_another_thread_is_blamed_on_its_node(tmp_path):
     runtime = Runtime(backends=["packer"], threads=2, plugins={"packer": Packer(2, fails=True)})
     with pytest.raises(KernelError, match=r"MatMul \(node .*no pack today"):
         runtime.load(saved(tmp_path)).run({"x": X})
+
+
+class Compiler(Kernel):
+    """A kernel whose first `reshape` compiles, and lasts until the others have begun theirs."""
+
+    priority = 1000
+    compiles_in_reshape = True
+
+    def __init__(self, op, together):
+        self.op = op
+        self.together = together
+        self.is_compiled = False
+
+    def reshape(self, call, prepared, record, context):
+        if not self.is_compiled:
+            self.is_compiled = True
+            with compiling(self.op):
+                self.together.wait()
+
+    def run(self, launch, inputs, outputs, context):
+        getattr(np, self.op.lower())(inputs[0], out=outputs[0])
+
+
+def test_while_a_plan_compiles_one_kernel_the_later_ones_begin():
+    together = threading.Barrier(3, timeout=60)
+    kernels = [Compiler(op, together) for op in ("Abs", "Sqrt", "Floor")]
+    plugin = SimpleNamespace(kernelbay_kernels=kernelbay.hookimpl(lambda: kernels))
+    runtime = Runtime(backends=["slow"], threads=2, plugins={"slow": plugin})
+    model = runtime.load(parse("g (float[1] x) => (y) { a = Abs(x)  b = Sqrt(a)  y = Floor(b) }"))
+    threads = threading.active_count()
+    assert model.run({"x": np.float32([-10])})["y"].tolist() == [3]
+    assert not together.broken and threading.active_count() == threads
 
 
 def test_the_collectors_threshold_is_restored_after_an_import():

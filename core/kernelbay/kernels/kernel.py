@@ -86,6 +86,8 @@ class Kernel:
     can_be_saved: bool = False
     """Its packs and steps may be written to a saved model, and used by another process. So they hold no
     handle, and no address except as an `Address`, an array or a routine from a backend's code store."""
+    compiles_in_reshape: bool = False
+    """Its `reshape` may compile. While a plan waits for the compiler, other threads may call it ahead."""
     widens: bool = False
     """It only wraps a float32 kernel in conversions. A plan does that itself, once for a run of nodes."""
     dispensable: bool = False

@@ -74,10 +74,13 @@ class Family:
         self._last: _SizedGroups | None = None
         self._first_choice: _Chosen | None = None
 
+    @property
+    def is_new(self) -> bool:
+        """Whether it has been part of no plan yet."""
+        return self._last is None
+
     def first_packs(self, sizes: Sizes) -> list[PackRequest]:
         """What the family's first plan will have to pack on the host. `groups` reports any error."""
-        if self._last is not None:
-            return []
         try:
             chosen = self._first_choice = self._choose(sizes)
             if chosen is None:
@@ -88,6 +91,16 @@ class Family:
             return list(self._pack_requests(chosen.received, chosen.winner, sizes))
         except (KernelbayError, MemoryError):
             return []
+
+    def rehearse(self, sizes: Sizes) -> None:
+        """After `first_packs`, make a launch and drop it, so that the kernel's routines get compiled."""
+        chosen = self._first_choice
+        if chosen is None or not chosen.winner.entry.kernel.compiles_in_reshape:
+            return
+        request = next(self._pack_requests(chosen.received, chosen.winner, sizes))
+        pack = self.packed_weights.pack(request)
+        assert chosen.winner.record is not None, "a winner has settings"
+        chosen.winner.entry.kernel.reshape(request.call, pack.prepared, chosen.winner.record, request.context)
 
     def groups(self, sizes: Sizes) -> list[CallGroup] | None:
         """The calls at these sizes, or None if these call for a kernel that the schedule does not suit."""
@@ -300,9 +313,3 @@ def _can_share(launch: object, packed_arrays: Sequence[tuple[Array, ...]] | None
         return True
     passed = {id(argument) for step in launch.steps for argument in step.arguments}
     return all(id(alike[0]) in passed for alike in packed_arrays)
-
-
-def pack_ahead(families: Sequence[Family], sizes: Sizes) -> list[Pack]:
-    """Make the packs of a template's first plan side by side. The caller holds them until it has the plan."""
-    requests = [request for family in families for request in family.first_packs(sizes)]
-    return families[0].packed_weights.pack_ahead(requests) if requests else []

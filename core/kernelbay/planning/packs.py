@@ -1,6 +1,6 @@
 """A model's packed weights, which all of its plans share."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from time import perf_counter
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -11,12 +11,8 @@ from kernelbay.graph.weights import release
 from kernelbay.kernels.kernel import Context
 from kernelbay.ops.call import Call
 from kernelbay.planning.plan import Pack
-from kernelbay.side_by_side import side_by_side
 
 _NOTHING_PACKED = Pack(prepared=None, seconds=0.0)
-_BYTES_WORTH_THREADS = 4 * 2**20
-_MOST_THREADS = 4
-"""Each holds one weight and its temporaries in memory, and more threads would only wait for that memory."""
 
 
 class PackRequest(NamedTuple):
@@ -62,18 +58,10 @@ class PackedWeights:
                 release(spec.value)
         return pack
 
-    def pack_ahead(self, requests: Sequence[PackRequest]) -> list[Pack]:
-        """Make these packs on several threads, where that pays. They last while the caller holds them.
-
-        A pack that fails is left out, and fails again when its plan asks for it.
-        """
-        missing = {request.key: request for request in requests if request.key not in self._packs}
-        largest_first = sorted(missing.values(), key=lambda request: -request.constant_bytes)
-        is_small = sum(request.constant_bytes for request in largest_first) < _BYTES_WORTH_THREADS
-        keeps_packs_in_a_file = type(self).prepare is not PackedWeights.prepare
-        if is_small or keeps_packs_in_a_file:
-            return []
-        return side_by_side(self.pack, largest_first, min(largest_first[0].context.threads, _MOST_THREADS))
+    @property
+    def can_be_shared_out(self) -> bool:
+        """Whether several threads may pack at once. Packs that go to a file or come from one may not."""
+        return type(self).prepare is PackedWeights.prepare
 
     def prepare(self, call: Call, winner: Candidate, context: Context, packing: Hashable) -> object:
         """Pack the call's constants. A saved model looks for the result in its file first."""

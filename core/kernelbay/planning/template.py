@@ -7,7 +7,8 @@ from kernelbay.forks import cached_property
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.ops.call import Call
 from kernelbay.planning.choosing import KernelChooser
-from kernelbay.planning.families import Family, pack_ahead
+from kernelbay.planning.families import Family
+from kernelbay.planning.first_plans import helped_by_threads
 from kernelbay.planning.input_key import TracedInputs
 from kernelbay.planning.placement import place
 from kernelbay.planning.plan import CallGroup, Plan
@@ -36,12 +37,12 @@ class PlanTemplate:
     def plan(self, sizes: Sizes) -> Plan | None:
         """The plan at these sizes, or None if they call for a kernel that the schedule does not suit."""
         groups: list[CallGroup] = []
-        _held_packs = pack_ahead(self.families, sizes)
-        for family in self.families:
-            own = family.groups(sizes)
-            if own is None:
-                return None
-            groups += own
+        with helped_by_threads(self.families, sizes, self.chooser.dispatcher):
+            for family in self.families:
+                own = family.groups(sizes)
+                if own is None:
+                    return None
+                groups += own
         offsets, slots_size = slot_offsets(slot_sizes(self.slots, sizes))
         return Plan(
             groups=tuple(groups),

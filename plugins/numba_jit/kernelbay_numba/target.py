@@ -109,6 +109,7 @@ class NumbaKernel(SimdKernel):
 
     priority = 100
     shares_launches = True
+    compiles_in_reshape = True
     takes_recorded_sizes = True
     dispensable = True
 
@@ -120,6 +121,7 @@ class NumbaKernel(SimdKernel):
     def variants(cls, op: str, isa: InstructionSet | None) -> list[Self]:
         """The kernels of this class for an operator."""
         return [cls(op, isa)]
+
 
 def even_part(count: int, most: int) -> int:
     """The size of a part, when `count` is cut into the fewest nearly equal parts of at most `most`."""

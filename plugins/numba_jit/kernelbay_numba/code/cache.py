@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from kernelbay import BackendUnavailable, KernelbayError, KernelError
-from kernelbay.native import compiling
+from kernelbay.native import ProcessLock, compiling
 from kernelbay_numba.code import linker, saved
 from kernelbay_numba.code.host import host_level
-from kernelbay_numba.code.locks import using_compiler, using_linker
+from kernelbay_numba.code.locks import using_a_core, using_compiler, using_linker
 from kernelbay_numba.fingerprint import PACKAGE, digest_with_imports, is_from_another_package, routine_digest
 from kernelbay_numba.levels import Level
 
@@ -40,6 +40,7 @@ class _PerThread(threading.local):
 
 _per_thread = _PerThread()
 _per_process: dict[Key, _Loaded] = {}
+_lock_of: dict[Key, ProcessLock] = {}
 compilations: Counter[Key] = Counter()
 """How often this process has compiled each routine for this machine."""
 
@@ -168,7 +169,7 @@ def _load(cache_dir: Path, key: Key) -> bool:
 
 
 def _compile(key: Key) -> None:
-    with using_compiler():
+    with _lock_of.setdefault(key, ProcessLock()).held(), using_a_core():
         if key in _per_process:  # Another thread compiled it while this one waited.
             return
         machine_code = _compile_for(host_level(), key)
@@ -177,8 +178,9 @@ def _compile(key: Key) -> None:
 
 
 def _compile_for(level: Level, key: Key) -> bytes:
-    with using_compiler():
-        from kernelbay_numba.code import compiler
+    with using_a_core():
+        with using_compiler():
+            from kernelbay_numba.code import compiler
 
         name, parameters = key
         return compiler.compile_object(name, parameters, level)

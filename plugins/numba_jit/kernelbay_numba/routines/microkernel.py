@@ -147,7 +147,7 @@ def multiply(
             _multiply_narrow(arguments, variant._replace(unroll=2), tile)
         return constant(0)
 
-    return routine(WORDS)(multiply_panel)
+    return routine(WORDS, vectorise=False)(multiply_panel)
 
 
 def _multiply_wide(arguments: MicrokernelArguments, variant: _Variant, tile: Tile) -> None:

@@ -162,22 +162,23 @@ def subroutine(function: FunctionT) -> FunctionT:
     return registered
 
 
-def routine(*parameters: types.Type) -> Callable[[Callable[..., Any]], Routine]:
+def routine(*parameters: types.Type, vectorise: bool = True) -> Callable[[Callable[..., Any]], Routine]:
     """Make a C function that returns a word. Nothing in it may raise or allocate.
 
     An inline function is emitted as it is, and may return None for 0. Any other goes through numba's typing
-    and lowering, which take many times as long.
+    and lowering, which take many times as long. One whose loops are all in vectors already compiles
+    sooner without `vectorise`.
     """
 
     def decorator(function: Callable[..., Any]) -> Routine:
         if function in _inline_functions:
-            return Routine(partial(emitted_module, ENTRY, function, parameters))
+            return Routine(partial(emitted_module, ENTRY, function, parameters), vectorise=vectorise)
         return Routine(partial(_lowered_module, function, parameters))
 
     return decorator
 
 
-def emitted_module(name: str, function: Inline, parameters: Sequence[types.Type]) -> llvm.ModuleRef:
+def emitted_module(name: str, function: Inline, parameters: Sequence[types.Type]) -> str:
     """A module that defines a C function, whose body is what `function` emits."""
     module = ir.Module()
     defined = ir.Function(module, ir.FunctionType(I64, [llvm_type(kind) for kind in parameters]), name)
@@ -189,21 +190,22 @@ def emitted_module(name: str, function: Inline, parameters: Sequence[types.Type]
         builder.ret(as_kind(0 if result is None else result, types.int64).ir)
 
     _trace(builder, give_word, [wrap(argument, kind) for argument, kind in zip(defined.args, parameters)])
-    if not isinstance(builder, CheckingBuilder):
-        return llvm.parse_assembly(str(module))
-    builder.check()
-    try:
-        return llvm.parse_assembly(str(module))
-    except RuntimeError as error:
-        raise builder.blamed(error) from error
+    text = str(module)
+    if isinstance(builder, CheckingBuilder):
+        builder.check()
+        try:
+            llvm.parse_assembly(text).close()
+        except RuntimeError as error:
+            raise builder.blamed(error) from error
+    return text
 
 
-def _lowered_module(function: Callable[..., int], parameters: Sequence[types.Type]) -> llvm.ModuleRef:
+def _lowered_module(function: Callable[..., int], parameters: Sequence[types.Type]) -> str:
     with _jit_enabled():
         compiled = cfunc(types.int64(*parameters), error_model="numpy")(function)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     module.get_function(compiled.native_name).name = ENTRY
-    return module
+    return str(module)
 
 
 @contextmanager
