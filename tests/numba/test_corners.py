@@ -199,3 +199,10 @@ def test_planes_are_interleaved(agree, colours, dtype):
     to_channels_last = Op("Transpose", perm=[0, 2, 3, 1])
     agree(to_channels_last, picture)
     agree(to_channels_last, picture[..., 3:-3])
+
+
+@pytest.mark.parametrize("size", [5, 200, 2100])
+def test_rows_that_are_normalised_in_groups(agree, size):
+    x = np.random.default_rng(0).standard_normal((37, size), np.float32)
+    x += np.arange(37, dtype=np.float32)[:, None]
+    agree(Op("LayerNormalization", outputs=3), x, x[0], x[1], tolerance=1e-4)
