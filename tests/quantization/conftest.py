@@ -7,9 +7,10 @@ import pytest
 
 import kernelbay
 from graph.helpers import plugin, strict_kernels
+from kernelbay.quantization.building import WINOGRAD
 from kernelbay.quantization.trials import Trial
 
-SECONDS = {None: 1.0, "high": 0.5, "int8": 0.25}
+SECONDS = {None: 1.0, "high": 0.5, "int8": 0.25, WINOGRAD: 0.2}
 
 
 @kernelbay.kernel("MatMul", name="halves", dtypes=["float32"], precision="high", priority=200)

@@ -132,6 +132,17 @@ def test_convolutions_pass_bytes_to_one_another(runtime):
     assert worst_error(small, model, pictures[12:]) < 0.1
 
 
+@pytest.mark.parametrize(("tolerance", "uses_winograd"), [(0.1, True), (0.02, False)])
+def test_winograd_is_used_where_its_further_rounding_fits(runtime, tolerance, uses_winograd):
+    text = "g (float[1, 32, h, 6] x) => (y) { y = Conv<pads = [1, 0, 1, 2]>(x, w, b) }"
+    model = runtime.load(model_of(text, w=normal(8, 32, 3, 3), b=normal(8)))
+    pictures = [{"x": normal(1, 32, 5 + seed % 2, 6, seed=seed) + 1} for seed in range(18)]
+    small = model.quantize(pictures[:12], tolerance=tolerance)
+    (step,) = small.quantization.steps
+    assert (step.precision, step.uses_winograd) == ("int8", uses_winograd)
+    assert worst_error(small, model, pictures[12:]) < 1.25 * tolerance
+
+
 @pytest.mark.parametrize(
     "product",
     [

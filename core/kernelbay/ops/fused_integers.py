@@ -147,12 +147,23 @@ def _decompose_scaled_conv(
     parameters: Sequence[float] | None,
     **window: Any,
 ) -> Tensor:
-    x, w, x_zero, scale, bias, residual, r_levels, r_scale, r_zero, y_multiplier, y_zero = inputs
+    sums = emit(_TO_FLOAT32, emit(Op("ConvInteger", **window), *inputs[:3]))
+    return with_scaled_epilogue(emit, sums, inputs[3:], activation, parameters)
+
+
+def with_scaled_epilogue(
+    emit: Emit,
+    sums: Tensor,
+    terms: Sequence[Tensor],
+    activation: str | None,
+    parameters: Sequence[float] | None,
+) -> Tensor:
+    """In a decomposition, ScaledConv's result from its sums in float32, and its inputs from `scale` on."""
+    scale, bias, residual, r_levels, r_scale, r_zero, y_multiplier, y_zero = terms
 
     def by_channel(values: Tensor) -> Tensor:
-        return emit("Reshape", values, [-1] + [1] * (len(x.shape) - 2))
+        return emit("Reshape", values, [-1] + [1] * (len(sums.shape) - 2))
 
-    sums = emit(_TO_FLOAT32, emit(Op("ConvInteger", **window), x, w, x_zero))
     y = emit("Mul", sums, by_channel(scale))
     if bias is not None:
         y = emit("Add", y, by_channel(bias))

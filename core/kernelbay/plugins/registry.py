@@ -13,7 +13,7 @@ from kernelbay.kernels.ids import KernelId
 from kernelbay.kernels.kernel import Kernel
 from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.kernels.record import PerfRecord
-from kernelbay.ops import fused, fused_attention, fused_integers, fused_packed, standard
+from kernelbay.ops import fused, fused_attention, fused_integers, fused_packed, integer_winograd, standard
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.ops.precision import HIGHEST
@@ -106,7 +106,7 @@ class Registry:
 
     def __init__(self, backends: list[Backend], long_tail: LongTail = lambda name, domain: None) -> None:
         self.backends = backends
-        modules = (standard, fused, fused_attention, fused_integers, fused_packed)
+        modules = (standard, fused, fused_attention, fused_integers, integer_winograd, fused_packed)
         self.catalog = Catalog([found for module in modules for found in module.definitions()], self._borrow)
         self._long_tail = long_tail
         self._borrowed: dict[str, tuple[OpDefinition, list[Kernel]]] = {}

@@ -28,12 +28,15 @@ from kernelbay.quantization.scales import (
     fixed_scales,
     quantized_weights,
     row_scales,
+    winograd_weights,
 )
 from kernelbay.quantization.survey import Product
 from kernelbay.tensors import Array
 
 Choice: TypeAlias = Mapping[Product, str]
 """The precision of each product that is not to stay in float32."""
+WINOGRAD = "int8 by Winograd"
+"""In a choice, this counts as a precision below int8: it is faster still, and rounds once more."""
 
 
 class _Source(NamedTuple):
@@ -53,7 +56,7 @@ class Int8Forms:
 
     def __init__(self, products: Sequence[Product]) -> None:
         self._store = WeightStore()
-        self._weights: dict[tuple[Layer, int], QuantizedWeights] = {}
+        self._weights: dict[tuple[Layer, int, bool], QuantizedWeights] = {}
         self._seen: dict[_Source, ChannelStatistics] = {}
         readers: dict[_Source, list[Layer]] = defaultdict(list)
         residuals = set()
@@ -76,13 +79,16 @@ class Int8Forms:
                 importance = np.maximum(importance, np.median(importance))
             self.scales[source] = (fixed_scales if source.is_image else row_scales)(seen, importance)
 
-    def weights(self, layer: Layer, largest: int) -> QuantizedWeights:
+    def weights(self, layer: Layer, largest: int, *, for_winograd: bool) -> QuantizedWeights:
         """The same arrays each time, so that all trials share what kernels pack from them."""
-        if (layer, largest) not in self._weights:
+        key = (layer, largest, for_winograd)
+        if key not in self._weights:
             source = _Source.of(layer)
-            arrays = quantized_weights(layer, self.scales[source], self._seen[source].mean, largest)
-            self._weights[layer, largest] = QuantizedWeights(*map(self._store.keep, arrays))
-        return self._weights[layer, largest]
+            quantize = winograd_weights if for_winograd else quantized_weights
+            with np.errstate(all="ignore"):  # A result that is not finite fails its trial.
+                arrays = quantize(layer, self.scales[source], self._seen[source].mean, largest)
+            self._weights[key] = QuantizedWeights(*map(self._store.keep, arrays))
+        return self._weights[key]
 
 
 class Builder:
@@ -91,9 +97,10 @@ class Builder:
     def __init__(self, graph: Graph, choice: Choice, forms: Int8Forms, largest: int) -> None:
         self.owners: dict[str, Product] = {}
         """For each node that was added, the product that it was added for."""
+        self._choice = choice
         self._forms = forms
         self._largest = largest
-        in_int8 = [product for product, precision in choice.items() if precision == INT8]
+        in_int8 = [product for product, precision in choice.items() if precision in (INT8, WINOGRAD)]
         in_high = [product for product, precision in choice.items() if precision == HIGH]
         self._high_nodes = {name for product in in_high for name in product.multiplying_nodes}
         self._layers = {layer.node: (product, layer) for product in in_int8 for layer in product.layers}
@@ -160,13 +167,16 @@ class Builder:
         node = layer.node
         source = _Source.of(layer)
         levels, row_scale, row_zero = self._quantized[source]
-        arrays = self._forms.weights(layer, self._largest)
+        uses_winograd = self._choice[product] == WINOGRAD
+        arrays = self._forms.weights(layer, self._largest, for_winograd=uses_winograd)
         weights = self._constant(layer.graph, f"{node.name}#weights", arrays.levels)
         scale = self._constant(layer.graph, f"{node.name}#scale", arrays.scale)
         bias = self._constant(layer.graph, f"{node.name}#bias", arrays.bias)
         if layer.is_convolution:
             zero = self._constant(layer.graph, f"{node.name}#zero", np.uint8(self._forms.scales[source].zero))
-            op = Op("ScaledConv", domain=DOMAIN, **node.op.attributes)
+            op = Op(
+                "ScaledWinogradConv" if uses_winograd else "ScaledConv", domain=DOMAIN, **node.op.attributes
+            )
             yield Node(node.name, op, (levels, weights, zero, scale, bias), node.outputs)
             return
         op = Op("ScaledMatMul", domain=DOMAIN)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
+from kernelbay.ops.integer_winograd import MOST_CHANNELS
 from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.prepared_graph import prepare_graph
 from kernelbay.tensors import Array
@@ -17,6 +18,7 @@ _OPERATORS = ("Conv", "MatMul", "Gemm")
 _LONGEST_SUM = 2**31 // (255 * 127)
 # A group of fewer channels, as in a depthwise convolution, leaves most of an integer multiply-add idle.
 _FEWEST_CHANNELS_IN_GROUP = 4
+_FEWEST_WINOGRAD_CHANNELS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,14 @@ class Layer:
         """The name of the tensor that it multiplies."""
         assert self.node.inputs[0]
         return self.node.inputs[0]
+
+    @property
+    def suits_winograd(self) -> bool:
+        """Whether it is a plain 3 × 3 convolution, with enough channels to pay for the transforms."""
+        attributes = self.node.op.attributes
+        steps = (*attributes.get("strides", ()), *attributes.get("dilations", ()), attributes.get("group", 1))
+        is_plain = self.shape[2:] == (3, 3) and all(step == 1 for step in steps)
+        return is_plain and _FEWEST_WINOGRAD_CHANNELS <= self.channels <= MOST_CHANNELS
 
     @property
     def channels(self) -> int:

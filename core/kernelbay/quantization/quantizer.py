@@ -10,10 +10,10 @@ from kernelbay.execution.graph_runner import GraphRunner
 from kernelbay.execution.resources import Resources
 from kernelbay.graph.ir import Graph
 from kernelbay.quantization.accuracy import Reference
-from kernelbay.quantization.building import Builder, Int8Forms
+from kernelbay.quantization.building import WINOGRAD, Builder, Int8Forms
 from kernelbay.quantization.counting import WorkCounter
 from kernelbay.quantization.layers import with_weights_fixed
-from kernelbay.quantization.report import FLOAT32, Quantization, QuantizedStep
+from kernelbay.quantization.report import FLOAT32, INT8, Quantization, QuantizedStep
 from kernelbay.quantization.samples import Sample, checked_samples
 from kernelbay.quantization.search import Outcome, Search
 from kernelbay.quantization.survey import Product, Survey
@@ -75,11 +75,13 @@ def _report(
     outcome: Outcome, products: Sequence[Product], samples: Sequence[Sample], tolerance: float
 ) -> Quantization:
     held_out = [sample for sample in samples if sample.is_held_out]
+    choice = outcome.trial.choice
     steps = [
         QuantizedStep(
             nodes=product.nodes,
             op=product.op,
-            precision=outcome.trial.choice.get(product, FLOAT32),
+            precision=INT8 if choice.get(product) == WINOGRAD else choice.get(product, FLOAT32),
+            uses_winograd=choice.get(product) == WINOGRAD,
             error=outcome.product_errors.get(product, 0.0),
             seconds=outcome.product_seconds[product],
             float32_seconds=outcome.float32_product_seconds[product],
@@ -87,7 +89,7 @@ def _report(
         for product in products
     ]
     notes = []
-    if not outcome.trial.choice:
+    if not choice:
         notes.append(f"The model stays in float32: {_reason_for_float32(outcome, tolerance)}.")
     if len(samples) == 1:
         notes.append("int8 was not tried: it needs one sample to calibrate on, and another to be judged by.")

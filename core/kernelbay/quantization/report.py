@@ -18,6 +18,8 @@ class QuantizedStep(NamedTuple):
     """Its operator in the float32 model, which may be a fused one."""
     precision: str
     """One of "int8", "high" and "float32"."""
+    uses_winograd: bool
+    """Whether it is an int8 convolution by Winograd's algorithm, which is faster and rounds once more."""
     error: float
     """The typical relative error of the model's outputs when this step alone has that precision."""
     seconds: float
@@ -76,7 +78,7 @@ class Quantization:
             (
                 label(step.nodes),
                 step.op,
-                step.precision,
+                f"{step.precision}, Winograd" if step.uses_winograd else step.precision,
                 f"{step.error:.2g}",
                 duration(step.seconds),
                 duration(step.float32_seconds),

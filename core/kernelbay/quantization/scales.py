@@ -11,10 +11,12 @@ A matrix product's input is only evened out here, and each row finds its own ran
 """
 
 from collections.abc import Sequence
+from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from kernelbay.ops.integer_winograd import FILTER_TRANSFORM, POINT_DIVISOR
 from kernelbay.quantization.layers import Layer
 from kernelbay.quantization.ranges import ChannelStatistics
 from kernelbay.tensors import Array
@@ -24,6 +26,7 @@ _LEVELS = 255
 # it has fewer levels to spare. These shares gave the least error on ResNet-50 and on MiniLM.
 _SHARE_OF_IMAGE = 0.3
 _SHARE_OF_ROW = 0.5
+_ENOUGH_VALUES = 10_000
 # A channel that was quiet on the samples may not stay so, and gets room for this share of a typical effect.
 _LEAST_EFFECT = 0.5
 # Weights that count for less than this, beside the largest, have died in training.
@@ -74,7 +77,9 @@ def fixed_scales(seen: ChannelStatistics, importance: Array) -> ActivationScales
         best = int(np.square(steps * importance).sum(axis=1).argmin())
         zero = int(candidates[best, 0])
         sizes = steps[best] * _LEVELS
-    scale = _balanced(sizes, importance, _SHARE_OF_IMAGE) / _LEVELS
+    # The greatest of n normal values grows as the root of log n, so a range from few values is stretched.
+    headroom = sqrt(max(log(_ENOUGH_VALUES) / log(seen.count + 1), 1))
+    scale = _balanced(sizes, importance, _SHARE_OF_IMAGE) * (headroom / _LEVELS)
     return ActivationScales(scale=_in_bounds(scale), zero=zero, offset=np.zeros(len(scale), np.float32))
 
 
@@ -103,30 +108,43 @@ def quantized_weights(layer: Layer, source: ActivationScales, mean: Array, large
 
     The bias makes up for what rounding the weights does to an input of this `mean`.
     """
-    groups = layer.weights.shape[0]
-
-    def by_channel(values: Array) -> Array:
-        return values.reshape(groups, 1, -1, 1)
-
-    with np.errstate(all="ignore"):
-        steps = layer.weights * by_channel(source.scale)
-        scale = np.maximum(np.abs(steps).max(axis=(2, 3), keepdims=True) / largest, np.finfo(np.float32).tiny)
-        steps /= scale
-        np.rint(steps, out=steps)
-        wanted = _summed(layer.weights, by_channel(mean))
-        got = _summed(steps, by_channel((mean - source.offset) / source.scale)) * scale.ravel()
-        levels = steps.astype(np.int8)
-    bias = wanted - got if layer.bias is None else wanted - got + layer.bias
+    by_channel = source.scale.reshape(len(layer.weights), 1, -1, 1)
+    steps, scale = _rounded(layer.weights * by_channel, largest)
+    got = _summed(steps, (mean - source.offset) / source.scale) * scale
+    levels = steps.reshape(layer.shape) if layer.is_convolution else steps[0, :, :, 0].T
     return QuantizedWeights(
-        levels=levels.reshape(layer.shape)
-        if layer.is_convolution
-        else np.ascontiguousarray(levels[0, :, :, 0].T),
-        scale=scale.ravel().astype(np.float32),
-        bias=bias.astype(np.float32),
+        levels=levels.astype(np.int8, order="C"), scale=scale, bias=_bias(layer, mean, got)
     )
+
+
+def winograd_weights(layer: Layer, source: ActivationScales, mean: Array, largest: int) -> QuantizedWeights:
+    """As `quantized_weights`, for ScaledWinogradConv."""
+    filters = layer.weights * (POINT_DIVISOR * source.scale[:, None])
+    points = np.einsum("gfct,pt->gfcp", filters, np.kron(FILTER_TRANSFORM, FILTER_TRANSFORM))
+    steps, scale = _rounded(points, largest)
+    square = steps.reshape(*layer.shape[:2], 4, 4)
+    # Where all pixels are alike, one point is their value and the others are 0.
+    got = _summed(square[None, :, :, 1, 1:2], mean / source.scale) * scale
+    return QuantizedWeights(levels=square.astype(np.int8), scale=scale, bias=_bias(layer, mean, got))
+
+
+def _rounded(weights: Array, largest: int) -> tuple[Array, Array]:
+    """Whole numbers within ±`largest` in the place of `weights`, and the scale of each filter."""
+    peaks = np.maximum(weights.max(axis=(2, 3), keepdims=True), -weights.min(axis=(2, 3), keepdims=True))
+    scale = np.maximum(peaks / largest, np.finfo(np.float32).tiny)
+    weights /= scale
+    return np.rint(weights, out=weights), scale.ravel()
+
+
+def _bias(layer: Layer, mean: Array, got: Array) -> Array:
+    """The bias that gives the right result for the mean input, on which the levels alone give `got`."""
+    missing = _summed(layer.weights, mean) - got
+    bias: Array = (missing if layer.bias is None else missing + layer.bias).astype(np.float32)
+    return bias
 
 
 def _summed(weights: Array, pixel: Array) -> Array:
     """Each filter's result, on an input that has this pixel everywhere."""
-    result: Array = np.einsum("gfct,gc->gf", weights, pixel[:, 0, :, 0], dtype=np.float64).ravel()
+    by_group = pixel.reshape(len(weights), -1)
+    result: Array = np.einsum("gfct,gc->gf", weights, by_group, dtype=np.float64).ravel()
     return result

@@ -1,9 +1,9 @@
 """Choosing each product's precision.
 
-Products are lowered in two passes, first to "high" and then to int8. A pass lowers all that gain by it, if
-the error allows. Otherwise it measures the error that each causes alone, ranks them by that for the time
-saved, and bisects for the longest run of the best that stays within the limit. The errors of single steps
-only rank them: whatever is chosen has been run as a whole on every sample.
+Products are lowered in three passes: to "high", to int8, and to int8 by Winograd's algorithm. A pass lowers
+all that gain by it, if the error allows. Otherwise it measures the error that each causes alone, ranks them
+by that for the time saved, and bisects for the longest run of the best that stays within the limit. The
+errors of single steps only rank them: whatever is chosen has been run as a whole on every sample.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from kernelbay.ops.precision import HIGH
-from kernelbay.quantization.building import Choice
+from kernelbay.quantization.building import WINOGRAD, Choice
 from kernelbay.quantization.counting import WorkCounter
 from kernelbay.quantization.report import INT8
 from kernelbay.quantization.samples import Sample
@@ -27,6 +27,8 @@ _WORTH_HALF_RANGE = 0.85
 _CLEARLY_SLOWER = 1.1
 # Of two choices whose times are closer than this, the more accurate is taken.
 _WORTH_MORE_ERROR = 0.98
+# Winograd's larger weights slow other steps too. So it must bring a step's time down to this share.
+_WORTH_WINOGRAD = 0.9
 _MOST_LATE_ADDITIONS = 4
 _TIMED_SIZES = 3
 # One product's error is measured on as many samples as take this long, within the two bounds.
@@ -102,7 +104,8 @@ class Search:
         for trial in (in_high, pruned, mixed, unbroken):
             if all(trial.choice != finalist.choice for finalist in finalists) and self._passes(trial):
                 finalists.append(trial)
-        return self._outcome(finalists)
+        winner, _ = self._fastest(finalists)
+        return self._outcome([float32, winner, self._with_winograd(winner)])
 
     def _trial(self, choice: Choice) -> Trial:
         return Trial(self._bench, choice, self._largest_level)
@@ -178,15 +181,35 @@ class Search:
         }
         return {**fallback.choice, **winners}
 
-    def _outcome(self, finalists: Sequence[Trial]) -> Outcome:
-        """The fastest of the finalists, which come with the most accurate first."""
-        measured = least_seconds(finalists, lambda trial: trial.whole_seconds(self._timed_samples))
-        seconds = {trial: times[None] for trial, times in zip(finalists, measured)}
-        float32 = finalists[0]
-        winner = float32
-        for trial in finalists[1:]:
+    def _with_winograd(self, start: Trial) -> Trial:
+        in_int8 = [product for product, precision in start.choice.items() if precision == INT8]
+        suited = [product for product in in_int8 if product.layers[0].suits_winograd]
+        if not suited:
+            return start
+        everywhere = self._trial({**start.choice, **dict.fromkeys(suited, WINOGRAD)})
+        direct, transformed = self._product_seconds([start, everywhere])
+        savings = {
+            product: direct[product] - transformed[product]
+            for product in suited
+            if transformed[product] < _WORTH_WINOGRAD * direct[product]
+        }
+        return self._lowered(start, WINOGRAD, savings)
+
+    def _fastest(self, finalists: Sequence[Trial]) -> tuple[Trial, dict[Trial, float]]:
+        """The winner among trials that come with the most accurate first, and the time of each."""
+        distinct = list(dict.fromkeys(finalists))
+        measured = least_seconds(distinct, lambda trial: trial.whole_seconds(self._timed_samples))
+        seconds = {trial: times[None] for trial, times in zip(distinct, measured)}
+        winner = distinct[0]
+        for trial in distinct[1:]:
             if seconds[trial] < _WORTH_MORE_ERROR * seconds[winner]:
                 winner = trial
+        return winner, seconds
+
+    def _outcome(self, finalists: Sequence[Trial]) -> Outcome:
+        """The first of the finalists is the float32 model."""
+        float32 = finalists[0]
+        winner, seconds = self._fastest(finalists)
         by_product = self._product_seconds(list(dict.fromkeys([float32, winner])))
         return Outcome(
             trial=winner,

@@ -108,6 +108,7 @@ _KERNELS: _Table = {
     "integers.IntegerMatMul": ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
     "integers.IntegerConv": ("ConvInteger", "QLinearConv"),
     "integers.IntegerConvAdd": ("kernelbay.QLinearConvAdd",),
+    "integer_winograd.ScaledWinogradConv": ("kernelbay.ScaledWinogradConv",),
     "integers.ScaledConv": ("kernelbay.ScaledConv",),
     "quantization.Quantize": ("QuantizeLinear",),
     "quantization.Dequantize": ("DequantizeLinear",),

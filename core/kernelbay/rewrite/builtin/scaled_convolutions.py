@@ -13,9 +13,9 @@ from kernelbay.rewrite.rules import EmitValue, rule
 from kernelbay.tensors import Array
 from kernelbay.tracing.dataflow import Apply, Value
 
-_OP = "kernelbay.ScaledConv"
-_WITHOUT_RESIDUAL = node(_OP, "x", "w", "zero", "scale", "bias", name="conv")
-_IN_FLOATS = node(_OP, "x", "w", "zero", "scale", "bias", "residual", "r", "r_scale", "r_zero", name="conv")
+_OPS = ("kernelbay.ScaledConv", "kernelbay.ScaledWinogradConv")
+_WITHOUT_RESIDUAL = node(_OPS, "x", "w", "zero", "scale", "bias", name="conv")
+_IN_FLOATS = node(_OPS, "x", "w", "zero", "scale", "bias", "residual", "r", "r_scale", "r_zero", name="conv")
 
 
 def _channel_parameters(apply: Apply) -> tuple[Value, Array] | None:

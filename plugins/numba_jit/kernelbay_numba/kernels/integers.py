@@ -58,6 +58,16 @@ class _Inputs(NamedTuple):
 
 _UNSCALED = _Inputs(weights=1, weight_zero=3)
 _LINEAR = _Inputs(weights=3, weight_zero=5, integer_bias=8, scale=4, x_scale=1, y_scale=6, y_zero=7)
+_SCALED_CONV = _Inputs(
+    weights=1,
+    scale=3,
+    bias=4,
+    residuals=(5, 6),
+    residual_scale=7,
+    residual_zero=8,
+    y_multiplier=9,
+    y_zero=10,
+)
 _INPUTS = {
     "MatMulInteger": _UNSCALED,
     "ConvInteger": _UNSCALED,
@@ -67,16 +77,8 @@ _INPUTS = {
         residuals=(9,), residual_scale=10, residual_zero=11, sum_scale=12, sum_zero=13
     ),
     "ScaledMatMul": _UNSCALED._replace(scale=4, bias=5, residuals=(6,), row_scales=7),
-    "ScaledConv": _Inputs(
-        weights=1,
-        scale=3,
-        bias=4,
-        residuals=(5, 6),
-        residual_scale=7,
-        residual_zero=8,
-        y_multiplier=9,
-        y_zero=10,
-    ),
+    "ScaledConv": _SCALED_CONV,
+    "ScaledWinogradConv": _SCALED_CONV,
 }
 
 
@@ -116,7 +118,7 @@ class IntegerMatMul(NumbaKernel):
     ) -> NativeLaunch:
         launch = NativeLaunch()
         target = self.target(context)
-        quantization = _quantization(launch, target, call)
+        quantization = quantization_of(launch, target, call)
         add_integer_product(
             launch, target, self._as_convolution(launch, target, call), quantization, prepared
         )
@@ -169,7 +171,7 @@ class IntegerConv(NumbaKernel):
         if not call.outputs[0].size:
             return launch
         target = self.target(context)
-        quantization = _quantization(launch, target, call)
+        quantization = quantization_of(launch, target, call)
         x = input_view(call, 0)
         weights = by_group(input_view(call, _INPUTS[self.op].weights), call.attributes["group"])
         window = sliding_window(x.spec.shape[2:], weights.spec.shape[3:], call.attributes)
@@ -178,15 +180,7 @@ class IntegerConv(NumbaKernel):
             if prepared and prepared.added_taps:
                 windows, weights = _lengthened(windows, weights, prepared.added_taps)
             windows = with_long_taps(launch, target, windows, padding=quantization.zero)
-        y = call.outputs[0]
-        residual = _residual(call)
-        convolution = Convolution(
-            windows=windows,
-            weights=weights,
-            y=Address.output(),
-            epilogue=_epilogue(launch, target, call, residual),
-            gaps=RowStrides(result=y.pixel_stride, residual=(residual.spec if residual else y).pixel_stride),
-        )
+        convolution = convolution_of(launch, target, call, windows, weights)
         if self._is_depthwise(call):
             _add_depthwise(launch, target, convolution, quantization)
         else:
@@ -226,8 +220,22 @@ class ScaledConv(IntegerConv):
         return False
 
 
+def convolution_of(
+    launch: NativeLaunch, target: Target, call: Call, windows: Windows, weights: View
+) -> Convolution:
+    y = call.outputs[0]
+    residual = _residual(call)
+    return Convolution(
+        windows=windows,
+        weights=weights,
+        y=Address.output(),
+        epilogue=_epilogue(launch, target, call, residual),
+        gaps=RowStrides(result=y.pixel_stride, residual=(residual.spec if residual else y).pixel_stride),
+    )
+
+
 def _lengthened(windows: Windows, weights: View, taps: int) -> tuple[Windows, View]:
-    """The windows with more taps along their last axis. The weights are packed, so only their shape counts."""
+    """Windows with more taps along their last axis. The weights are packed, so only their shape counts."""
     *outer, along_x = windows.offsets
     longer = range(along_x[0], along_x[-1] + 1 + taps)
     shape = (*weights.spec.shape[:-1], len(longer))
@@ -263,7 +271,7 @@ def _in_float32(launch: NativeLaunch, target: Target, view: View) -> View:
     return copy
 
 
-def _quantization(launch: NativeLaunch, target: Target, call: Call) -> Quantization:
+def quantization_of(launch: NativeLaunch, target: Target, call: Call) -> Quantization:
     positions = _INPUTS[call.name]
 
     def scale(position: int | None) -> View | None:

@@ -5,10 +5,10 @@ from math import nan
 from typing import TypeAlias
 
 from kernelbay_numba.routines.epilogue import clamped_or_activated
-from kernelbay_numba.simd.flow import Span, Variable, when
+from kernelbay_numba.simd.flow import Span, Variable, spans, when
 from kernelbay_numba.simd.integers import quantized
-from kernelbay_numba.simd.levels import ROUNDER, rounded_to_bytes
 from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd.narrowing import ROUNDER, rounded_to_bytes
 from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, constant, filled, fma, is_nan, select
 from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, Parameter
 
@@ -21,6 +21,14 @@ def convert(
 ) -> None:
     """Write the results of one span of columns, which is counted from `column`."""
     _Columns(arguments, variant, column, span, rows).convert()
+
+
+def spans_of_panel(columns: Value, width: int, lanes: int) -> Iterator[Span]:
+    """Cover a panel's columns. A whole panel is one long vector, whose parts LLVM interleaves."""
+    with when(columns == width):
+        yield Span(constant(0), width)
+    with when(columns < width):
+        yield from spans(columns, lanes)
 
 
 def _single(address: Value, dtype: str = "float32") -> Value:

@@ -5,11 +5,13 @@ are not the words that the micro-kernel takes, it first gathers the windows into
 Its scratch holds the indirection buffer, one block's sums, the rows, and the parts that were split off them.
 """
 
+from typing import NamedTuple
+
 from numba import types
 
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.routines.integer_results import Rows, convert
+from kernelbay_numba.routines.integer_results import Rows, convert, spans_of_panel
 from kernelbay_numba.routines.microkernel import MicrokernelArguments, fits_tall_tiles, rows_in_registers
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
 from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
@@ -40,6 +42,28 @@ def _is_unsafe(word: Value) -> Value:
     return ((pair_sums + _CARRY_OVER_256) & _TOP_BITS) != 0
 
 
+class TaskShare(NamedTuple):
+    """The pixels and the panels of one task."""
+
+    first_pixel: Value
+    rows: Value
+    first_panel: Value
+    end_panel: Value
+
+    @classmethod
+    def of(cls, arguments: IntegerArguments, task: Value, panels: Value) -> "TaskShare":
+        tasks_down = ceil_div(arguments.pixels, arguments.pixels_per_task)
+        tasks_across = ceil_div(panels, arguments.panels_per_task)
+        first_pixel = task // arguments.pixel_task_stride % tasks_down * arguments.pixels_per_task
+        first_panel = task // arguments.panel_task_stride % tasks_across * arguments.panels_per_task
+        return cls(
+            first_pixel=first_pixel,
+            rows=at_most(arguments.pixels - first_pixel, arguments.pixels_per_task),
+            first_panel=first_panel,
+            end_panel=at_most(first_panel + arguments.panels_per_task, panels),
+        )
+
+
 class _Task:
     """Emits the code of one task: some pixels, for some panels of filters."""
 
@@ -62,13 +86,8 @@ class _Task:
 
         self.panels_per_group = ceil_div(arguments.filters, width)
         self.words = ceil_div(arguments.grid.tap_count * arguments.depth, self.per_word)
-        panels = arguments.groups * self.panels_per_group
-        tasks_down = ceil_div(arguments.pixels, arguments.pixels_per_task)
-        tasks_across = ceil_div(panels, arguments.panels_per_task)
-        self.first_pixel = task // arguments.pixel_task_stride % tasks_down * arguments.pixels_per_task
-        self.first_panel = task // arguments.panel_task_stride % tasks_across * arguments.panels_per_task
-        self.end_panel = at_most(self.first_panel + arguments.panels_per_task, panels)
-        self.rows = at_most(arguments.pixels - self.first_pixel, arguments.pixels_per_task)
+        share = TaskShare.of(arguments, task, panels=arguments.groups * self.panels_per_group)
+        self.first_pixel, self.rows, self.first_panel, self.end_panel = share
 
         self.indirection = IndirectionBuffer.at(pointer_at(scratch, "int64"), self.rows)
         indirection_words = round_up(arguments.grid.tap_count * self.indirection.stride, CACHE_LINE // 8)
@@ -140,18 +159,14 @@ class _Task:
         )
 
     def _convert_stored(self, first_row: Value, count: Value, column: Value, columns: Value) -> None:
-        """Convert the sums in scratch. A whole panel's row is one vector, whose parts LLVM interleaves."""
+        """Convert the sums in scratch."""
 
         def rows(span: Span) -> Rows:
             for number in loop(0, count):
                 yield first_row + number, (self.sums + (number * self.width + span.start)).load(span.lanes)
 
-        with when(columns == self.width):
-            whole = Span(constant(0), self.width)
-            convert(self.arguments, self.variant, column, whole, rows(whole))
-        with when(columns < self.width):
-            for span in spans(columns, self.lanes):
-                convert(self.arguments, self.variant, column, span, rows(span))
+        for span in spans_of_panel(columns, self.width, self.lanes):
+            convert(self.arguments, self.variant, column, span, rows(span))
 
     def _as_operand(self, x: Value, zero: Value) -> Value:
         """Bytes of the image as the micro-kernel takes them: centred in pairs, and unsigned in quads."""

@@ -9,8 +9,8 @@ from kernelbay_numba.kernels.quantization import DynamicRangeArguments, RowArgum
 from kernelbay_numba.simd.bridge import Routine, emitted_step
 from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans
 from kernelbay_numba.simd.integers import quantized
-from kernelbay_numba.simd.levels import ROUNDER
 from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd.narrowing import ROUNDER
 from kernelbay_numba.simd.types import scalar
 from kernelbay_numba.simd.values import (
     Value,

@@ -143,7 +143,7 @@ class PackedIntegers(NamedTuple):
     """The filters were made longer along their last axis by so many taps of zeros."""
 
 
-class _Split(NamedTuple):
+class Split(NamedTuple):
     """The work of one task, and of one call of the micro-kernel."""
 
     pixels: int
@@ -235,7 +235,7 @@ def _pack_at_run_time(
     return PackedIntegers(panels=panels.address, column_sums=None, form="pairs")
 
 
-def _split_gathered(target: Target, convolution: Convolution, panels: int, words: int, mr: int) -> _Split:
+def _split_gathered(target: Target, convolution: Convolution, panels: int, words: int, mr: int) -> Split:
     """Each task gathers its own pixels, so those are split first."""
     pixels = convolution.windows.positions
     channels = convolution.groups * convolution.filters
@@ -249,7 +249,7 @@ def _split_gathered(target: Target, convolution: Convolution, panels: int, words
         pixels_per_task = round_up(pixels_per_task, mr)
     has_uneven_shares = ceil_div(pixels, pixels_per_task) % wanted != 0
     across = wanted if has_uneven_shares and down < 4 * wanted else 1
-    return _Split(
+    return Split(
         pixels=pixels_per_task,
         panels=ceil_div(panels, across),
         pixels_per_block=pixels_per_task,
@@ -257,7 +257,7 @@ def _split_gathered(target: Target, convolution: Convolution, panels: int, words
     )
 
 
-def _split_in_place(target: Target, convolution: Convolution, panels: int, words: int, mr: int) -> _Split:
+def _split_in_place(target: Target, convolution: Convolution, panels: int, words: int, mr: int) -> Split:
     """Threads share out whichever is larger, the weights or the images, so that it is read only once."""
     pixels = convolution.windows.positions
     channels = convolution.groups * convolution.filters
@@ -275,7 +275,7 @@ def _split_in_place(target: Target, convolution: Convolution, panels: int, words
         down = round_up(ceil_div(wanted, across), threads)
     pixels_per_task = ceil_div(pixels, down)
     tiles_per_block = even_part(ceil_div(pixels_per_task, mr), _TILES_PER_BLOCK)
-    return _Split(
+    return Split(
         pixels=pixels_per_task,
         panels=ceil_div(panels, across),
         pixels_per_block=tiles_per_block * mr,
@@ -333,6 +333,34 @@ def add_integer_product(
     reads_in_place = _reads_in_place(convolution, quantization, packed.form)
     split_work = _split_in_place if reads_in_place else _split_gathered
     split = split_work(target, convolution, panels, words, tile.rows)
+    tasks = ceil_div(windows.positions, split.pixels) * ceil_div(panels, split.panels)
+    arguments = integer_arguments(
+        target, convolution, quantization, packed, split, reads_in_place=reads_in_place
+    )
+    variant = integer_variant(convolution, quantization, packed.form, reads_in_place=reads_in_place)
+    scratch_words = split.pixels_per_block * width
+    if not reads_in_place:
+        # A word that is split takes three more, which note its place and its other part.
+        scratch_words += split.pixels * (4 * words if packed.form == "split quads" else words)
+    scratch = round_up(indirection_bytes(windows.taps, split.pixels), CACHE_LINE) + 4 * scratch_words
+    function = target.routine("integers.multiply", width, variant)
+    launch.add(Step(function, flat(arguments), tasks, scratch=scratch))
+    bits = 32 // values_per_word(packed.form)
+    launch.routine = f"gemm_int{bits}_{tile.rows}x{width}_{target.isa.name}"
+
+
+def integer_arguments(
+    target: Target,
+    convolution: Convolution,
+    quantization: Quantization,
+    packed: PackedIntegers,
+    split: Split,
+    *,
+    reads_in_place: bool,
+) -> IntegerArguments:
+    windows = convolution.windows
+    words = ceil_div(windows.taps * convolution.depth, values_per_word(packed.form))
+    panels = convolution.groups * ceil_div(convolution.filters, target.isa.panel_width("int32"))
     tasks_down = ceil_div(windows.positions, split.pixels)
     tasks_across = ceil_div(panels, split.panels)
 
@@ -344,8 +372,10 @@ def add_integer_product(
         blank = windows.blank(quantization.zero.spec.tolist()[0])
     # Zero has the same bits in int32 and float32, so these serve for either bias.
     zeros = np.zeros(convolution.groups * convolution.filters, np.int32)
-    arguments = IntegerArguments(
-        multiply=target.routine("microkernel.multiply", "int32", tile, operands, microkernel_form),
+    return IntegerArguments(
+        multiply=target.routine(
+            "microkernel.multiply", "int32", integer_tile(target.isa, packed.form), operands, microkernel_form
+        ),
         grid=windows.grid(blank),
         zero=quantization.zero.address,
         b=packed.panels,
@@ -376,19 +406,9 @@ def add_integer_product(
         pixels_per_block=split.pixels_per_block,
         words_per_block=even_part(words, target.isa.depth),
     )
-    variant = _variant(convolution, quantization, packed.form, reads_in_place=reads_in_place)
-    scratch_words = split.pixels_per_block * width
-    if not reads_in_place:
-        # A word that is split takes three more, which note its place and its other part.
-        scratch_words += split.pixels * (4 * words if packed.form == "split quads" else words)
-    scratch = round_up(indirection_bytes(windows.taps, split.pixels), CACHE_LINE) + 4 * scratch_words
-    function = target.routine("integers.multiply", width, variant)
-    launch.add(Step(function, flat(arguments), tasks_down * tasks_across, scratch=scratch))
-    bits = 32 // values_per_word(packed.form)
-    launch.routine = f"gemm_int{bits}_{tile.rows}x{width}_{target.isa.name}"
 
 
-def _variant(
+def integer_variant(
     convolution: Convolution, quantization: Quantization, form: WordForm, *, reads_in_place: bool
 ) -> IntegerVariant:
     residual_dtype = None
