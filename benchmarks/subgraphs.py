@@ -17,7 +17,7 @@ import onnx
 import tabular_models
 import zoo
 from architectures import ARCHITECTURES
-from engines import ORT, Run, load
+from engines import ORT, load
 from harness import THREADS, command_line, median_seconds, print_heading, print_row, selected
 from workloads import WORKLOADS, Feeds, floats
 
@@ -75,7 +75,7 @@ def in_turns(
     """The two times of the turn whose ratio is the median, since the machine's speed drifts."""
     samples = []
     for _ in range(rounds):  # Both are loaded afresh, so that a lucky placement in memory does not count.
-        runs = [as_engine(runtime.load(source)), load(ORT, source)]
+        runs = [runtime.load(source).run, load(ORT, source)]
         for _ in range(_TURNS):
             times = []
             for run in runs:
@@ -83,10 +83,6 @@ def in_turns(
                 times.append(median_seconds(partial(run, feeds), seconds))
             samples.append(times)
     return sorted(samples, key=lambda times: times[0] / times[1])[len(samples) // 2]
-
-
-def as_engine(model: Model) -> Run:
-    return lambda feeds: list(model.run(feeds).values())
 
 
 def where_it_runs(model: Model, feeds: Feeds) -> str:
@@ -98,7 +94,7 @@ def where_it_runs(model: Model, feeds: Feeds) -> str:
 
 
 def main() -> None:
-    parser = command_line(__doc__, seconds=0.02)
+    parser = command_line(__doc__, seconds=0.15)
     parser.add_argument("--budget", type=float, help="the seconds for each model's tuning")
     given = parser.parse_args()
     ratios = []

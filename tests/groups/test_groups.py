@@ -237,6 +237,16 @@ def test_outputs_are_the_callers_own(start):
         assert list(model.run({"x": X}, ["z"])) == ["z"]
 
 
+def test_a_feed_that_no_node_reads_stays_out_of_the_group(start):
+    class Strict(Toy):
+        def compile(self, group, context):
+            return lambda feeds: [-feeds["x"]] if list(feeds) == ["x"] else []
+
+    model = start(toy=Strict()).load(parse("g (float[2] x, float[2] unread) => (y) { y = Neg(x) }"))
+    feeds = {"x": X[0], "unread": X[1]}
+    assert [model.run(feeds)["y"].tolist() for _ in range(3)] == [[-1, 2]] * 3
+
+
 def test_threads_compile_a_group_once(start):
     toy = Toy()
     model = start(toy=toy).load(DIAMOND)

@@ -19,7 +19,10 @@ FUNCTIONS = {
 
 
 class Toy(kernelbay.GroupCompiler):
-    """`wrap` may put another function around each compiled one. `groups` are those that it was handed."""
+    """`wrap` may put another function around each compiled one, which takes its inputs by position.
+
+    `groups` are those that it was handed.
+    """
 
     def __init__(self, operators=FUNCTIONS, *, preferred=True, wrap=lambda function: function):
         self.operators = operators
@@ -41,7 +44,8 @@ class Toy(kernelbay.GroupCompiler):
                 values[node.outputs[0]] = FUNCTIONS[node.op.name](*(values[name] for name in node.inputs))
             return [values[info.name] for info in group.outputs]
 
-        return self.wrap(run)
+        wrapped = self.wrap(run)
+        return lambda feeds: wrapped(*(feeds[info.name] for info in group.inputs))
 
 
 def plugin(*compilers):

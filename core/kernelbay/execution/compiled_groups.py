@@ -19,7 +19,7 @@ class CompiledGroup:
     """A group as its compiler runs it, for inputs of one set of dtypes and ranks."""
 
     def __init__(
-        self, function: Callable[..., Sequence[Any]], output_count: int, prepare_seconds: float
+        self, function: Callable[[dict[str, Any]], Sequence[Any]], output_count: int, prepare_seconds: float
     ) -> None:
         self.function = function
         self.output_count = output_count
@@ -27,10 +27,10 @@ class CompiledGroup:
         self.needs_care = False
         """Whether it has returned an input, a constant, a view or a scalar, which no caller may get as is."""
 
-    def run(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def run(self, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
         """The group's outputs. Any fault of the function's is raised as a `KernelError`."""
         try:
-            results = self.function(*map(_dense, inputs))
+            results = self.function({name: _dense(value) for name, value in inputs.items()})
         except MemoryError:
             raise
         except Exception as error:
@@ -39,7 +39,7 @@ class CompiledGroup:
             raise KernelError(f"returned {type(results).__name__}, and not a list of its outputs")
         if len(results) != self.output_count:
             raise KernelError(f"returned {len(results)} outputs, and the group has {self.output_count}")
-        seen = set(map(id, inputs))
+        seen = set(map(id, inputs.values()))
         outputs = []
         for result in results:
             if isinstance(result, np.generic):  # NumPy's own functions give a scalar for an array of no axes.

@@ -159,7 +159,7 @@ class GroupCall:
 
     def _run_compiled(self, compiled: CompiledGroup, inputs: Sequence[Any]) -> tuple[Any, ...]:
         try:
-            return compiled.run(inputs)
+            return compiled.run(dict(zip(self.inputs, inputs)))
         except MemoryError as error:
             raise self._blamed(error) from error
         except KernelError as error:

@@ -4,7 +4,7 @@ Feeds with the same names, shapes, dtypes and flags as those of an earlier run p
 the same first plan. For a small model, checking them and finding that plan take longer than running it.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from numpy import ndarray
@@ -134,21 +134,23 @@ class TextShortcut:
 
 
 class GroupShortcut:
-    """Runs a route that is one compiled group."""
+    """Runs a route that is one compiled group, on feeds of the names `given`."""
 
-    def __init__(self, group: GroupCall, compiled: CompiledGroup, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, group: GroupCall, compiled: CompiledGroup, given: Collection[str], outputs: Sequence[str]
+    ) -> None:
         self._group = group
-        self._function = compiled.function
-        self._inputs = group.inputs
+        self._function: Callable[[Any], Sequence[Any]] = compiled.function
+        self._reads_every_feed = len(given) == len(group.inputs)
         self._outputs = [(name, group.outputs.index(name)) for name in outputs]
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
-        inputs = []
-        for name in self._inputs:
-            inputs.append(feeds[name])
+        if not self._reads_every_feed:
+            feeds = {name: feeds[name] for name in self._group.inputs}
         try:
-            results = self._function(*inputs)
+            results = self._function(feeds)
         except Exception:  # The long way round names the fault, or goes back to the other backends.
+            inputs = [feeds[name] for name in self._group.inputs]
             results = owned(self._group.run(*inputs), inputs)
         outputs = {}
         for name, position in self._outputs:
@@ -175,7 +177,7 @@ def shortcut_for(
             if isinstance(group.own, GraphRunner) and tuple(outputs) == group.outputs:
                 return shortcut_for(group.own, inputs, outputs)
         elif not compiled.needs_care and all(value.flags.c_contiguous for value in inputs.values()):
-            return GroupShortcut(group, compiled, outputs)
+            return GroupShortcut(group, compiled, values, outputs)
     if 0 in route.lone_calls:
         return TextShortcut(runner, route)
     return _shortcut_at(runner, route, 0, values)

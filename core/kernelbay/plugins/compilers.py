@@ -33,11 +33,11 @@ class GroupCompiler:
         """Why it cannot take the node, or None if it can. It is asked about the nodes of a body, too."""
         raise NotImplementedError(f"{type(self).__name__} needs a `declines`")
 
-    def compile(self, group: "Group", context: Context) -> Callable[..., Sequence[Any]]:
-        """A function from the values of `group.inputs` to a list of those of `group.outputs`.
+    def compile(self, group: "Group", context: Context) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        """A function from a dict of the group's inputs by name, to a list of its outputs in their order.
 
-        The function must serve every size that the inputs' shapes allow. It leaves its inputs as they are,
-        and returns new arrays in host memory. To refuse the group, raise any error.
+        The function must serve every size that the inputs' shapes allow. It leaves the dict and its values as
+        they are, and returns new arrays in host memory. To refuse the group, raise any error.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a `compile`")
 

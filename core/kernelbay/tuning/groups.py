@@ -162,7 +162,7 @@ class GroupTuning:
         values = dict(zip(group.inputs, inputs))
         assert isinstance(group.own, GraphRunner)
         own_shortcut = shortcut_for(group.own, values, group.outputs)
-        run_theirs = partial(GroupShortcut(group, compiled, group.outputs).run, values)
+        run_theirs = partial(GroupShortcut(group, compiled, values, group.outputs).run, values)
         run_own = partial(own_shortcut.run, values) if own_shortcut else partial(group.run_own, inputs)
         # A machine's speed drifts by more than the margin, so only neighbouring turns are compared.
         rounds: list[tuple[Timing, Timing]] = []
@@ -197,7 +197,7 @@ class _Judge:
 
     def check(self, compiled: CompiledGroup, scratch: Sequence[Any]) -> float:
         """Run the group on a copy of the inputs, and give its error. Raises if it is wrong."""
-        results = compiled.run(scratch)
+        results = compiled.run(dict(zip(self._group.inputs, scratch)))
         for name, original, copy in zip(self._group.inputs, self._inputs, scratch):
             if _contents(original) != _contents(copy):
                 raise KernelError(f"changed its input {name!r}")

@@ -5,7 +5,7 @@ a node, which happens in a tuning, and for a model that needs it.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ class OnnxRuntimeCompiler(kernelbay.GroupCompiler):
 
         return why_unsupported(node.op)
 
-    def compile(self, group: "Group", context: kernelbay.Context) -> Callable[..., Sequence[Any]]:
+    def compile(self, group: "Group", context: kernelbay.Context) -> Callable[..., list[Any]]:
         from kernelbay_onnxruntime.session import Session
 
         return Session(group, context.threads).run

@@ -34,7 +34,6 @@ class Session:
     """Its `run` is the function that Kernelbay calls for the group. Threads may call it at once."""
 
     def __init__(self, group: Group, threads: int) -> None:
-        self._inputs = [info.name for info in group.inputs]
         self._outputs = [info.name for info in group.outputs]
         self._maps = [info.name for info in group.inputs if info.kind == "map"]
 
@@ -59,10 +58,9 @@ class Session:
                     f"ONNX Runtime cannot pass {value.name!r} to NumPy or back: it is a {value.type}"
                 )
 
-    def run(self, *inputs: Any) -> list[Any]:
-        feeds = dict(zip(self._inputs, inputs))
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
         for name in self._maps:  # Kernelbay holds a map's values as arrays, and ONNX Runtime as Python's own.
-            feeds[name] = {key: value.item() for key, value in feeds[name].items()}
+            feeds = feeds | {name: {key: value.item() for key, value in feeds[name].items()}}
         results: list[Any] = self._session.run(self._outputs, feeds, None)
         return results
 
