@@ -139,6 +139,8 @@ def test_a_home_that_cannot_be_written(python, tmp_path):
 def test_numbas_debugging_settings(python, tmp_path, setting):
     script = """
         import kernelbay, numpy as np
+        from kernelbay_numba.simd.bridge import step
+        assert step(lambda words, task, scratch: words[task]).address  # Only such a one goes through numba.
         x = np.ones((3, 3), "f4")
         print(kernelbay.runtime.run("MatMul", [x, x], backend="numba")[0, 0])
     """

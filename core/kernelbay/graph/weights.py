@@ -31,6 +31,8 @@ LARGE = 64 * 1024
 """A constant of fewer bytes stays in ordinary memory."""
 
 _ALIGNMENT = 64
+_WRITE_SIZE = 64 * 1024
+"""A larger write gets larger pages, which a virtual machine can take several times as long to supply."""
 _SMALLEST_FILE = 16 * 2**20
 _DISK_TEMPORARY_FOLDER = "/var/tmp"  # by convention on a disk, also where /tmp is in memory
 _MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
@@ -64,7 +66,7 @@ class _WeightFile:
             for chunk in chunks:
                 unwritten = memoryview(chunk)
                 while unwritten:
-                    unwritten = unwritten[self._file.write(unwritten) :]
+                    unwritten = unwritten[self._file.write(unwritten[:_WRITE_SIZE]) :]
         except OSError:
             with suppress(OSError):  # Windows cannot shorten a file that is mapped
                 self._file.truncate(start)

@@ -49,6 +49,9 @@ MOST_MASS = 2.0**64
 CHANNELS_PER_DIRECT_BLOCK = 16
 """The channels whose windows are gathered at a time, for outputs that are computed again."""
 
+# The filters of so many channels stay in cache while they are transformed.
+_CHANNELS_AT_A_TIME = 12
+
 # Even a channel that no filter reads has this strength, so that a huge value in it is noticed.
 _LEAST_STRENGTH = 2.0**-40
 # A filter or a channel that is so much weaker than the strongest has died in training.
@@ -249,15 +252,18 @@ def _transformed(target: Target, algorithm: Algorithm, weights: Array) -> Array:
     layer, row, column = algorithm.places_of_taps(kernel)
     width = target.isa.panel_width(dtype_name(weights.dtype))
     g = algorithm.filter_transform()
-    u = weight_memory((ceil_div(filters, width), algorithm.points, layers * channels, width), weights.dtype)
-    u[-1] = 0
+    panels = ceil_div(filters, width)
+    u = weight_memory((panels, algorithm.points, layers, channels, width), weights.dtype)
+    u[-1, ..., filters - (panels - 1) * width :] = 0
     for panel, first in zip(u, range(0, filters, width)):
         by_tap = weights[first : first + width].reshape(-1, channels, prod(kernel)).T
         columns = by_tap.shape[-1]
-        taps = np.zeros((layers, channels, g.shape[1], columns))
-        taps[layer, :, row * algorithm.taps + column] = by_tap
-        panel[..., :columns] = (g @ taps.reshape(layers * channels, -1, columns)).swapaxes(0, 1)
-    return u
+        for start in range(0, channels, _CHANNELS_AT_A_TIME):
+            some = slice(start, min(start + _CHANNELS_AT_A_TIME, channels))
+            taps = np.zeros((g.shape[1], layers, some.stop - start, columns))
+            taps[row * algorithm.taps + column, layer] = by_tap[:, some]
+            panel[:, :, some, :columns] = (g @ taps.reshape(len(taps), -1)).reshape(-1, *taps.shape[1:])
+    return u.reshape(panels, algorithm.points, layers * channels, width)
 
 
 def _v_row_bytes(arguments: WinogradArguments, itemsize: int) -> int:

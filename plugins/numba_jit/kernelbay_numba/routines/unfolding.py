@@ -2,10 +2,10 @@
 
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.unfolding import FoldArguments, Patch, UnpoolArguments
-from kernelbay_numba.simd.bridge import NumbaRef, Routine, emitted_step, read_block, reader, step
-from kernelbay_numba.simd.flow import items_of_task, loop, spans, when
+from kernelbay_numba.simd.bridge import Routine, emitted_step, read_block
+from kernelbay_numba.simd.flow import Variable, items_of_task, loop, section, spans, when
 from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, filled
+from kernelbay_numba.simd.values import Value, filled, select
 
 
 def fold(isa: InstructionSet) -> Routine:
@@ -37,16 +37,16 @@ def fold(isa: InstructionSet) -> Routine:
 
 def unpool(_isa: InstructionSet, itemsize: int) -> Routine:
     """The status is an index that is out of range, which 0 never is."""
-    read = reader(UnpoolArguments, f"uint{8 * itemsize}")
 
-    @step
-    def put_back(words: NumbaRef, _task: int, _scratch: NumbaRef) -> int:
-        arguments = read(words)
-        for position in range(arguments.count):
-            index: int = arguments.indices[position]
-            if not 0 <= index < arguments.size:
-                return index
-            arguments.y[index] = arguments.x[position]
-        return 0
+    def put_back(arguments: UnpoolArguments, _task: Value, _scratch: Ref) -> Value:
+        status = Variable(0)
+        with section() as leave_if:
+            for position in loop(0, arguments.count):
+                index = arguments.indices[position]
+                is_outside = (index < 0) | (index >= arguments.size)
+                status.value = select(is_outside, index, 0)
+                leave_if(is_outside)
+                arguments.y[index] = arguments.x[position]
+        return status.value
 
-    return put_back
+    return emitted_step(UnpoolArguments, f"uint{8 * itemsize}", put_back)
