@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct in int4, as ONNX Runtime's model builder writes it: speed, bandwidth and perplexity."""
+"""SmolLM2-135M-Instruct in int4, from ONNX Runtime's model builder: speed, bandwidth and perplexity."""
 
 import json
 import statistics
@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import engines
 import numpy as np
 from engines import ORT
-from harness import OURS, THREADS, Once, Times, command_line, compare, print_heading, print_row, report, serve
+from harness import OURS, THREADS, Once, command_line, compare, print_heading, print_row, report, serve
 from zoo import fetch
 
 GENAI = "onnxruntime-genai"
@@ -152,21 +152,28 @@ def bytes_read(length: int) -> int:
     return weights + row * (length + TIMED_TOKENS // 2)
 
 
-def report_bandwidth(times: Times) -> None:
-    """Beside each token, a loop that does nothing but read as many bytes."""
+def report_bandwidth() -> None:
+    """Tokens take turns with a loop that only reads as many bytes, so both meet the same load on memory."""
     from bandwidth import reader
 
     print()
     print_heading("bandwidth", "MB a token", "kernelbay, GB/s", "reading alone, GB/s", "share")
-    for work in (name for name in STREAMED if name in times):
-        size = bytes_read(STREAMED[work])
+    decoder = Streamed()
+    for work, length in STREAMED.items():
+        size = bytes_read(length)
         read = reader(size)
-        seconds = []
-        for _ in range(100):
+        ids = text_tokens(length + TIMED_TOKENS)
+        decoder.reset()
+        decoder.append(ids[:length])
+        token_seconds, read_seconds = [], []
+        for position in range(length, len(ids)):
             start = time.perf_counter()
+            decoder.append(ids[position : position + 1])
+            middle = time.perf_counter()
             read()
-            seconds.append(time.perf_counter() - start)
-        ours, limit = size / times[work][OURS], size / statistics.median(seconds)
+            token_seconds.append(middle - start)
+            read_seconds.append(time.perf_counter() - middle)
+        ours, limit = size / statistics.median(token_seconds), size / statistics.median(read_seconds)
         print_row(work, f"{size / 1e6:.0f}", f"{ours / 1e9:.1f}", f"{limit / 1e9:.1f}", f"{ours / limit:.0%}")
 
 
@@ -200,8 +207,8 @@ def main() -> None:
     for work in times.keys() - {PROMPT}:
         times[work] = {engine: seconds / TIMED_TOKENS for engine, seconds in times[work].items()}
     report("milliseconds", times)
-    if STREAMED.keys() & times.keys():
-        report_bandwidth(times)
+    if not given.only or "bandwidth" in given.only:
+        report_bandwidth()
     if not given.only or "perplexity" in given.only:
         report_perplexity()
 

@@ -7,7 +7,7 @@ import numpy as np
 from graph.helpers import REFERENCE, model_of
 
 NAMES = [f"y{number}" for number in range(8)]
-SIZE = 20_000
+SIZE = 70_000
 
 
 def scaler():

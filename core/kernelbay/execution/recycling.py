@@ -17,10 +17,10 @@ from kernelbay.graph.feeds import as_own
 from kernelbay.tensors import Array, DType, Shape, round_up
 
 MANY_RESULTS = 8
-# The C library keeps and reuses memory of less than this.
-_LEAST_BYTES = 64 * 1024
+# A smaller cache would outgrow its block too soon to repay it.
+_LEAST_BYTES = 256 * 1024
 # Sizes are rounded up to so many binary digits, so that a block serves a cache that grows.
-_SIZE_DIGITS = 4
+_SIZE_DIGITS = 2
 _BYTE = np.dtype(np.uint8)
 
 

@@ -1,7 +1,7 @@
 """Attention for a few queries, as a decoder has for each new token. Its time goes into reading the cache.
 
-So all the queries that share a head of keys and values meet it together, and it is read once, in order. A
-long cache is cut into parts for the threads. Each part has its own softmax, and a second step merges them.
+So all the queries that share a head of keys and values meet it together, and it is read once, in order. The
+cache is cut into parts for the threads. Each part has its own softmax, and a second step merges them.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,6 @@ CHUNK = 32
 """So many keys are scored at a time, and then their values are weighed."""
 
 # The parts follow from the number of keys alone, so that the result does not depend on the threads.
-_KEYS_IN_ONE_PART = 32
 _KEYS_IN_TWO_PARTS = 1024
 _MOST_PARTS = 32
 # Reading an element from memory takes as long as so many simple operations on one that is in cache.
@@ -81,10 +80,7 @@ def add_few_queries(launch: NativeLaunch, target: Target, problem: FewQueries) -
     lanes = target.isa.lanes("float32")
     heads = problem.batch * problem.key_heads
     rows = problem.group * problem.queries
-    if problem.visible <= _KEYS_IN_ONE_PART:
-        parts = 1
-    else:
-        parts = min(2 * ceil_div(problem.visible, _KEYS_IN_TWO_PARTS), _MOST_PARTS)
+    parts = min(2 * ceil_div(problem.visible, _KEYS_IN_TWO_PARTS), _MOST_PARTS)
     items = heads * parts
     partial_size = 2 * lanes + round_up(problem.value_size, lanes)
     partial_elements = items * rows * partial_size
