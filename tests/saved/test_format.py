@@ -14,6 +14,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from kernelbay import KernelbayError, KernelbayWarning, Runtime
+from kernelbay.graph.interpreter import is_tensor_operator
 from kernelbay.graph.ir import ValueInfo
 from kernelbay.ops.op import frozen
 from kernelbay.saved.arrays import ArrayWriter
@@ -219,3 +220,10 @@ def test_the_graphs_of_all_of_onnxs_node_cases_come_back_as_they_were(tmp_path):
     documents, decoder = round_trip(tmp_path / "graphs.kbay", encode)
     for document, own in zip(documents, graphs, strict=True):
         assert described(decoded_graph(document, decoder)) == described(own)
+
+
+def test_the_operators_of_our_own_that_a_file_may_hold_stay_defined():
+    catalog = Runtime(backends=["ref"]).registry.catalog
+    loading = ("CacheAppend", "ClassNames", "CountTokens", "Forward", "MaskOffsets", "Widen")
+    for name in (*loading, "QuantizeRows", "ScaledConv", "ScaledMatMul"):
+        assert not is_tensor_operator(f"kernelbay.{name}") or f"kernelbay.{name}" in catalog
