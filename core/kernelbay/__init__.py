@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from kernelbay._runtime import Runtime
 from kernelbay.devices.device import Device
-from kernelbay.dispatch.choice import Candidate, Choice
 from kernelbay.errors import (
     ArgumentError,
     BackendUnavailable,
@@ -32,10 +31,9 @@ from kernelbay.kernels.function import kernel
 from kernelbay.kernels.kernel import Context, Kernel
 from kernelbay.kernels.lazy import LazyKernels
 from kernelbay.kernels.record import PerfRecord
+from kernelbay.lazy_names import LazyNames
 from kernelbay.ops.call import Call
 from kernelbay.ops.op import Op
-from kernelbay.plugins.compilers import GroupCompiler
-from kernelbay.plugins.hookspecs import hookimpl
 from kernelbay.tensors import Array, Spec
 from kernelbay.version import __version__
 
@@ -43,17 +41,22 @@ runtime = Runtime()
 """The default runtime. It is set up on first use."""
 
 if TYPE_CHECKING:
+    from kernelbay.dispatch.choice import Candidate, Choice
     from kernelbay.model import Model
+    from kernelbay.plugins.compilers import GroupCompiler
+    from kernelbay.plugins.hookspecs import hookimpl
 else:
-
-    def __getattr__(name: str) -> type:
-        """`Model` is imported when it is first named, since it brings in onnx, which takes a while."""
-        if name == "Model":
-            from kernelbay.model import Model
-
-            return Model
-        raise AttributeError(f"module 'kernelbay' has no attribute {name!r}")
-
+    _lazy = LazyNames(
+        __name__,
+        {
+            "kernelbay.dispatch.choice": ["Candidate", "Choice"],
+            "kernelbay.model": ["Model"],
+            "kernelbay.plugins.compilers": ["GroupCompiler"],
+            "kernelbay.plugins.hookspecs": ["hookimpl"],
+        },
+    )
+    __getattr__ = _lazy.get
+    __dir__ = _lazy.listing
 
 __all__ = [
     "ArgumentError",

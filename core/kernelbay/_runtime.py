@@ -1,5 +1,7 @@
 """`Runtime`: the way in for operators and models."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -9,12 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelbay.devices.device import HOST
 from kernelbay.devices.host import usable_cores
-from kernelbay.dispatch.choice import Choice
-from kernelbay.dispatch.dispatcher import Dispatcher
 from kernelbay.dispatch.fallback import POLICIES
-from kernelbay.dispatch.prepared import Prepared
-from kernelbay.dispatch.request import Request
-from kernelbay.dispatch.runner import Runner
 from kernelbay.dispatch.table import CallTable
 from kernelbay.errors import ArgumentError, out_of_memory
 from kernelbay.forks import ProcessLock, cached_property, delaying_forks
@@ -22,13 +19,17 @@ from kernelbay.kernels.kernel import Kernel
 from kernelbay.ops.definition import OpDefinition
 from kernelbay.ops.op import Op
 from kernelbay.ops.precision import HIGHEST, PRECISION_NAMES
-from kernelbay.plugins.backend import Backend
-from kernelbay.plugins.discovery import discover
-from kernelbay.plugins.registry import Registry
 from kernelbay.tensors import Array
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A saved model starts without these, so each is imported where it is first needed.
+    from kernelbay.dispatch.choice import Choice
+    from kernelbay.dispatch.dispatcher import Dispatcher
+    from kernelbay.dispatch.prepared import Prepared
+    from kernelbay.dispatch.request import Request
+    from kernelbay.dispatch.runner import Runner
     from kernelbay.model import Feeds, Model
+    from kernelbay.plugins.backend import Backend
+    from kernelbay.plugins.registry import Registry
     from kernelbay.tuning.tuner import Tuner
 
 MAX_THREADS = 512
@@ -101,11 +102,11 @@ class Runtime:
         self._registry: Registry | None = None
         self._table = CallTable()
 
-    def __reduce__(self) -> tuple[Callable[[], "Runtime"], tuple[()]]:
+    def __reduce__(self) -> tuple[Callable[[], Runtime], tuple[()]]:
         """A pickled runtime is its arguments, so a worker has its own default threads and cache folder."""
         return partial(type(self), **self._arguments()), ()
 
-    def replace(self, **arguments: Any) -> "Runtime":
+    def replace(self, **arguments: Any) -> Runtime:
         """A new runtime with the same arguments as this one, apart from those given."""
         return type(self)(**self._arguments() | arguments)
 
@@ -222,7 +223,7 @@ class Runtime:
         disable: Collection[str] = (),
         pins: str | os.PathLike[str] | Mapping[str, str] | None = None,
         initializers: Mapping[str, Array] | None = None,
-    ) -> "Model":
+    ) -> Model:
         """Load an ONNX model.
 
         Args:
@@ -236,7 +237,7 @@ class Runtime:
 
         return Model(self, source, disable=disable, pins=pins, initializers=initializers)
 
-    def load_saved(self, path: str | os.PathLike[str]) -> "Model":
+    def load_saved(self, path: str | os.PathLike[str]) -> Model:
         """Map a file that `model.save` wrote. It holds machine code, so load only files that you trust.
 
         The model keeps the `precision` and `weights` that it was saved with, whatever this runtime's are.
@@ -248,9 +249,9 @@ class Runtime:
 
     def _save(
         self,
-        model: "Model",
+        model: Model,
         path: str | os.PathLike[str],
-        feeds: "Feeds | Iterable[Feeds] | None",
+        feeds: Feeds | Iterable[Feeds] | None,
         levels: Sequence[str] | None,
     ) -> None:
         """Serves `Model.save`. Saving makes models of its own, so that module cannot import it."""
@@ -287,7 +288,7 @@ class Runtime:
             dict.fromkeys(level for backend in self.registry.backends for level in backend.offer.levels)
         )
 
-    def at_level(self, level: str) -> "Runtime":
+    def at_level(self, level: str) -> Runtime:
         """A runtime like this one, which stores code for machines of another level as it runs.
 
         It chooses kernels as such a machine would without a tuning. They still run on this machine, whatever
@@ -317,6 +318,9 @@ class Runtime:
         with self._setup_lock.held():
             if self._registry is None:
                 with delaying_forks():
+                    from kernelbay.plugins.discovery import discover
+                    from kernelbay.plugins.registry import Registry
+
                     self._registry = Registry(discover(self.backend_order, self.plugins), _long_tail)
             return self._registry
 
@@ -327,6 +331,8 @@ class Runtime:
         for name in self.backend_order or ():
             registry.backend(name)  # One that is asked for by name must work, so this raises otherwise.
         with delaying_forks():  # Reading the records imports their libraries.
+            from kernelbay.dispatch.dispatcher import Dispatcher
+
             return Dispatcher(
                 registry,
                 backend_order=self.backend_order or (),
@@ -349,7 +355,7 @@ class Runtime:
         return self._runner_on(HOST.name, CallTable())
 
     @cached_property
-    def tuner(self) -> "Tuner":
+    def tuner(self) -> Tuner:
         """What checks and times kernels, and stores the results."""
         with delaying_forks():
             from kernelbay.tuning.tuner import Tuner
@@ -360,6 +366,9 @@ class Runtime:
         return self.precision if precision is None else precision
 
     def _runner_on(self, device: str, table: CallTable) -> Runner:
+        with delaying_forks():
+            from kernelbay.dispatch.runner import Runner
+
         return Runner(
             self.dispatcher,
             device=device,

@@ -44,7 +44,7 @@ def test_saved_shapes_need_no_compiler_no_planner_and_no_folder(model, path):
     """
     imported = set(in_new_process(script, path.parent, KERNELBAY_CACHE_DIR=path.parent / "cache").split())
     np.testing.assert_array_equal(np.load(path.parent / "y.npy"), model.run(ids())["y"])
-    assert not imported & {"numba", "onnx", "kernelbay.planning.pipeline", "kernelbay_numba.plugin"}
+    assert not imported & {"numba", "onnx", "pluggy", "kernelbay.planning", "kernelbay.ops.standard"}
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         assert "llvmlite" not in imported
     assert not (path.parent / "cache").exists()

@@ -1,10 +1,15 @@
 """No silent slowness: why a call runs on the reference, and what the runtime was told to do about it."""
 
-import warnings
+from __future__ import annotations
 
-from kernelbay.dispatch.choice import Choice
+import warnings
+from typing import TYPE_CHECKING
+
 from kernelbay.errors import KernelbayWarning, NoKernelError
 from kernelbay.kernels.function import Decomposition
+
+if TYPE_CHECKING:  # A new runtime imports this module, and a saved model starts without dispatching.
+    from kernelbay.dispatch.choice import Choice
 
 POLICIES = ("allow", "warn", "raise")
 

@@ -1,17 +1,21 @@
 """The bounded table that lets a repeated call skip checking and dispatch."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy import generic, ndarray
 
 from kernelbay.bounded import remember
 from kernelbay.devices.literals import is_literal
-from kernelbay.dispatch.executable import Executable
-from kernelbay.dispatch.request import Request
 from kernelbay.kernels.guarded import Guard
 from kernelbay.tensors import Tensor
+
+if TYPE_CHECKING:  # A new runtime imports this module, and a saved model starts without dispatching.
+    from kernelbay.dispatch.executable import Executable
+    from kernelbay.dispatch.request import Request
 
 _LIMIT = 1024
 _GUARDS_PER_OPERATOR = 4

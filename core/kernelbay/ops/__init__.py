@@ -3,7 +3,9 @@
 The names here are public, for plugins that define operators or need their shape arithmetic.
 """
 
-from kernelbay.ops.contraction import EinsumStep, einsum_steps
+from typing import TYPE_CHECKING
+
+from kernelbay.lazy_names import LazyNames
 from kernelbay.ops.definition import (
     Attribute,
     Case,
@@ -17,15 +19,7 @@ from kernelbay.ops.definition import (
     operator,
     static,
 )
-from kernelbay.ops.ml.forest import Forest
-from kernelbay.ops.ml.linear import LinearModel, SupportVectorMachine
-from kernelbay.ops.ml.lookup import Lookup
-from kernelbay.ops.ml.ngrams import NGrams
-from kernelbay.ops.ml.patterns import Pattern, compiled_pattern
-from kernelbay.ops.ml.scoring import Scoring
-from kernelbay.ops.ml.texts import texts_of
 from kernelbay.ops.onnx_types import as_dtype
-from kernelbay.ops.resampling import AxisSampling, cubic_weights, resize_samplings
 from kernelbay.ops.shapes import (
     broadcast,
     broadcast_strides,
@@ -39,10 +33,6 @@ from kernelbay.ops.shapes import (
     slice_ranges,
     split_sizes,
 )
-from kernelbay.ops.standard.attention import FROM_CACHE
-from kernelbay.ops.standard.packed import LEAST_PEAK, rounds_activations
-from kernelbay.ops.views import VIEW_OPERATORS, views_of
-from kernelbay.ops.windows import Window, sliding_window, transposed_window
 from kernelbay.tensors import (
     BOOL,
     CHANNELS_LAST,
@@ -63,6 +53,42 @@ from kernelbay.tensors import (
     round_up,
     unless_dense,
 )
+
+if TYPE_CHECKING:
+    from kernelbay.ops.contraction import EinsumStep, einsum_steps
+    from kernelbay.ops.ml.forest import Forest
+    from kernelbay.ops.ml.linear import LinearModel, SupportVectorMachine
+    from kernelbay.ops.ml.lookup import Lookup
+    from kernelbay.ops.ml.ngrams import NGrams
+    from kernelbay.ops.ml.patterns import Pattern, compiled_pattern
+    from kernelbay.ops.ml.scoring import Scoring
+    from kernelbay.ops.ml.texts import texts_of
+    from kernelbay.ops.resampling import AxisSampling, cubic_weights, resize_samplings
+    from kernelbay.ops.standard.attention import FROM_CACHE
+    from kernelbay.ops.standard.packed import LEAST_PEAK, rounds_activations
+    from kernelbay.ops.views import VIEW_OPERATORS, views_of
+    from kernelbay.ops.windows import Window, sliding_window, transposed_window
+else:
+    _lazy = LazyNames(
+        __name__,
+        {
+            "kernelbay.ops.contraction": ["EinsumStep", "einsum_steps"],
+            "kernelbay.ops.ml.forest": ["Forest"],
+            "kernelbay.ops.ml.linear": ["LinearModel", "SupportVectorMachine"],
+            "kernelbay.ops.ml.lookup": ["Lookup"],
+            "kernelbay.ops.ml.ngrams": ["NGrams"],
+            "kernelbay.ops.ml.patterns": ["Pattern", "compiled_pattern"],
+            "kernelbay.ops.ml.scoring": ["Scoring"],
+            "kernelbay.ops.ml.texts": ["texts_of"],
+            "kernelbay.ops.resampling": ["AxisSampling", "cubic_weights", "resize_samplings"],
+            "kernelbay.ops.standard.attention": ["FROM_CACHE"],
+            "kernelbay.ops.standard.packed": ["LEAST_PEAK", "rounds_activations"],
+            "kernelbay.ops.views": ["VIEW_OPERATORS", "views_of"],
+            "kernelbay.ops.windows": ["Window", "sliding_window", "transposed_window"],
+        },
+    )
+    __getattr__ = _lazy.get
+    __dir__ = _lazy.listing
 
 __all__ = [
     "BOOL",

@@ -16,7 +16,6 @@ from kernelbay.graph.ir import About
 from kernelbay.kernels.delegates import Delegates
 from kernelbay.kernels.kernel import Context
 from kernelbay.model import Feeds, Model, ModelState
-from kernelbay.plugins.backend import REFERENCE
 from kernelbay.saved.builds import Build, Fit, fit_of
 from kernelbay.saved.container import SavedFile
 from kernelbay.saved.replays import SavedReplays
@@ -146,6 +145,8 @@ class SavedModel(Model):
         return self._without_compiler.run(feeds, outputs, should_stop=should_stop)
 
     def _on_the_reference(self) -> Model:
+        from kernelbay.plugins.backend import REFERENCE
+
         runtime = self.runtime.replace(backends=[REFERENCE], device=HOST.name)
         return Model._from_state(super().__getstate__()._replace(runtime=runtime, pins=None))
 
