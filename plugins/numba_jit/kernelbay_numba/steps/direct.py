@@ -14,6 +14,7 @@ from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.steps.convolution import Convolution
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.epilogue import EpilogueArguments, activation_routine, epilogue_arguments
+from kernelbay_numba.steps.gemm import block_height
 from kernelbay_numba.steps.panels import Panels, add_panels, pack_floats
 from kernelbay_numba.steps.views import View, permuted
 from kernelbay_numba.steps.windows import Grid, indirection_bytes
@@ -141,4 +142,4 @@ def _split(
         down = round_up(down, target.threads)
     across = min(panels, ceil_div(wanted, down))
     down = max(down, min(wanted, target.threads) // across)
-    return max(ceil_div(pixels, down), mr), ceil_div(panels, across)
+    return block_height(pixels, down, mr), ceil_div(panels, across)

@@ -38,6 +38,8 @@ _STREAMED_WEIGHTS = 2**17
 _MANY_ROWS = 512
 # Blocks this shallow read a B that is not packed nearly in order.
 _SHALLOW_KC = 32
+# Among so many tiles, a short one or two cost little.
+_MANY_TILES = 4
 
 
 class GemmArguments(NamedTuple):
@@ -264,8 +266,7 @@ class Gemm(GemmRoutine):
         if tasks < wanted and has_uneven_shares:
             # Every block of rows reads B again, so there are only as many as make the tasks divide evenly.
             down *= threads // gcd(tasks, threads) if tasks % threads else threads
-        # Blocks of equal height matter more than whole tiles, since a short tile is nearly as efficient.
-        mc = max(ceil_div(m, down), record.mr)
+        mc = block_height(m, down, record.mr)
         return _Blocks(mc=mc, nc=even_part(panels, panels_per_task) * nr, kc=kc)
 
     def _arguments(
@@ -301,6 +302,12 @@ class Gemm(GemmRoutine):
             batch_axes=len(axes),
             table=axis_table(axes),
         )
+
+
+def block_height(rows: int, blocks: int, mr: int) -> int:
+    """The rows of a block. Equal blocks keep threads from waiting, but a low one should be whole tiles."""
+    height = ceil_div(rows, blocks)
+    return height if height >= _MANY_TILES * mr else round_up(height, mr)
 
 
 def _is_vector_product(problem: GemmProblem) -> bool:
