@@ -97,6 +97,18 @@ def _speech_recogniser(path: Path) -> None:
     torch.onnx.export(module, example, path, input_names=["sound"], opset_version=18, dynamo=False)
 
 
+def _with_optimum(name: str, task: str, main_file: str = "model.onnx") -> Export:
+    """It needs the `libraries` extra, in an environment of its own."""
+
+    def export(path: Path) -> None:
+        from optimum.exporters.onnx import main_export
+
+        main_export(name, path.parent, task=task, do_validation=False)
+        path.with_name(main_file).rename(path)
+
+    return export
+
+
 def _network(name: str) -> Export:
     """One of the functions in `networks`."""
 
@@ -254,6 +266,10 @@ EXPORTS = {
     "lstm": _lstm,
     "smollm2": _decoder("fp32"),
     "smollm2-int4": _decoder("int4"),
+    "distilgpt2": _with_optimum("distilbert/distilgpt2", "text-generation-with-past"),
+    "whisper_tiny": _with_optimum(
+        "openai/whisper-tiny", "automatic-speech-recognition-with-past", main_file="decoder_model_merged.onnx"
+    ),
     "vit": _classifier("google/vit-base-patch16-224", dynamo=True),
     "resnet50": _classifier("microsoft/resnet-50", dynamo=False),
     "resnet18": _torchvision("resnet18"),

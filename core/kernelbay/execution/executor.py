@@ -18,7 +18,7 @@ from kernelbay.forks import cached_property
 from kernelbay.kernels.kernel import Context
 from kernelbay.planning.plan import Plan
 from kernelbay.planning.steps import PlannedStep
-from kernelbay.tensors import Array, DType, Shape, round_up
+from kernelbay.tensors import Array, round_up
 
 
 class Executor:
@@ -38,7 +38,7 @@ class Executor:
         slots_at = round_up(self._workspace_size, CACHE_LINE)
         self._slot_offsets = tuple([slots_at + offset for offset in plan.slot_offsets])
         self.arena_size = slots_at + plan.slots_size
-        self._fresh: Sequence[tuple[Shape, DType]] = [(spec.shape, spec.dtype) for spec in plan.fresh]
+        self._fresh = [(spec.shape, spec.dtype) for spec in plan.fresh]
         self._computed_results = list(plan.computed_results.items())
         self._constant_results = dict(plan.constant_results)
 

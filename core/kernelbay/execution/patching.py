@@ -1,8 +1,8 @@
 """Running a plan at other sizes than its own, by patching the words of its tapes that depend on them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from itertools import groupby
+from functools import partial
+from itertools import groupby, starmap
 from operator import itemgetter, le
 from struct import Struct
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelbay.devices.device import CACHE_LINE
+from kernelbay.errors import out_of_memory
 from kernelbay.execution.binding import BoundCall
 from kernelbay.execution.executor import Executor
-from kernelbay.execution.segments import Buffers, PythonSegment, Segment
+from kernelbay.execution.segments import Buffers, PythonSegment
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Context
 from kernelbay.kernels.tape import Header, Tape
@@ -71,7 +72,9 @@ class Patcher:
         self.groups = groups
         self.own_numbers = own_numbers
         self.slots = range(len(exact.plan.slot_offsets))
-        needs = [*self.slots, *(start + need for start, numbers in groups for need in numbers.needs)]
+        needs = list(self.slots)
+        for start, numbers in groups:
+            needs += (start + numbers.workspace, start + numbers.scratch)
         self.room = {need: room.get(need, own_numbers[need]) for need in needs}
         # Steps read the values that follow from the sizes from among the changing numbers, changed or not.
         shapes = [
@@ -87,7 +90,10 @@ class Patcher:
         self._fixed = self._fixed_of(own_numbers)
         self._needs_of = _getter(needs)
         self._rooms = tuple(self.room.values())
-        self._free: list[_PatchedExecutor] = []
+        self._free: list[_Copy] = []
+        self._arenas = exact.arenas
+        self._result_names = list(exact.plan.computed_results)
+        """Each has a fresh buffer of its own, in this order."""
 
     def fits(self, numbers: Sequence[int]) -> bool:
         return self._fixed_of(numbers) == self._fixed and all(map(le, self._needs_of(numbers), self._rooms))
@@ -109,15 +115,25 @@ class Patcher:
         self, inputs: Sequence[Array], changing: Sequence[int], fresh: Sequence[tuple[Shape, DType]]
     ) -> dict[str, Array]:
         """The plan's results, whose shapes and dtypes are `fresh`. `changing` is from numbers that fit."""
+        # A token leaves the processor's caches cold. Each call in here costs microseconds, so there are few.
         try:
-            executor = self._free.pop()
+            copy = self._free.pop()
         except IndexError:
-            executor = _PatchedExecutor(self)
+            copy = _Copy(self)
         try:
-            executor.patch(changing, fresh)
-            return executor.run(inputs)
+            arena = self._arenas.lease(copy.arena_size, copy.slot_offsets)
+            results = list(starmap(np.empty, fresh))
+        except MemoryError as error:
+            raise out_of_memory(error, "the model") from error
+        buffers = [arena.memory, *inputs, *results, *arena.slots]
+        try:
+            copy.set_values(*changing)
+            for segment in copy.segments:
+                segment.run(buffers)
         finally:
-            self._free.append(executor)
+            self._arenas.give_back(arena)
+            self._free.append(copy)
+        return dict(zip(self._result_names, results))
 
 
 def _getter(positions: Sequence[int]) -> Callable[[Sequence[int]], tuple[int, ...]]:
@@ -126,54 +142,37 @@ def _getter(positions: Sequence[int]) -> Callable[[Sequence[int]], tuple[int, ..
     return itemgetter(*positions)
 
 
-class _PatchedExecutor(Executor):
+class _Copy:
     """A copy of a plan's tapes, which one run at a time may patch and replay."""
 
     def __init__(self, patcher: Patcher) -> None:
-        exact = patcher.exact
-        self._values = np.zeros(len(patcher.changing), np.int64)
-        """The numbers that change. Steps also read shapes from here."""
-        self._memory = self._values.data
-        self._pack = Struct(f"{len(patcher.changing)}q").pack_into
-        self._patchable: list[_PatchableSegment] = []
-        self._patches = _patches(patcher, self._values)
-        workspaces, scratches = (
-            [patcher.room[start + numbers.needs[kind]] for start, numbers in patcher.groups]
-            for kind in range(2)
-        )
-        self._room = Tape(
-            exact.context.threads,
+        context = patcher.exact.context
+        values = np.zeros(len(patcher.changing), np.int64)
+        self.set_values = partial(Struct(f"{len(values)}q").pack_into, values.data, 0)
+        """Takes the numbers that change. The tapes are patched from them, and steps read shapes there."""
+        workspaces = [patcher.room[start + numbers.workspace] for start, numbers in patcher.groups]
+        scratches = [patcher.room[start + numbers.scratch] for start, numbers in patcher.groups]
+        room = Tape(
+            context.threads,
             steps=[],
             words=b"",
             workspace=round_up(max(workspaces, default=0), CACHE_LINE),
             scratch=max(scratches, default=0),
             most_arguments=0,
         )
-        offsets, size = slot_offsets([patcher.room[slot] for slot in patcher.slots])
-        plan = replace(exact.plan, slot_offsets=offsets, slots_size=size, constant_results={})
-        super().__init__(plan, exact.calls, exact.context, exact.arenas)
-
-    def patch(self, changing: Sequence[int], fresh: Sequence[tuple[Shape, DType]]) -> None:
-        # This runs with cold caches, where indexing and assigning a list would take twice as long.
-        self._pack(self._memory, 0, *changing)
-        for segment in self._patchable:
-            words = self._values.take(segment.sources)
-            if segment.has_bases:
-                words += segment.bases
-            segment.words.put(segment.positions, words)
-        self._fresh = fresh
-
-    def _make_segments(self) -> list[Segment]:
-        segments: list[Segment] = []
-        for is_native, neighbours in groupby(self.calls, lambda call: isinstance(call.work, Tape)):
+        patches = _patches(patcher, values)
+        self.segments: list[PatchableSegment | PythonSegment] = []
+        for is_native, neighbours in groupby(patcher.exact.calls, lambda call: isinstance(call.work, Tape)):
             if is_native:
-                segment = _PatchableSegment(list(neighbours), self._patches, self._room, self.context)
-                self._workspace_size = max(self._workspace_size, segment.workspace_size)
-                self._patchable.append(segment)
-                segments.append(segment)
+                self.segments.append(PatchableSegment(list(neighbours), patches, values, room, context))
             else:
-                segments += map(PythonSegment, neighbours)
-        return segments
+                self.segments += map(PythonSegment, neighbours)
+
+        # As in any arena, the slots follow the workspace.
+        slots_at = round_up(max([segment.workspace_size for segment in self.segments], default=0), CACHE_LINE)
+        offsets, slots_size = slot_offsets([patcher.room[slot] for slot in patcher.slots])
+        self.slot_offsets = tuple([slots_at + offset for offset in offsets])
+        self.arena_size = slots_at + slots_size
 
 
 class _Patches(NamedTuple):
@@ -222,11 +221,16 @@ def _number_positions(words: Sequence[int]) -> list[int]:
     return positions
 
 
-class _PatchableSegment:
+class PatchableSegment:
     """Replays native calls as one tape, whose words may be changed between replays."""
 
     def __init__(
-        self, calls: Sequence[BoundCall], patches: Mapping[int, _Patches], room: Tape, context: Context
+        self,
+        calls: Sequence[BoundCall],
+        patches: Mapping[int, _Patches],
+        values: Array,
+        room: Tape,
+        context: Context,
     ) -> None:
         """`room` has no steps, and only makes the joined tape's workspace and scratch large enough."""
         tapes = [call.work for call in calls if isinstance(call.work, Tape)]
@@ -235,7 +239,7 @@ class _PatchableSegment:
         self.workspace_size = self._tape.memory_size
         delegate = patchable_replay(context)
         assert delegate is not None, "a patcher is made only where there is one"
-        self._replay, self.words = delegate.factory(context, self._tape)
+        self.replay, self._words = delegate.factory(context, self._tape)
 
         own = [_Patches(*np.empty((3, 0), np.int64))]
         start = _HEADER_WORDS
@@ -243,9 +247,15 @@ class _PatchableSegment:
             if found := patches.get(call.member.position):
                 own.append(found._replace(positions=found.positions + start))
             start += tape.length
-        self.positions, self.sources, self.bases = map(np.concatenate, zip(*own))
-        self.has_bases = bool(self.bases.any())
+        self._positions, self._sources, bases = map(np.concatenate, zip(*own))
+        self._bases = bases if bases.any() else None
+        self._values = values
 
     def run(self, buffers: Buffers) -> None:
-        if failed := self._replay(*buffers):
+        """Patch the tape from the values, and replay it."""
+        patched = self._values.take(self._sources)
+        if self._bases is not None:
+            patched += self._bases
+        self._words.put(self._positions, patched)
+        if failed := self.replay(*buffers):
             raise StepFailed(self._first_call, failed, self._tape.status(buffers[0]))

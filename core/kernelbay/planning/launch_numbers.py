@@ -26,8 +26,9 @@ class GroupNumbers(NamedTuple):
     """The positions of its calls in the plan."""
     words: range
     """For each step, its function, its tasks and its arguments. An address counts as its offset."""
-    needs: tuple[int, int]
-    """The bytes of workspace, and of scratch."""
+    workspace: int
+    scratch: int
+    """These two numbers are the bytes that the launch needs of each."""
     shapes: Mapping[int, range]
     """For each word that points to a value which follows from the sizes: that value's memory, as words."""
 
@@ -101,7 +102,7 @@ class _Parts:
         for step in launch.steps:
             self._add_step(group, step, pointers)
         words = range(start, len(numbers))
-        needs = (len(numbers), len(numbers) + 1)
+        workspace, scratch = len(numbers), len(numbers) + 1
         numbers += (launch.workspace, max([step.scratch for step in launch.steps], default=0))
         memory = {}
         for constant in dict.fromkeys(pointers.values()):
@@ -110,7 +111,7 @@ class _Parts:
             memory[constant] = range(start, len(numbers))
         members = tuple([member.position for member in group.members])
         shapes = {word: memory[constant] for word, constant in pointers.items()}
-        self.groups.append(GroupNumbers(members, words, needs, shapes))
+        self.groups.append(GroupNumbers(members, words, workspace, scratch, shapes))
 
     def _add_step(self, group: CallGroup, step: Step, pointers: dict[int, int]) -> None:
         """`pointers` gains the number of the constant that each word points to, if that is a shape."""

@@ -57,6 +57,7 @@ class StreamShortcut:
             if state.output is not None and not state.is_cache and not state.is_fixed
         }
         self._outputs = outputs
+        self._gives_only_outputs = list(template.computed_results) == list(outputs)
         self._checked_shapes = {name: array.shape for name, array in feeds.items()}
         held_names = {buffer_name(cache.name): cache.name for cache in self._caches}
         # A count of rows is no tensor to the plan, so it needs no array.
@@ -108,7 +109,9 @@ class StreamShortcut:
             earliest = position
             known_inputs = {}
         following = Held(arrays, position, held.dropped, earliest, held.sizes, held.form, known_inputs)
-        return {name: results[name] for name in self._outputs}, following
+        if not self._gives_only_outputs:
+            results = {name: results[name] for name in self._outputs}
+        return results, following
 
     def learn(self, held: Held, sizes: Sequence[int], check: Check) -> None:
         """Record the way to the tape for a run from `held` that has just gone the long way."""

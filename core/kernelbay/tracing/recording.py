@@ -12,7 +12,7 @@ equal. That makes each operation several times dearer, and a kernel's tiling has
 import operator
 from collections.abc import Callable, Sequence
 from math import gcd
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,15 @@ T = TypeVar("T")
 Operation: TypeAlias = Callable[[int, int], int]
 Term: TypeAlias = tuple[int, int, int]
 """(node, scale, offset) stands for the node's value × scale + offset. A constant has node 0 and scale 0."""
+Formula: TypeAlias = Callable[..., list[int] | None]
+"""Takes a function's inputs, and gives its outputs, or None if it might take another path for them."""
 
+_SYMBOLS: dict[Operation, str] = {
+    operator.add: "+",
+    operator.mul: "*",
+    operator.floordiv: "//",
+    operator.mod: "%",
+}
 _UNBOUNDED = 2**62
 _MOST_FORMULAS = 48
 _FREE_RECORDINGS = 4
@@ -222,62 +230,42 @@ class RecordedInt:
         return length
 
 
-class _Step(NamedTuple):
-    """Computes one node from two terms, and checks its range."""
+def _formula(recorder: _Recorder, inputs: int, outputs: Sequence[Term]) -> Formula:
+    """The record as a Python function, which takes a fifth of the time that a loop over its nodes would.
 
-    node: int
-    operation: Operation
-    left: int
-    left_scale: int
-    left_offset: int
-    right: int
-    right_scale: int
-    right_offset: int
-    low: int
-    high: int
+    Its source holds nothing but integers, operators and the names made here.
+    """
+    checks = {}
+    for node, (low, high) in enumerate(zip(recorder.lows, recorder.highs)):
+        breaches = [f"n{node} < {low}"] if low != -_UNBOUNDED else []
+        if high != _UNBOUNDED:
+            breaches.append(f"n{node} > {high}")
+        if breaches:
+            checks[node] = [f"if {' or '.join(breaches)}: return None"]
+
+    # Going backwards, a node is known to be needed by the time that it is reached.
+    needed = {*checks, *(node for node, _, _ in outputs)}
+    body = [f"return [{', '.join(map(_source, outputs))}]"]
+    for (operation, left, right), node in reversed(recorder.nodes.items()):
+        if node in needed:
+            needed.update((left[0], right[0]))
+            body += checks.get(node, ())
+            body.append(f"n{node} = ({_source(left)}) {_SYMBOLS[operation]} ({_source(right)})")
+    input_nodes = range(1, 1 + inputs)
+    for node in input_nodes:
+        body += checks.get(node, ())
+    head = f"def formula({', '.join(f'n{node}' for node in input_nodes)}):"
+    names: dict[str, Formula] = {}
+    exec("\n    ".join([head, *reversed(body)]), {}, names)
+    return names["formula"]
 
 
-class Formula:
-    """The integers that a function gave, as arithmetic on its inputs."""
-
-    def __init__(self, recorder: _Recorder, inputs: int, outputs: Sequence[Any]) -> None:
-        terms = [recorder.term(output) for output in outputs]
-        self._constants = [0 if term is None or term[0] else term[2] for term in terms]
-        self._varying = [(position, *term) for position, term in enumerate(terms) if term and term[0]]
-        ranges = {
-            node: bounds
-            for node, bounds in enumerate(zip(recorder.lows, recorder.highs))
-            if bounds != (-_UNBOUNDED, _UNBOUNDED)
-        }
-        self._input_ranges = [(node, *ranges[node]) for node in range(1, 1 + inputs) if node in ranges]
-        needed = {*ranges, *(node for _, node, _, _ in self._varying)}
-        steps = []
-        for (operation, left, right), node in reversed(recorder.nodes.items()):
-            if node in needed:
-                needed.update((left[0], right[0]))
-                steps.append(_Step(node, operation, *left, *right, recorder.lows[node], recorder.highs[node]))
-        self._steps = [tuple(step) for step in reversed(steps)]  # Plain tuples unpack faster.
-        self._blanks = [0] * len(recorder.nodes)
-
-    def __call__(self, inputs: Sequence[int]) -> list[int] | None:
-        """The outputs, or None if the function might take another path for these inputs."""
-        values = [0, *inputs, *self._blanks]
-        for node, low, high in self._input_ranges:
-            if not low <= values[node] <= high:
-                return None
-        step: Any
-        for step in self._steps:
-            node, operation, left, left_scale, left_offset, right, right_scale, right_offset, low, high = step
-            value = operation(
-                values[left] * left_scale + left_offset, values[right] * right_scale + right_offset
-            )
-            if not low <= value <= high:
-                return None
-            values[node] = value
-        outputs = self._constants.copy()
-        for position, node, scale, offset in self._varying:
-            outputs[position] = values[node] * scale + offset
-        return outputs
+def _source(term: Term) -> str:
+    node, scale, offset = term
+    if not node:
+        return f"{offset:d}"
+    scaled = f"n{node}" if scale == 1 else f"n{node} * {scale:d}"
+    return f"{scaled} + {offset:d}" if offset else scaled
 
 
 Outcome: TypeAlias = tuple[T, list[Any]]
@@ -297,7 +285,7 @@ class Formulas(Generic[T]):
     def find(self, inputs: Sequence[int]) -> Outcome[T] | None:
         """What the function would give, if a formula applies."""
         for path, formula in self._known:
-            outputs = formula(inputs)
+            outputs = formula(*inputs)
             if outputs is not None:
                 self._hits += 1
                 return path, outputs
@@ -321,6 +309,7 @@ class Formulas(Generic[T]):
             return
         if outcome is None or outcome[0] != expected[0]:
             return
-        formula = Formula(recorder, len(inputs), outcome[1])
-        if formula(inputs) == expected[1]:
+        terms = [term for term in map(recorder.term, outcome[1]) if term is not None]
+        formula = _formula(recorder, len(inputs), terms)
+        if formula(*inputs) == expected[1]:
             self._known = [(expected[0], formula), *self._known[: _MOST_FORMULAS - 1]]
