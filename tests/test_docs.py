@@ -26,6 +26,7 @@ def run_samples(page):
 def test_the_samples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_samples("docs/plans.md")["double_negation"].name == "double_negation"
+    assert run_samples("docs/streams.md")["resumed"].position == 8
     assert run_samples("docs/precision.md")["small"].weights == "bfloat16"
 
 

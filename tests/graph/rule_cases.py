@@ -15,6 +15,11 @@ MEAN = "ReduceMean(%s, {-1})"
 LAYER_NORM = f"d = Sub(x, {MEAN % 'x'}); y = Div(d, Sqrt(Add({MEAN % 'Pow(d, 2.)'}, 1e-5)))"
 ATTENTION = "MatMul(Softmax(Add(Mul(MatMul(x, z), .3), m)), z)"
 HEADS = "Transpose<perm = [0, 2, 1, 3]>"
+REPEATED = "Reshape(Expand(Reshape(%s, {2, 4, 1, 6, 6}), {2, 4, 6, 6, 6}), {2, 24, 6, 6})"
+GROUPED = (
+    f"q = Reshape(x, {{2, 24, 1, 6}}); v = {REPEATED % 'x'}; "
+    f"k = Transpose<perm = [0, 1, 3, 2]>({REPEATED % 'z'})"
+)
 X8, Z8 = (f"DequantizeLinear(QuantizeLinear({name}, .02, zp), .02, zp)" for name in "xz")
 SCALED = "Mul(Cast<to = 1>(MatMulInteger(QuantizeLinear(x, .02, zp), w8, zp)), .01)"
 SCALED_CONV = "kernelbay.ScaledConv(QuantizeLinear(x, .02, zp), filters8, zp, .001, four)"
@@ -75,6 +80,12 @@ CASES = {
     "hard_swish": ("Div(Mul(x, Clip(Add(x, 3.), 0., 6.)), 6.)", ("0., 6.", "0., 5.")),
     "attention": (ATTENTION, ("Softmax", "Softmax<axis = 2>"), (".3", "0.")),
     "attention_heads_last": (f"{HEADS}({ATTENTION})", ("0, 2, 1, 3", "0, 1, 3, 2")),
+    "attention_grouped_heads": (
+        f"{GROUPED}; y = MatMul(Softmax(MatMul(q, k)), v)",
+        ("{2, 24, 1, 6}", "{2, 1, 24, 6}"),
+        ("{2, 4, 1, 6, 6}), {2, 4, 6, 6, 6}", "{2, 1, 4, 6, 6}), {2, 6, 4, 6, 6}"),
+        ("0, 1, 3, 2", "0, 1, 2, 3"),
+    ),
     "rotary_append": (
         "kernelbay.CacheAppend<num_heads = 1>(RotaryEmbedding<num_heads = 1, rotary_embedding_dim = 2>("
         "Reshape(m, {1, 6, 6}), column, column, Reshape({5, 0, 1, 2, 3, 4}, {1, 6})), {6}, {7})",
@@ -188,6 +199,10 @@ VARIANTS = {
         "s = Reshape(Add(MatMul(x, z), m), {8, 6, 6}); y = MatMul(Softmax(s), Reshape(z, {8, 6, 6}))",
     ],
     "attention_heads_last": [f"{HEADS}(Reshape(Reshape({ATTENTION}, {{8, 6, 6}}), {{2, 4, 6, 6}}))"],
+    "attention_grouped_heads": [
+        f"{GROUPED}; y = {HEADS}(MatMul(Softmax({scores}), v))"
+        for scores in ("Add(MatMul(q, k), Neg(q))", "Where(Less(row, 0.), 9., MatMul(q, k))")
+    ],
     "unflattened_matmul": [f"Reshape(MatMul({form % 'x'}, w), {{2, 4, 6, 6}})" for form in RESHAPINGS],
     "matmul_activation": [f"{op}(MatMul(x, w))" for op in ACTIVATIONS],
     "packed_activation": [*(f"{op}({PACKED})" for op in ACTIVATIONS), f"Relu(Add({PACKED}, z))"],

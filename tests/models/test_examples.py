@@ -23,4 +23,5 @@ def test_a_portrait_in_uniform_is_classified():
 
 @pytest.mark.parametrize("weights", ["float32", "float16", "int8"])
 def test_a_question_is_answered(weights):
-    assert "Paris" in output_of("generate_text.py", "What is the capital of France?", "--weights", weights)
+    output = output_of("generate_text.py", "What is the capital of France?", "--weights", weights)
+    assert "Paris" in output and "tokens a second" in output

@@ -183,6 +183,14 @@ def test_any_output_can_feed_an_input(runtime):
         stream.reset()
 
 
+def test_a_state_as_long_as_a_feed_is_no_cache():
+    source = model_of(
+        "g (float[length] x, float[length] total) => (y, next) { next = Add(total, x)  y = Neg(next) }"
+    )
+    stream = STRICT.load(source).stream({"next": "total"})
+    assert [stream.run({"x": np.ones(3, np.float32)})["y"][2] for _ in range(4)] == [-1, -2, -3, -4]
+
+
 def test_an_output_that_is_also_state_is_the_callers_own():
     source = model_of(
         """g (float[n] x, float[m] past) => (y, present) {

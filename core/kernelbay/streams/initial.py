@@ -65,7 +65,9 @@ class InitialState:
             if state.name in self._graph.constants:
                 made[state.name] = self._graph.constants[state.name]
                 continue
-            if state.output is None or state.input.shape is None or state.input.dtype is None:
+            # Zeros are no stand-in for an encoder's keys. No rows at all are, where the run computes them.
+            needs_encoder = state.is_fixed and (state.output is None or state.axis is None)
+            if needs_encoder or state.input.shape is None or state.input.dtype is None:
                 raise _needs_feed(state)
             shape = [size if isinstance(size, int) else None for size in state.input.shape]
             if state.axis is not None:

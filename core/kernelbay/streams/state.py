@@ -1,6 +1,6 @@
 """Finding a model's state: the inputs that take what its outputs gave in the run before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelbay.errors import ArgumentError, suggestion
@@ -52,6 +52,7 @@ def find_state(graph: Graph, given: Mapping[str, str] | None) -> list[State]:
         for name in node.inputs:
             if name in readers:
                 readers[name].append(node)
+    feed_labels = {size for info in graph.inputs if info.name not in outputs for size in info.shape or ()}
     states = []
     for info in graph.inputs:
         if info.name in outputs:
@@ -59,7 +60,7 @@ def find_state(graph: Graph, given: Mapping[str, str] | None) -> list[State]:
             state = State(
                 input=info,
                 output=outputs[info.name],
-                axis=_growing_axis(info, readers[info.name], is_named_as_cache=given is None),
+                axis=_growing_axis(info, readers[info.name], feed_labels, is_named_as_cache=given is None),
                 is_fixed=_is_from_encoder(info.name),
                 is_appended_to=is_appended_to,
             )
@@ -135,8 +136,10 @@ def _is_attention(node: Node) -> bool:
     return node.op.name == "Attention" or (node.op.domain == DOMAIN and not node.subgraphs)
 
 
-def _growing_axis(info: ValueInfo, readers: Sequence[Node], is_named_as_cache: bool) -> int | None:
-    """The dynamic axis that the nodes extend, or else the one that is labelled as a length."""
+def _growing_axis(
+    info: ValueInfo, readers: Sequence[Node], feed_labels: Collection[object], is_named_as_cache: bool
+) -> int | None:
+    """The dynamic axis that the nodes extend, or else one that is labelled as a length of its own."""
     if not info.shape:
         return None
     rank = len(info.shape)
@@ -149,7 +152,8 @@ def _growing_axis(info: ValueInfo, readers: Sequence[Node], is_named_as_cache: b
             return _ROWS_AXIS
     for axis in dynamic:
         label = str(info.shape[axis]).lower()
-        if "batch" not in label and any(mark in label for mark in _LENGTH_MARKS):
+        is_length = "batch" not in label and any(mark in label for mark in _LENGTH_MARKS)
+        if is_length and info.shape[axis] not in feed_labels:
             return axis
     if is_named_as_cache and rank >= 4 and rank - 2 in dynamic:
         return rank - 2

@@ -11,6 +11,7 @@ from kernelbay.errors import ArgumentError, OutOfRangeError, ShapeError
 from kernelbay.execution.graph_runner import GraphRunner
 from kernelbay.execution.resizing import Resizer
 from kernelbay.execution.resources import Resources
+from kernelbay.execution.shortcuts import Shortcuts, shortcut_key
 from kernelbay.execution.stopping import current_should_stop
 from kernelbay.execution.watching import current_watcher
 from kernelbay.graph.feeds import checked_feeds, checked_outputs, owned
@@ -79,6 +80,7 @@ class StatefulModel:
         self._is_merged = any(info.name == CACHE_BRANCH for info in graph.inputs)
         self.inputs = tuple(info for info in graph.inputs if info.name not in {*self._kept, CACHE_BRANCH})
         self.outputs = tuple(info for info in graph.outputs if info.name not in self._kept_outputs)
+        self._output_names = tuple(info.name for info in self.outputs)
         self._token_input = next((info.name for info in self.inputs if info.name in TOKEN_INPUTS), None)
         if self._is_merged:
             self._first = Phase(resources, with_cache_branch(running, uses_cache=False), states)
@@ -89,6 +91,7 @@ class StatefulModel:
         self._forms: dict[Hashable, object] = {}
         self._shortcuts: dict[Hashable, StreamShortcut] = {}
         """By the state's form, the feeds' key, and the generation of the perf records."""
+        self._plain_shortcuts = Shortcuts(self._later.runner, resources.dispatcher)
         self._initial = InitialState(resources.planning, graph)
 
     def run(
@@ -96,6 +99,8 @@ class StatefulModel:
     ) -> tuple[dict[str, Any], Held]:
         """The results, and the state that follows `held`."""
         is_plain = tune is None and current_should_stop.get() is None and current_watcher.get() is None
+        if is_plain and not self.caches:
+            return self._run_without_caches(held, feeds, outputs)
         observed = key_and_sizes(feeds, outputs) if is_plain else None
         if observed is not None:
             shortcut = self._shortcuts.get((held.form, observed[0], self._dispatcher.generation))
@@ -109,6 +114,34 @@ class StatefulModel:
         """The same state in other buffers."""
         caches = [cache for cache in self.caches if cache.name in held.arrays]
         return self._with_form(in_new_buffers(held, caches, new_rows=1))
+
+    def _run_without_caches(
+        self, held: Held, feeds: Mapping[str, Any], outputs: Sequence[str] | None
+    ) -> tuple[dict[str, Any], Held]:
+        """A state of a fixed shape needs no more than a plain run's shortcuts, which a small model feels."""
+        key = None
+        if held.position and type(feeds) is dict and self._kept.keys().isdisjoint(feeds):
+            values = {**feeds, **held.arrays}
+            key = shortcut_key(values, outputs)
+        if key is None or self._is_merged or self._graph.source_files:
+            return self._run_checked(held, feeds, outputs, None, None)
+        names = self._checked_outputs(outputs)
+        renewed = [state for state in self.states if not state.is_fixed]
+        shortcut = self._plain_shortcuts.find(key)
+        if shortcut is None:
+            outcome = self._run_checked(held, feeds, outputs, None, None)
+            checked = self._later.values(self._checked_feeds(feeds, self._later, held), held)
+            self._plain_shortcuts.add(key, values, checked, _with_state(names, renewed))
+            return outcome
+        results = shortcut.run(values)
+        arrays = dict(held.arrays)
+        for state in renewed:
+            assert state.output is not None, "only an encoder's keys and values may have no output"
+            if results[state.output].shape != arrays[state.name].shape:
+                self._check_result(state, results)
+            arrays[state.name] = results.pop(state.output)
+        position = held.position + 1
+        return results, Held(arrays, position, held.dropped, earliest=position, sizes=held.sizes)
 
     def _run_checked(
         self,
@@ -136,7 +169,7 @@ class StatefulModel:
 
         # In later runs a merged decoder gives empty tensors for the encoder's keys and values.
         renewed = [state for state in self.states if not state.is_fixed or held.position == 0]
-        wanted = (*names, *(state.output for state in renewed if state.output))
+        wanted = _with_state(names, renewed)
         given = phase.values(values, held)
         results = self._owned(self._run(phase, given, wanted, held, tune), given, held)
         for state in renewed:
@@ -186,7 +219,7 @@ class StatefulModel:
 
     def _checked_outputs(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         if outputs is None:
-            return tuple(info.name for info in self.outputs)
+            return self._output_names
         names = checked_outputs(self._graph, outputs)
         for name in names:
             if name in self._kept_outputs:
@@ -306,3 +339,8 @@ class StatefulModel:
                 if state.name in held.arrays and held.arrays[state.name].shape[axis] == size:
                     sizes[source] = size
         return sizes
+
+
+def _with_state(names: Sequence[str], states: Sequence[State]) -> tuple[str, ...]:
+    """These outputs, and those that renew the states."""
+    return (*names, *(state.output for state in states if state.output))
