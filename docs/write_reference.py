@@ -54,7 +54,7 @@ INTERNAL = {
     "PlannedStep": {"key", "on_host", "group"},
     "Profile": {"of"},
     "Quantization": {"from_json"},
-    "Routine": {"address", "machine_code", "assembly"},
+    "Routine": {"address", "generated", "machine_code", "assembly"},
     "Runtime": {"request", "registry", "dispatcher", "runner", "host_runner", "tuner"},
     "Value": {"element", "with_element"},
     "Verification": {"of"},
