@@ -66,6 +66,7 @@ class FullMatch(_OnMessages):
     """Follows a table of states, with one look-up for each byte."""
 
     name = "automaton"
+    dtypes = ("object",)
 
     def declines(self, call: Call) -> str | None:
         if automaton_of(call.attributes["pattern"]) is None:
@@ -91,6 +92,7 @@ class MurmurHash(_OnMessages):
     """Hashes the bytes of each element in native code."""
 
     name = "native"
+    dtypes = ("object", "int32", "uint32", "int64", "uint64", "float32", "float64")
 
     def reshape(
         self, call: Call, prepared: None, record: PerfRecord, context: Context
