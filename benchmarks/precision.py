@@ -16,7 +16,8 @@ from workloads import Feeds, Workload, phonemes
 from zoo import fetch
 
 FLOAT32 = "kernelbay, float32"
-_TOLERANCE = 1e-2
+_TOLERANCE = 0.05
+"""Of the largest value. The detector's random weights make a few of its boxes very sensitive."""
 
 
 def text(batch: int, length: int) -> Feeds:

@@ -43,10 +43,11 @@ from kernelbay_numba.target import Target
 _ELEMENT = np.dtype(np.float32)
 # Each matrix of a batch of B has steps of its own.
 _MOST_MATRICES = 64
-# These times are in multiply-adds of float32: to stream a float32 in from memory, and to start the steps for
-# one B that is known only at run time.
+# These times are in multiply-adds of float32: to stream a float32 in from memory, to start the steps for one
+# B that is known only at run time, and to come to one tap of a window.
 _COST_PER_WEIGHT = 16
 _COST_PER_MATRIX = 1_000_000
+_COST_PER_TAP = 64
 
 
 class Int16MatMul(MatMul):
@@ -197,6 +198,7 @@ class Int16Convolution(ConvolutionKernel):
 
     name = "int16"
     precision = "high"
+    _most_depth = MOST_DEPTH
 
     def declines(self, call: Call) -> str | None:
         if call.input(1).value is None:
@@ -210,7 +212,8 @@ class Int16Convolution(ConvolutionKernel):
         multiply_adds = int16_multiply_adds(
             self.target(context).isa, groups * rows, prod(weights.shape[1:]), weights.shape[0] // groups
         )
-        own = estimated_cost(multiply_adds + COST_PER_CALL, weights=weights.size // 2)
+        multiply_adds += groups * rows * _COST_PER_TAP * self._taps(weights.shape[2:]) + COST_PER_CALL
+        own = estimated_cost(multiply_adds, weights=weights.size // 2)
         window = window_of(call)
         is_pointwise = prod(window.kernel) * prod(window.strides) * groups == 1
         # The float32 kernel for 1×1 filters gives its cost as 0.
@@ -220,7 +223,14 @@ class Int16Convolution(ConvolutionKernel):
         return Int16Record().variations()
 
     def _pack(self, target: Target, weights: Array, record: PerfRecord) -> Array | Panels:
-        return pack_int16_filters(target, weights)
+        """The filters are rounded tap by tap, or packed in float32 if they are not dense."""
+        groups, filters = weights.shape[:2]
+        by_tap = np.moveaxis(weights, (2, 1), (-2, -1)).reshape(groups, -1, filters)
+        rounded = pack_rounded(target, by_tap, self._most_depth)
+        return pack_filters(target, weights) if rounded is None else rounded
+
+    def _taps(self, kernel: Shape) -> int:
+        return prod(kernel)
 
     def _add_steps(
         self,
@@ -230,7 +240,22 @@ class Int16Convolution(ConvolutionKernel):
         packed: Array | Panels,
         record: PerfRecord,
     ) -> None:
-        add_int16_convolution(launch, target, convolution, packed, record)
+        if isinstance(packed, Panels):
+            add_direct(launch, target, convolution, packed, default_record(target))
+            return
+        depth = convolution.windows.taps * convolution.depth
+        b = RoundedMatrices.of(
+            depth, convolution.filters, target.isa.panel_width("float32"), self._most_depth
+        )
+        of_windows = Int16Product(
+            windows=convolution.windows,
+            groups=convolution.groups,
+            b=b._replace(start=packed),
+            y=convolution.y,
+            strides=convolution.pixel_strides,
+            epilogue=convolution.epilogue,
+        )
+        add_int16_product(launch, target, of_windows, record)
 
 
 class Int16FewChannels(Int16Convolution):
@@ -238,6 +263,7 @@ class Int16FewChannels(Int16Convolution):
 
     name = "int16_few_channels"
     laid_out = (3,)  # The image is copied anyway, so it may come in any layout.
+    _most_depth = 256  # A picture is smooth, so most of a filter's sum cancels, and its error does not.
 
     def declines(self, call: Call) -> str | None:
         if call.attributes["group"] > 1 or call.input(0).shape[1] >= FEW_CHANNELS:
@@ -249,6 +275,9 @@ class Int16FewChannels(Int16Convolution):
     def cost(self, call: Call, context: Context) -> float:
         return 0.9 * super().cost(call, context)
 
+    def _taps(self, kernel: Shape) -> int:
+        return prod(kernel[:-1])
+
     def _add_steps(
         self,
         launch: NativeLaunch,
@@ -258,30 +287,4 @@ class Int16FewChannels(Int16Convolution):
         record: PerfRecord,
     ) -> None:
         windows = with_long_taps(launch, target, convolution.windows, scalar_view(0, _ELEMENT))
-        add_int16_convolution(launch, target, convolution._replace(windows=windows), packed, record)
-
-
-def pack_int16_filters(target: Target, weights: Array) -> Array | Panels:
-    """[groups, filters, depth, ...taps], rounded tap by tap; or in float32 if they are not dense."""
-    groups, filters = weights.shape[:2]
-    rounded = pack_rounded(target, np.moveaxis(weights, (2, 1), (-2, -1)).reshape(groups, -1, filters))
-    return pack_filters(target, weights) if rounded is None else rounded
-
-
-def add_int16_convolution(
-    launch: NativeLaunch, target: Target, convolution: Convolution, packed: Array | Panels, record: PerfRecord
-) -> None:
-    if isinstance(packed, Panels):
-        add_direct(launch, target, convolution, packed, default_record(target))
-        return
-    depth = convolution.windows.taps * convolution.depth
-    b = RoundedMatrices.of(depth, convolution.filters, target.isa.panel_width("float32"))
-    of_windows = Int16Product(
-        windows=convolution.windows,
-        groups=convolution.groups,
-        b=b._replace(start=packed),
-        y=convolution.y,
-        strides=convolution.pixel_strides,
-        epilogue=convolution.epilogue,
-    )
-    add_int16_product(launch, target, of_windows, record)
+        super()._add_steps(launch, target, convolution._replace(windows=windows), packed, record)

@@ -155,6 +155,12 @@ class _Task:
             row_scales=self._scales(number),
             column_scales=block.scales + first_column,
         )
+        fetches_image = arguments.image_ahead > 0
+        image, image_bytes = self._image_ahead(number * self.panels + panel, fetches_image)
+        product = product._replace(
+            ahead=select(fetches_image, image, product.ahead),
+            ahead_bytes=select(fetches_image, image_bytes, product.ahead_bytes),
+        )
         multiply_with_epilogue(
             arguments,
             product,
@@ -164,6 +170,16 @@ class _Task:
             is_first=number == 0,
             is_last=is_last,
         )
+
+    def _image_ahead(self, turn: Value, is_located: Value) -> tuple[Value, Value]:
+        """One panel's share of the pixels that follow the last one of this task, as an address and a size."""
+        arguments = self.arguments
+        last_pixel = Variable(0)
+        with when(is_located):
+            indirection = IndirectionBuffer.at(self.addresses, self.rows)
+            last_pixel.value = indirection.row(arguments.grid.tap_count - 1)[self.rows - 1]
+        size = self.rows * arguments.image_ahead // (arguments.b.blocks * self.panels)
+        return last_pixel.value + turn * size, size
 
     def _compute_again(self, row: Value) -> None:
         """Compute a row that could not be scaled from its own floats, and the rounded weights."""

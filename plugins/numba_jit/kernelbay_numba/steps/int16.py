@@ -22,7 +22,7 @@ from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
 # These times are in multiply-adds of float32.
 _COST_PER_INPUT = 12
 _COST_PER_ROW = 250
-_COST_PER_SUM = 4
+_COST_PER_SUM = 7
 COST_PER_ROUNDING = 56
 """For each element of a B that is known only at run time."""
 COST_PER_CALL = 50_000
@@ -49,6 +49,8 @@ class Int16Arguments(NamedTuple):
     tap_depth: Word
     rows_per_task: Word
     panels_per_task: Word
+    image_ahead: Word
+    """The bytes of the image to fetch for each row of the next task, in place of weights. It may be 0."""
     shared_words: Elements = None
     """The rounded rows as [groups, blocks, rows], if a step before has written them. Otherwise it is null."""
     shared_scales: Elements = None
@@ -98,11 +100,14 @@ def add_int16_product(
     rows = windows.positions
     panels = ceil_div(b.columns, width)
     rows_per_task, panels_per_task = _split(target, product, panels, record.rows)
+    grid = windows.grid(windows.blank())
+    # Weights that stay in cache need no fetching, and rounding would wait for the image.
+    fetches_image = panels_per_task == panels and _has_small_weights(target, b)
     arguments = Int16Arguments(
         multiply=int16_microkernel(target),
         round_rows=target.routine("rounding.round_rows", "indirect"),
         activate=activation_routine(target, "float32", product.epilogue),
-        grid=windows.grid(windows.blank()),
+        grid=grid,
         b=b,
         epilogue=epilogue_arguments(product.epilogue),
         alpha=float(product.epilogue.alpha),
@@ -113,6 +118,7 @@ def add_int16_product(
         tap_depth=b.depth // windows.taps,
         rows_per_task=rows_per_task,
         panels_per_task=panels_per_task,
+        image_ahead=grid.window_stride_x * grid.stride_x if fetches_image else 0,
     )
     if panels_per_task < panels:
         arguments = _add_shared_rows(launch, target, product, arguments)
@@ -147,6 +153,10 @@ def _add_shared_rows(
     return shared
 
 
+def _has_small_weights(target: Target, b: RoundedMatrices) -> bool:
+    return b.matrix_bytes <= target.isa.block_bytes
+
+
 def _split(target: Target, product: Int16Product, panels: int, most_rows: int) -> tuple[int, int]:
     """The rows and the panels of a task."""
     b, rows = product.b, product.windows.positions
@@ -159,7 +169,7 @@ def _split(target: Target, product: Int16Product, panels: int, most_rows: int) -
     down = ceil_div(rows, round_up(most_rows, mr))
 
     # Rows alone are split where that gives each thread several tasks, or where the weights stay in cache.
-    has_small_weights = b.matrix_bytes <= target.isa.block_bytes
+    has_small_weights = _has_small_weights(target, b)
     if wanted == 1 or has_small_weights or rows * product.groups >= 4 * threads * _FEWEST_OWN_ROWS:
         fewest = 2 * mr if has_small_weights else _FEWEST_OWN_ROWS
         down = max(down, min(wanted, rows // fewest))
