@@ -36,7 +36,7 @@ def fit_of(file: SavedFile, runtime: "Runtime") -> Fit:
     if file.release != version.__version__:
         return Fit(None, f"it was saved by Kernelbay {file.release}, and this is {version.__version__}")
     plans = file.document("plans")
-    if plans["store"] is None or not any(build["routines"] for build in plans["builds"]):
+    if plans["store"] is None or not any(build["backends"] for build in plans["builds"]):
         build = Build(number=0, described=plans["builds"][0], store=None, other_level=None)
         return Fit(build, _obstacle(build, plans, runtime))
 
