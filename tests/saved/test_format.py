@@ -100,6 +100,7 @@ MODEL = {
                 "error": 0.0,
                 "seconds": 1e-6,
                 "float32_seconds": 1e-6,
+                "uses_winograd": False,
             }
         ],
         "seconds": 1e-5,
