@@ -12,7 +12,7 @@ cuda_extras_test := [test]
 core_extras_torch := [test,models]
 core_extras_lint := [lint]
 
-.PHONY: demo test test-slow test-torch lint docs wheels libraries gpu-check
+.PHONY: demo test test-slow test-torch lint docs wheels libraries arm-check arm-check-quick gpu-check
 
 demo: $(VENV)/.ready-for-demo
 	$(BIN)/python examples/quickstart.py
@@ -39,6 +39,21 @@ wheels: $(VENV)/.ready-for-test
 # Runs other libraries on Kernelbay. They need an environment of their own, and models from the Hugging Face hub.
 libraries: $(VENV)/libraries/.ready
 	$(VENV)/libraries/bin/python -m pytest -m libraries tests/libraries -rfEs $(PYTEST_ARGS)
+
+# These run the numba backend as AArch64 code, under an emulator that they fetch from Debian's packages.
+ARM_PYTEST := $(VENV)/arm/python -m pytest -p no:cacheprovider tests/arm/check_arm.py
+
+arm-check-quick: $(VENV)/arm/.ready
+	$(ARM_PYTEST) $(PYTEST_ARGS)
+
+# The Cortex-A72 has no dot products.
+arm-check: arm-check-quick
+	QEMU_CPU=cortex-a72 $(ARM_PYTEST) $(PYTEST_ARGS)
+	$(ARM_PYTEST) -m slow $(PYTEST_ARGS)
+
+$(VENV)/arm/.ready: $(PROJECTS) tests/arm/prepare.sh | $(BIN)/pip
+	tests/arm/prepare.sh $(@D) $(BIN)/python
+	touch $@
 
 # These run the checkout as it stands, so they need no network. The most telling come first. See docs/cuda.md.
 GPU_PARTS := gpu-check-models gpu-check-speed gpu-check-products gpu-check-others

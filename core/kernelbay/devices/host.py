@@ -13,6 +13,11 @@ _IDENTITY = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
 @cache
 def processor_name() -> str:
     """The processor's name with its model numbers, since cloud machines share a name across generations."""
+    if platform.system() == "Darwin":  # There, `platform.processor()` is "arm" for every chip of Apple's.
+        import subprocess
+
+        brand = subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
+        return f"{platform.machine()} {brand.strip()}"
     cpuinfo = Path("/proc/cpuinfo")
     if not cpuinfo.exists():
         return f"{platform.machine()} {platform.processor()}"

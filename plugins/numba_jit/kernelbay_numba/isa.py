@@ -72,6 +72,7 @@ NEON = InstructionSet(
     unroll=4,
     depth=512,
     block_bytes=256 * 1024,
+    int16_percent=120,
 )
 BASELINE = InstructionSet(
     name="baseline",
@@ -88,8 +89,9 @@ AVX512_VNNI = AVX512._replace(
 AVX2_VNNI = AVX2._replace(
     name="avxvnni", features=(*AVX2.features, "avxvnni"), has_vnni=True, int16_percent=52
 )
+NEON_DOT = NEON._replace(name="neondot", features=("neon", "dotprod"), has_vnni=True)
 
-INSTRUCTION_SETS = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON, BASELINE)
+INSTRUCTION_SETS = (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, NEON_DOT, NEON, BASELINE)
 """The best comes first."""
 
 

@@ -1,5 +1,7 @@
 """Link an object file with LLVM, which knows every system's format. It needs llvmlite but not numba."""
 
+import ctypes
+import sys
 from functools import cache
 from itertools import count
 
@@ -14,6 +16,10 @@ _library_numbers = count()
 def link(machine_code: bytes, entry: str) -> int:
     """The address of the function `entry`. Raises RuntimeError if any symbol does not resolve."""
     builder = llvm.JITLibraryBuilder().add_object_img(machine_code).add_current_process().export_symbol(entry)
+    if sys.platform == "win32":
+        # Windows grows a stack one page at a time, so a routine with a large frame has this touch each page.
+        probe = ctypes.WinDLL("ntdll")["__chkstk"]
+        builder.import_symbol("__chkstk", ctypes.cast(probe, ctypes.c_void_p).value)
     library = immortal(builder.link(_engine(), f"kernelbay{next(_library_numbers)}"))
     address: int = library[entry]
     return address

@@ -76,7 +76,7 @@ def target_machine() -> llvm.TargetMachine:
         # The older linker maps code and constants one by one, so a large array can come between them. The
         # large code model reaches constants at any distance.
         relocation, code_model = "static", "large"
-    if os.name == "nt":
+    if "windows" in triple:
         triple += "-elf"  # The unwinding tables of Windows' own format hold 32-bit distances.
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(

@@ -25,7 +25,13 @@ from kernelbay_numba.routines.staging import rows_of_task
 from kernelbay_numba.simd.bridge import Routine, call, emitted_step
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
-from kernelbay_numba.simd.integers import add_pairs, add_quads, add_quads_to_halves, sum_of_halves
+from kernelbay_numba.simd.integers import (
+    add_low_quads,
+    add_pairs,
+    add_quads,
+    add_quads_to_halves,
+    sum_of_halves,
+)
 from kernelbay_numba.simd.memory import Ref, is_given, keep_order, pointer_at, prefetch, stack
 from kernelbay_numba.simd.values import Value, at_most, ceil_div, constant, filled, fma, select
 
@@ -169,6 +175,8 @@ class _Task:
     def _add_group(self, block: LevelBlock, k: Value, group: Ref, chains: list[Sums]) -> None:
         staging = self.staging
         multiply_add = _MULTIPLY_ADDS[staging.arithmetic]
+        if staging.arithmetic == "quads" and self.storage.bits < 8:
+            multiply_add = add_low_quads
         for position, weights in enumerate(self._weights(block, k)):
             for row, row_sums in enumerate(chains[position % len(chains)]):
                 x = group[row * staging.group_words + position].splat(self.lanes)

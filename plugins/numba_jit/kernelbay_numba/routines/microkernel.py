@@ -26,8 +26,24 @@ from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.isa import InstructionSet, Tile
 from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
 from kernelbay_numba.simd.flow import Variable, loop, when
-from kernelbay_numba.simd.integers import add_pairs, add_quads, add_small_quads
-from kernelbay_numba.simd.memory import Ref, first_lanes, is_given, keep_order, opaque, pointer_at, prefetch
+from kernelbay_numba.simd.integers import (
+    add_lowered_quads,
+    add_quads,
+    add_repeated_pair,
+    add_small_quads,
+    has_signed_dot,
+    lowering_loss,
+)
+from kernelbay_numba.simd.memory import (
+    Ref,
+    first_lanes,
+    is_given,
+    keep_order,
+    opaque,
+    pointer_at,
+    prefetch,
+    stack,
+)
 from kernelbay_numba.simd.types import WORDS
 from kernelbay_numba.simd.values import (
     Numeric,
@@ -54,12 +70,12 @@ _PAIR = Tile(rows=8, vectors=2)
 
 
 def _add_scaled_pairs(a: Value, b: Value, total: Value) -> Value:
-    return add_pairs(a.bits_as("int32"), b.bits_as("int32"), total)
+    return add_repeated_pair(a.bits_as("int32"), b.bits_as("int32"), total)
 
 
 _MULTIPLY_ADDS = {
     "floats": fma,
-    "pairs": add_pairs,
+    "pairs": add_repeated_pair,
     "quads": add_quads,
     "small quads": add_small_quads,
     "scaled pairs": _add_scaled_pairs,
@@ -105,6 +121,8 @@ class _Variant(NamedTuple):
     width: int
     multiply_add: Callable[[Value, Value, Value], Value]
     is_scaled: bool
+    first_sums: Ref | None = None
+    """What each column's sums start from, if not from zero."""
 
 
 class _Prefetcher(NamedTuple):
@@ -141,13 +159,33 @@ def multiply(
     @inline
     def multiply_panel(words: Ref) -> Value:
         arguments = read_block(MicrokernelArguments, dtype, words)
+        own_variant = _with_neons_dot(arguments, variant)
         with when(arguments.columns == variant.width):
-            _multiply_wide(arguments, variant, tile)
+            _multiply_wide(arguments, own_variant, tile)
         with when(arguments.columns < variant.width):
-            _multiply_narrow(arguments, variant._replace(unroll=2), tile)
+            _multiply_narrow(arguments, own_variant._replace(unroll=2), tile)
         return constant(0)
 
     return routine(WORDS, vectorise=False)(multiply_panel)
+
+
+def _with_neons_dot(arguments: MicrokernelArguments, variant: _Variant) -> _Variant:
+    """The variant that takes one instruction for quads on NEON too. Any other is left as it is.
+
+    What that instruction leaves out depends only on B, so it is summed here, once for all rows.
+    """
+    lanes = variant.lanes
+    if variant.multiply_add is not add_quads or not has_signed_dot(lanes):
+        return variant
+    depth = arguments.depth * arguments.taps if variant.operands == "indirect" else arguments.depth
+    b_stride = arguments.b_stride if variant.operands == "strided" else variant.width
+    first_sums = stack("int32", variant.width)
+    for column in loop(0, arguments.columns, lanes):
+        total = Variable(filled(0, "int32", lanes))
+        for k in loop(0, depth):
+            total.value += lowering_loss((arguments.b + (k * b_stride + column)).load(lanes))
+        (first_sums + column).store(total.value)
+    return variant._replace(multiply_add=add_lowered_quads, first_sums=first_sums)
 
 
 def _multiply_wide(arguments: MicrokernelArguments, variant: _Variant, tile: Tile) -> None:
@@ -209,6 +247,7 @@ def rows_in_registers(
         multiply_add=_MULTIPLY_ADDS[elements],
         is_scaled=False,
     )
+    variant = _with_neons_dot(arguments, variant)
     tiles = ceil_div(arguments.rows, tile.rows)
     short_tiles = tiles * tile.rows - arguments.rows
     end_of_whole = arguments.rows - short_tiles * (tile.rows - 1)
@@ -279,8 +318,13 @@ def _sums(
 ) -> Sums:
     """The inner loop: the sums of the tile whose corner is at this row and column."""
     lanes = variant.lanes
-    zero = filled(0, "int32" if variant.is_scaled else variant.dtype, lanes)
-    sums = [[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+    if variant.first_sums is None:
+        first_row = [filled(0, "int32" if variant.is_scaled else variant.dtype, lanes)] * tile.vectors
+    else:
+        first_row = [
+            (variant.first_sums + column + vector * lanes).load(lanes) for vector in range(tile.vectors)
+        ]
+    sums = [[Variable(first) for first in first_row] for _ in range(tile.rows)]
     b_row = Variable(arguments.b + column)
 
     def accumulate(a_rows: list[Ref], k: Value) -> None:

@@ -2,6 +2,9 @@
 
 x86's 8-bit multiply-add sums pairs of products in 16 bits, where they saturate. So bytes are widened to 16
 bits, unless the processor has VNNI or the operands are known to be too small for that to happen.
+
+NEON's dot product wants two signed operands, or two unsigned ones. Turning the highest bit of a uint8 over
+makes it an int8 that is less by 128, so the sum lacks 128 times the other operand, which is added apart.
 """
 
 import operator
@@ -11,12 +14,14 @@ from llvmlite import ir
 
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import Vector, llvm_type, scalar
-from kernelbay_numba.simd.values import Value, builder, call_llvm, clamp, shuffle
+from kernelbay_numba.simd.values import Value, builder, call_llvm, clamp, filled, shuffle
 
 # Adding this rounds a float32 to an integer, which is left in the lowest bits.
 _ROUNDER = 1.5 * 2**23
+# In each byte of an int32, this has the highest bit set. As int8, those bytes are -128.
+_HIGHEST_BITS = 0x80808080 - 2**32
 # The feature that gives registers of this many 32-bit lanes.
-_FEATURE_FOR_LANES = {16: "avx512f", 8: "avx2"}
+_FEATURE_FOR_LANES = {16: "avx512f", 8: "avx2", 4: "neon"}
 # For so many lanes, the feature and the instruction that add pairs of products of bytes.
 _MULTIPLY_BYTES = {
     16: ("avx512bw", "llvm.x86.avx512.pmaddubs.w.512"),
@@ -29,6 +34,19 @@ def _has_vnni(lanes: int) -> bool:
     if lanes == 8:
         return "avxvnni" in enabled or {"avx512vnni", "avx512vl"} <= enabled
     return lanes == 16 and "avx512vnni" in enabled
+
+
+def has_signed_dot(lanes: int) -> bool:
+    """Whether the dot product of bytes is NEON's."""
+    return lanes == 4 and "dotprod" in processor().enabled
+
+
+def _signed_dot(a: Value, b: Value, total: Value) -> Value:
+    octets = llvm_type(Vector(scalar("int8"), 16))
+    operands = [builder().bitcast(operand.ir, octets) for operand in (a, b)]
+    return Value(
+        call_llvm("llvm.aarch64.neon.sdot.v4i32.v16i8", total.ir.type, total.ir, *operands), total.kind
+    )
 
 
 def _unpacked(words: Value, dtype: str) -> Value:
@@ -49,13 +67,27 @@ def _in_register(total: Value) -> Value:
     if _FEATURE_FOR_LANES.get(total.lanes) not in processor().enabled:
         return total
     signature = ir.FunctionType(total.ir.type, [total.ir.type])
-    return Value(builder().asm(signature, "", "=v,0", [total.ir], side_effect=True), total.kind)
+    constraints = "=v,0" if processor().is_x86 else "=w,0"
+    return Value(builder().asm(signature, "", constraints, [total.ir], side_effect=True), total.kind)
 
 
 def add_pairs(a: Value, b: Value, total: Value) -> Value:
-    """`total` plus dot products, where each lane of `a` and `b` is two int16. It is one instruction."""
+    """`total` plus dot products, where each lane of `a` and `b` is two int16. x86 has an instruction."""
     products = _unpacked(a, "int16") * _unpacked(b, "int16")
     return _in_register(total + _sums_of_neighbours(products, a.lanes))
+
+
+def add_repeated_pair(a: Value, b: Value, total: Value) -> Value:
+    """As `add_pairs`, where all lanes of `a` are the same.
+
+    NEON then takes two instructions, which each widen the products of one of its halves.
+    """
+    if a.lanes != 4 or "neon" not in processor().enabled:
+        return add_pairs(a, b, total)
+    for half in (0, 1):
+        factor = shuffle(_unpacked(a, "int16"), [half] * 4)
+        total = _in_register(total + factor * shuffle(_unpacked(b, "int16"), range(half, 8, 2)))
+    return total
 
 
 def add_quads(a: Value, b: Value, total: Value) -> Value:
@@ -63,8 +95,25 @@ def add_quads(a: Value, b: Value, total: Value) -> Value:
     if _has_vnni(a.lanes):
         name = f"llvm.x86.avx512.vpdpbusd.{32 * a.lanes}"
         return Value(call_llvm(name, total.ir.type, total.ir, a.ir, b.ir), total.kind)
+    if has_signed_dot(a.lanes):
+        return add_lowered_quads(a, b, total) + lowering_loss(b)
     products = _unpacked(a, "uint8") * _unpacked(b, "int8")
     return total + _sums_of_neighbours(products, a.lanes)
+
+
+def add_lowered_quads(a: Value, b: Value, total: Value) -> Value:
+    """As `add_quads` with NEON's one instruction, which falls short by `lowering_loss(b)`."""
+    return _signed_dot(a.bits_as("int32") ^ _HIGHEST_BITS, b, total)
+
+
+def lowering_loss(b: Value) -> Value:
+    """128 times the sum of the four int8 in each lane."""
+    return -_signed_dot(filled(_HIGHEST_BITS, "int32", b.lanes), b, filled(0, "int32", b.lanes))
+
+
+def add_low_quads(a: Value, b: Value, total: Value) -> Value:
+    """As `add_quads`, where each uint8 is below 128, and so is the same as an int8."""
+    return _signed_dot(a, b, total) if has_signed_dot(a.lanes) else add_quads(a, b, total)
 
 
 def add_small_quads(a: Value, b: Value, total: Value) -> Value:

@@ -4,6 +4,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import I8, I32, I64, Pointer, Vector, llvm_type, pointer
 from kernelbay_numba.simd.values import (
     Numeric,
@@ -47,6 +48,8 @@ class Ref(Value):
         place = builder().bitcast(self.ir, llvm_type(kind).as_pointer())
         if mask is None:
             return Value(builder().load(place, align=self.itemsize), kind)
+        if not processor().is_x86:
+            return self._load_lane_by_lane(mask, as_kind(fill, kind))
         name = f"llvm.masked.load.{suffix(kind)}.p0"
         loaded = call_llvm(name, llvm_type(kind), place, I32(self.itemsize), mask.ir, as_kind(fill, kind).ir)
         return Value(loaded, kind)
@@ -57,9 +60,31 @@ class Ref(Value):
         place = builder().bitcast(self.ir, vector.ir.type.as_pointer())
         if mask is None:
             builder().store(vector.ir, place, align=self.itemsize)
+        elif not processor().is_x86:
+            for lane, lane_place in enumerate(self._places_of_lanes(mask)):
+                builder().store(
+                    builder().extract_element(vector.ir, I32(lane)), lane_place, align=self.itemsize
+                )
         else:
             name = f"llvm.masked.store.{suffix(vector.kind)}.p0"
             call_llvm(name, ir.VoidType(), vector.ir, place, I32(self.itemsize), mask.ir)
+
+    def _load_lane_by_lane(self, mask: Value, fill: Value) -> Value:
+        loaded = fill.ir
+        for lane, place in enumerate(self._places_of_lanes(mask)):
+            loaded = builder().insert_element(loaded, builder().load(place, align=self.itemsize), I32(lane))
+        return Value(builder().select(mask.ir, loaded, fill.ir), fill.kind)
+
+    def _places_of_lanes(self, mask: Value) -> list[ir.Value]:
+        """Each lane's own place if it is in the mask, and otherwise a spare one in the routine's frame.
+
+        NEON has no masked loads or stores, and LLVM would stand in for them with a branch for each lane.
+        """
+        spare = opaque(Ref(cgutils.alloca_once(builder(), llvm_type(self.kind.element)), self.kind))
+        return [
+            builder().select(builder().extract_element(mask.ir, I32(lane)), (self + lane).ir, spare.ir)
+            for lane in range(mask.lanes)
+        ]
 
 
 def wrap(emitted: ir.Value, kind: types.Type) -> Value:
