@@ -78,10 +78,10 @@ def test_the_microkernel_for_windows_and_macos(pose_as):
         )
 
 
-def test_apples_chips_get_neons_dot_products(monkeypatch):
-    monkeypatch.setattr(host.sys, "platform", "darwin")
+def test_a_chip_with_dot_products_gets_them_though_llvm_reports_none(monkeypatch):
+    monkeypatch.setitem(host._numpys_features, "ASIMDDP", True)
     monkeypatch.setattr(host, "architecture", lambda: "aarch64")
-    assert best_for(host._as_llvm_reports.__wrapped__().present) == NEON_DOT
+    assert best_for(host._as_numpy_reports().present) == NEON_DOT
 
 
 def test_apples_chips_are_told_apart_in_records(monkeypatch):

@@ -1,4 +1,4 @@
-"""This machine's processor and its level. On x86-64 Linux they are found without llvmlite's slow import."""
+"""This machine's processor and its level. On most systems they are found without llvmlite's slow import."""
 
 import os
 import platform
@@ -77,7 +77,7 @@ def host() -> Host:
     """This machine's processor, unless numba's own environment variables describe another."""
     name = os.environ.get("NUMBA_CPU_NAME")
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else None)
-    described = _as_linux_reports() or _as_llvm_reports()
+    described = _as_linux_reports() or _as_numpy_reports() or _as_llvm_reports()
     if name:
         described = described._replace(is_zen=name.startswith("znver"))
     if features is not None:
@@ -114,7 +114,7 @@ def require_real_features() -> None:
     if not os.environ.get("NUMBA_CPU_FEATURES"):
         return
     asked_for = {feature for feature in host().present if host().has(feature)} | set(host_level().features)
-    real = _as_linux_reports()
+    real = _as_linux_reports() or _as_numpy_reports()
     if real is None or not asked_for <= real.present | real.absent:
         real = _as_llvm_reports()
     if lacking := asked_for & real.absent:
@@ -155,15 +155,20 @@ def _as_linux_reports() -> Host | None:
     return Host(is_zen=is_zen, present=present, absent=wanted - present)
 
 
+def _as_numpy_reports() -> Host | None:
+    """The features of an AArch64 processor. LLVM reports none on macOS, and none that an emulator adds."""
+    if architecture() != "aarch64":
+        return None
+    if _numpys_features["ASIMDDP"]:
+        return Host(is_zen=False, present=frozenset({"neon", "dotprod"}), absent=frozenset())
+    return Host(is_zen=False, present=frozenset({"neon"}), absent=frozenset({"dotprod"}))
+
+
 @cache
 def _as_llvm_reports() -> Host:
-    if sys.platform == "darwin" and architecture() == "aarch64":
-        # LLVM reports no features there, but every Mac with such a chip has these.
-        return Host(is_zen=False, present=frozenset({"neon", "dotprod"}), absent=frozenset())
     with using_linker():
         import llvmlite.binding as llvm
 
         features = llvm.get_host_cpu_features().flatten()
         is_zen = llvm.get_host_cpu_name().startswith("znver")
-    # All of AArch64's levels need NEON, so they are not refused where a system fails to report it.
-    return Host(is_zen=is_zen, present=_marked(features, "+"), absent=_marked(features, "-") - {"neon"})
+    return Host(is_zen=is_zen, present=_marked(features, "+"), absent=_marked(features, "-"))
