@@ -22,7 +22,8 @@ PROGRAM = """
     import json, sys, warnings
     import kernelbay, numpy as np, onnx.parser
     {breakage}
-    text = '<ir_version: 9, opset_import: ["": 20]> g (float[3] x) => (float[3] y) {{ y = Neg(x) }}'
+    text = '''<ir_version: 9, opset_import: ["": 20]> g (float[3] x) => (float[3] y)
+        {{ a = ReduceMax(x)  b = ReduceSum(a)  c = Mul(x, b)  y = Neg(c) }}'''
     MODEL = onnx.parser.parse_model(text)
     runtime, x = kernelbay.Runtime(), np.ones(3, np.float32)
     with warnings.catch_warnings(record=True) as caught:

@@ -94,6 +94,7 @@ class Stage:
         """One for each template, newest first."""
         self._plans: dict[StageKey, ReadyPlan] = {}
         self._generation = self._dispatcher.generation
+        self._withdrawn = self._dispatcher.registry.withdrawn
         self._outdated: list[Resizer | ReadyPlan] = []
         """Kept until the next plan has been made, so that it finds their packed weights."""
 
@@ -112,6 +113,10 @@ class Stage:
                 return ready
         with self._resources.planning_lock.held(), showing_compilation():
             self._forget_outdated()
+            if self._withdrawn != self._dispatcher.registry.withdrawn:
+                # A template keeps the kernels that it has chosen, and some may be of a backend that has gone.
+                self._withdrawn = self._dispatcher.registry.withdrawn
+                self._resizers = []
             if self._inputs is None:
                 first = self._new_template(values).template
                 self._limit = first.end

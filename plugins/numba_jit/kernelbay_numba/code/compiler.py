@@ -30,6 +30,7 @@ class Routine:
             return link(machine_code)
 
     def generated(self, *, as_assembly: bool = False) -> bytes:
+        """The function's object file, or else its assembly."""
         with using_compiler():
             modules = [part() for part in self.parts]
         return generate(modules, vectorise=self.vectorise, as_assembly=as_assembly)
