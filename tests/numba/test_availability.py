@@ -50,6 +50,23 @@ def test_with_a_broken_numba_the_reference_serves(python, tmp_path, breakage, us
 
 
 @pytest.mark.slow
+def test_a_plan_whose_first_kernel_found_its_code_is_made_again_whole(python, tmp_path):
+    program = """
+        import json, warnings, kernelbay, numpy as np, onnx.parser
+        {breakage}
+        warnings.simplefilter("ignore", kernelbay.KernelbayWarning)
+        text = '<ir_version: 9, opset_import: ["": 20]>'
+        text += 'g (float[3] x) => (a, b) {{ a = ReduceMax(x)  {last} }}'
+        model = kernelbay.runtime.load(onnx.parser.parse_model(text))
+        print(json.dumps([y.item() for y in model.run({{"x": np.float32([1, 2, 3])}}).values()]))
+    """
+    working = program.format(breakage="", last="b = ReduceMax(x)")
+    assert python(working, KERNELBAY_CACHE_DIR=tmp_path) == [3, 3]
+    broken = program.format(breakage=BREAKAGES["a function has gone"], last="b = ReduceSum(x)")
+    assert python(broken, KERNELBAY_CACHE_DIR=tmp_path) == [3, 6]
+
+
+@pytest.mark.slow
 def test_listing_the_backends_finds_a_broken_numba(python):
     program = f"""
         import json, kernelbay
