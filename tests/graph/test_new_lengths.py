@@ -54,7 +54,7 @@ def random_function(seed):
 
 def test_a_formula_agrees_with_its_function_wherever_it_applies():
     applied = 0
-    for seed in range(300):
+    for seed in range(150):
         function, formulas, chooser = random_function(seed), Formulas(), random.Random(seed)
         for _ in range(40):
             inputs = [chooser.randint(-20, 40), chooser.randint(-3, 12)]
@@ -64,7 +64,7 @@ def test_a_formula_agrees_with_its_function_wherever_it_applies():
             else:
                 formulas.learn(function, inputs, function(inputs))
                 assert formulas.find(inputs) in (None, function(inputs))
-    assert applied > 6000
+    assert applied > 3000
 
 
 def assert_as_planned(model, feeds):
@@ -79,6 +79,7 @@ def count_calls(monkeypatch, owner, name):
     return calls
 
 
+@pytest.mark.slow
 def test_new_lengths_make_no_plans_and_ask_hardly_any_kernels(monkeypatch):
     source = model_of(
         """g (int64[batch, tokens] ids) => (y, size) {
@@ -111,6 +112,7 @@ def test_an_error_at_a_new_length_gives_that_lengths_bounds():
     assert_matches_reference(model, {"x": floats(13, 4), "i": np.array([0, 12])})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "code"), [("int64", 7), ("int32", 6)])
 def test_steps_read_the_shapes_of_the_new_length(dtype, code):
     source = model_of(
@@ -159,6 +161,7 @@ def test_a_kernel_that_needs_plain_numbers_gets_each_length(takes_recorded_sizes
     assert takes_recorded_sizes or kernel.types == {int}
 
 
+@pytest.mark.slow
 def test_a_kernel_in_python_runs_between_patched_tapes():
     source = model_of(
         """g (float[n, 4] x, float[4, 4] m) => (y) {

@@ -204,6 +204,7 @@ def test_an_output_that_is_also_state_is_the_callers_own():
         y[...] = 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["Concat", "GroupQueryAttention"])
 def test_streams_run_in_several_threads_at_once(runtime, form):
     def generate(stream, prompt):

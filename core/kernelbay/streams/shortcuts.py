@@ -108,7 +108,9 @@ class StreamShortcut:
             arrays = {**arrays, **{name: results[output] for name, output in self._replaced.items()}}
             earliest = position
             known_inputs = {}
-        following = Held(arrays, position, held.dropped, earliest, held.sizes, held.form, known_inputs)
+        # This skips the constructor's Python code, which the replay has pushed out of the caches.
+        fields = (arrays, position, held.dropped, earliest, held.sizes, held.form, known_inputs)
+        following = tuple.__new__(Held, fields)
         if not self._gives_only_outputs:
             results = {name: results[name] for name in self._outputs}
         return results, following

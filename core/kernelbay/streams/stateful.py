@@ -79,6 +79,7 @@ class StatefulModel:
         self._kept_outputs = {state.output for state in states}
         self._is_merged = any(info.name == CACHE_BRANCH for info in graph.inputs)
         self.inputs = tuple(info for info in graph.inputs if info.name not in {*self._kept, CACHE_BRANCH})
+        self.required_inputs = tuple(info for info in self.inputs if info.name not in graph.constants)
         self.outputs = tuple(info for info in graph.outputs if info.name not in self._kept_outputs)
         self._output_names = tuple(info.name for info in self.outputs)
         self._token_input = next((info.name for info in self.inputs if info.name in TOKEN_INPUTS), None)

@@ -27,8 +27,8 @@ class Stream:
         self._held = held
         self._users: dict[int, object] = {}
         """By process, so that a forked child is not kept out by a thread that only its parent has."""
-        self.inputs = model.inputs
-        """The name, dtype and shape of each input that is not state."""
+        self.inputs = model.required_inputs
+        """The name, dtype and shape of each input that has no default and is not state."""
         self.outputs = model.outputs
         """The name, dtype and shape of each output that is not state."""
 

@@ -231,7 +231,7 @@ class RecordedInt:
 
 
 def _formula(recorder: _Recorder, inputs: int, outputs: Sequence[Term]) -> Formula:
-    """The record as a Python function, which takes a fifth of the time that a loop over its nodes would.
+    """The record as a Python function, which is quicker than a loop over its nodes.
 
     Its source holds nothing but integers, operators and the names made here.
     """
