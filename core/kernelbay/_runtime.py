@@ -147,18 +147,24 @@ class Runtime:
             precision = self.precision
         options = (op, backend, kernel, precision)
         try:
-            guards = self._table.guards.get(options, ()) if out is None else ()
+            native_shortcuts = self._table.native_shortcuts.get(options, ()) if out is None else ()
         except TypeError:  # An option cannot be hashed, and the runner will name it.
-            guards = ()
+            native_shortcuts = ()
         try:
-            for guard in guards:
-                if (result := guard(tensors)) is not None:
+            for native_shortcut in native_shortcuts:
+                if (result := native_shortcut(tensors)) is not None:
                     return result
             # The runner looks for a shortcut too, but a call on small tensors would notice each detour.
             if out is None and (shortcut := self._table.shortcut(options, tensors)):
                 return shortcut(tensors)
             return self.runner.run(
-                op, tensors, out=out, backend=backend, kernel=kernel, precision=precision, with_guard=True
+                op,
+                tensors,
+                out=out,
+                backend=backend,
+                kernel=kernel,
+                precision=precision,
+                with_native_shortcut=True,
             )
         except MemoryError as error:
             raise out_of_memory(error, op if isinstance(op, str) else op.name) from error

@@ -8,7 +8,7 @@ from kernelbay.forks import ProcessLock, delaying_forks
 from kernelbay.kernels.code_store import CodeStore
 from kernelbay.kernels.function import FunctionLaunch
 from kernelbay.kernels.gemm import Epilogue, GemmProblem, GemmRoutine, Matrices
-from kernelbay.kernels.guarded import Guard, GuardedCall
+from kernelbay.kernels.native_shortcut import CheckedCall, NativeShortcut
 from kernelbay.kernels.steps import Address, NativeLaunch, Step, StepFunction, python_step
 from kernelbay.kernels.tape import Header, Replay, Tape
 from kernelbay.progress import compiling
@@ -17,16 +17,16 @@ from kernelbay.unstored import report_unstored
 __all__ = [
     "CACHE_LINE",
     "Address",
+    "CheckedCall",
     "CodeStore",
     "Epilogue",
     "FunctionLaunch",
     "GemmProblem",
     "GemmRoutine",
-    "Guard",
-    "GuardedCall",
     "Header",
     "Matrices",
     "NativeLaunch",
+    "NativeShortcut",
     "ProcessLock",
     "Replay",
     "Step",

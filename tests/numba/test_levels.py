@@ -66,7 +66,12 @@ def test_a_runtime_at_a_level_plans_with_its_instruction_set_and_runs_here(tmp_p
     assert np.array_equal(runtime.run("Neg", [x], backend="numba"), -x)
     assert {level.name for level, _, _ in asked_for} == {"x86-64-v2"}
     isa_by_routine = {name: parameters[:1] for _, name, parameters in asked_for}
-    assert isa_by_routine.keys() == {"elementwise.evaluate", "guard.guard", "pool.worker", "pool.replay"}
+    assert isa_by_routine.keys() == {
+        "elementwise.evaluate",
+        "shortcut.shortcut",
+        "pool.worker",
+        "pool.replay",
+    }
     assert isa_by_routine["elementwise.evaluate"] == (BASELINE,)
 
 

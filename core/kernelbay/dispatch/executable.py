@@ -9,8 +9,8 @@ from kernelbay.devices.workspace import SMALLEST
 from kernelbay.dispatch.blame import blame, blamed_on
 from kernelbay.errors import KernelError
 from kernelbay.kernels.function import FunctionKernel, FunctionLaunch
-from kernelbay.kernels.guarded import Guard, GuardedCall
 from kernelbay.kernels.kernel import Context
+from kernelbay.kernels.native_shortcut import CheckedCall, NativeShortcut
 from kernelbay.kernels.steps import NativeLaunch
 from kernelbay.kernels.tape import Replay, Tape, replay_in_python
 from kernelbay.ops.call import Call
@@ -84,15 +84,17 @@ class Executable:
 
         return compute
 
-    def guard(self, samples: Sequence[Tensor | None], tail: Sequence[Tensor | None]) -> Guard | None:
+    def native_shortcut(
+        self, samples: Sequence[Tensor | None], tail: Sequence[Tensor | None]
+    ) -> NativeShortcut | None:
         """The shortest path in native code, for inputs like `samples`, if a backend offers that."""
         if not self._has_shortest_path or self._memory_size > SMALLEST:
             return None
-        delegates = self._context.delegates.matching("guard")
+        delegates = self._context.delegates.matching("shortcut")
         if not delegates:
             return None
         allocate, shape, dtype = self._allocators[0]
-        call = GuardedCall(
+        call = CheckedCall(
             samples=samples,
             tail=tail,
             allocate=allocate,
@@ -101,8 +103,8 @@ class Executable:
             workspace=self._context.workspace,
             replay=self._replay,
         )
-        guard: Guard | None = delegates[0].factory(self._context, call)
-        return guard
+        shortcut: NativeShortcut | None = delegates[0].factory(self._context, call)
+        return shortcut
 
     def compute(self, inputs: Sequence[Tensor | None]) -> Any:
         """The result as a new array, or a tuple of several."""

@@ -48,11 +48,11 @@ class Runner:
         backend: str | None = None,
         kernel: str | None = None,
         precision: str = HIGHEST,
-        with_guard: bool = False,
+        with_native_shortcut: bool = False,
     ) -> Any:
         """Apply an operator. One output is an array; several are a tuple.
 
-        `with_guard` is for a caller that tries the table's guards. Making one may need compiled code.
+        `with_native_shortcut` is for a caller that tries the table's. Making one may need compiled code.
         """
         options = (op, backend, kernel, precision)
         if out is None and (shortcut := self._table.shortcut(options, tensors)):
@@ -68,7 +68,7 @@ class Runner:
             request=request,
             signature=signature,
             executable=executable,
-            with_guard=with_guard,
+            with_native_shortcut=with_native_shortcut,
         )
         return request.run(executable, out)
 

@@ -10,7 +10,7 @@ from numpy import generic, ndarray
 
 from kernelbay.bounded import remember
 from kernelbay.devices.literals import is_literal
-from kernelbay.kernels.guarded import Guard
+from kernelbay.kernels.native_shortcut import NativeShortcut
 from kernelbay.tensors import Tensor
 
 if TYPE_CHECKING:  # A new runtime imports this module, and a saved model starts without dispatching.
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # A new runtime imports this module, and a saved model starts
     from kernelbay.dispatch.request import Request
 
 _LIMIT = 1024
-_GUARDS_PER_OPERATOR = 4
+_NATIVE_SHORTCUTS_PER_OPERATOR = 4
 """They are tried in turn, so each one delays the calls that it does not serve."""
 _C_CONTIGUOUS = 0x1
 """Its bit in an array's `flags.num`."""
@@ -53,14 +53,14 @@ class CallTable:
         self._executables: dict[Hashable, Executable] = {}
         self.shortcuts: dict[Hashable, Shortcut] = {}
         """By `shortcut_key`."""
-        self.guards: dict[Hashable, tuple[Guard, ...]] = {}
+        self.native_shortcuts: dict[Hashable, tuple[NativeShortcut, ...]] = {}
         """By the options alone: native forms of the latest shortcuts, which check the tensors themselves."""
 
     def clear(self) -> None:
         # With new dicts, what another thread chose before this moment lands in the old ones.
         self._executables = {}
         self.shortcuts = {}
-        self.guards = {}
+        self.native_shortcuts = {}
 
     def executable(self, signature: Hashable, make: Callable[[], Executable]) -> Executable:
         executables = self._executables
@@ -82,23 +82,25 @@ class CallTable:
         request: Request,
         signature: Hashable,
         executable: Executable,
-        with_guard: bool = False,
+        with_native_shortcut: bool = False,
     ) -> None:
         """Let later calls go straight to `executable`, if that is safe.
 
         `given` are the caller's tensors, and `positions` says which of the request's inputs they became.
-        `with_guard` is only for tensors that became the first inputs.
+        `with_native_shortcut` is only for tensors that became the first inputs.
         """
         shortcuts = self.shortcuts
-        guards = self.guards
+        native_shortcuts = self.native_shortcuts
         if self._executables.get(signature) is not executable:  # The table has been cleared since.
             return
         key = shortcut_key(options, given)
         if key is None or key in shortcuts or not _was_taken_as_given(request, given, positions):
             return
         remember(shortcuts, key, _shortcut(executable.compute, request.tensors, positions), _LIMIT)
-        if with_guard and (guard := executable.guard(given, tail=request.tensors[len(given) :])):
-            remember(guards, options, (guard, *guards.get(options, ()))[:_GUARDS_PER_OPERATOR], _LIMIT)
+        tail = request.tensors[len(given) :]
+        if with_native_shortcut and (native := executable.native_shortcut(given, tail)):
+            latest = (native, *native_shortcuts.get(options, ()))[:_NATIVE_SHORTCUTS_PER_OPERATOR]
+            remember(native_shortcuts, options, latest, _LIMIT)
 
 
 def _was_taken_as_given(request: Request, given: Sequence[Any], positions: Sequence[int]) -> bool:

@@ -7,9 +7,9 @@ from kernelbay import Context
 from kernelbay_numba.code import cache, saved
 from kernelbay_numba.code.host import host_levels
 from kernelbay_numba.fingerprint import source_digest
-from kernelbay_numba.guard import guard_routine
 from kernelbay_numba.levels import Level, level_named
 from kernelbay_numba.pool import pool_routines, replay_on_pool
+from kernelbay_numba.shortcut import shortcut_routine
 
 fingerprint = source_digest
 address_of = saved.address_of
@@ -35,7 +35,7 @@ def recording(context: Context) -> Iterator[Mapping[int, str]]:
     with cache.listening(note):
         # These are asked for only once in a process, which may have been long ago.
         pool_routines(context.cache_dir, level_named(context.level))
-        guard_routine(context.cache_dir, level_named(context.level))
+        shortcut_routine(context.cache_dir, level_named(context.level))
         yield symbols
 
 

@@ -13,11 +13,11 @@ from kernelbay_numba.code.host import require_known_architecture
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.expression import FUNCTIONS
 from kernelbay_numba.fingerprint import source_digest
-from kernelbay_numba.guard import native_guard
 from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.widened import Widened, can_be_widened
 from kernelbay_numba.levels import LEVELS
 from kernelbay_numba.pool import patchable_replay_on_pool, replay_on_pool
+from kernelbay_numba.shortcut import native_shortcut
 from kernelbay_numba.steps.direct import ConvolutionRecord
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord
 from kernelbay_numba.steps.int16 import Int16Record
@@ -182,7 +182,7 @@ class Plugin:
             *gemms,
             Delegate("replay", replay_on_pool, "numba", priority=NumbaKernel.priority),
             Delegate("patchable_replay", patchable_replay_on_pool, "numba", priority=NumbaKernel.priority),
-            Delegate("guard", native_guard, "numba", priority=NumbaKernel.priority),
+            Delegate("shortcut", native_shortcut, "numba", priority=NumbaKernel.priority),
             Delegate("code store", lambda context: code_store, "numba", priority=NumbaKernel.priority),
         ]
 

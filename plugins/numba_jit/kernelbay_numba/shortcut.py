@@ -1,6 +1,6 @@
-"""The "guard" delegate: one built-in function checks a call's arrays, allocates its result and replays it.
+"""The "shortcut" delegate: a built-in function checks a call's arrays, allocates its result and replays it.
 
-Its native half is `routines/guard.py`.
+Its native half is `routines/shortcut.py`.
 """
 
 from functools import cache
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay import Context
-from kernelbay.native import Guard, GuardedCall
+from kernelbay.native import CheckedCall, NativeShortcut
 from kernelbay_numba.arguments import Table, Word, flat
 from kernelbay_numba.builtin import DATA_WORD, METH_O, bound_function, method_for, python_api
 from kernelbay_numba.code.cache import address_of
@@ -38,8 +38,8 @@ class Python(NamedTuple):
     array_type: Word
 
 
-class GuardArguments(NamedTuple):
-    """The fields of a `GuardedCall`. An object is given by its address."""
+class ShortcutArguments(NamedTuple):
+    """The fields of a `CheckedCall`. An object is given by its address."""
 
     python: Python
     allocate: Word
@@ -57,7 +57,7 @@ class GuardArguments(NamedTuple):
 
 
 class _Words(np.ndarray[Any, np.dtype[np.int64]]):
-    """The words that a guard reads."""
+    """The words that a shortcut reads."""
 
     referents: tuple[object, ...]
     """The objects whose addresses are among the words."""
@@ -81,16 +81,16 @@ def _python() -> Python:
     )
 
 
-def guard_routine(cache_dir: Path, level: Level | None) -> int:
-    return address_of(cache_dir, "guard.guard", DATA_WORD, level=level)
+def shortcut_routine(cache_dir: Path, level: Level | None) -> int:
+    return address_of(cache_dir, "shortcut.shortcut", DATA_WORD, level=level)
 
 
 @cache
-def _guard_method(cache_dir: Path, level: Level | None) -> int:
-    return method_for("guard", guard_routine(cache_dir, level), METH_O)
+def _shortcut_method(cache_dir: Path, level: Level | None) -> int:
+    return method_for("shortcut", shortcut_routine(cache_dir, level), METH_O)
 
 
-def native_guard(context: Context, call: GuardedCall) -> Guard | None:
+def native_shortcut(context: Context, call: CheckedCall) -> NativeShortcut | None:
     if len(call.samples) + len(call.tail) > MOST_INPUTS:
         return None
     table = [id(tensor) for tensor in call.tail]
@@ -99,7 +99,7 @@ def native_guard(context: Context, call: GuardedCall) -> Guard | None:
             table += (0, 0)
         else:
             table += (id(sample.dtype), sample.ndim, *sample.shape, *sample.strides)
-    arguments = GuardArguments(
+    arguments = ShortcutArguments(
         python=_python(),
         allocate=id(call.allocate),
         shape=id(call.shape),
@@ -115,4 +115,4 @@ def native_guard(context: Context, call: GuardedCall) -> Guard | None:
     words = np.array([*fields, *table], np.int64).view(_Words)
     dtypes = [sample.dtype for sample in call.samples if sample is not None]
     words.referents = (call._replace(samples=(), tail=tuple(call.tail)), dtypes)
-    return bound_function(_guard_method(context.cache_dir, level_named(context.level)), words)
+    return bound_function(_shortcut_method(context.cache_dir, level_named(context.level)), words)

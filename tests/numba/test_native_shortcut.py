@@ -11,11 +11,11 @@ from kernelbay import ArgumentError, DTypeError, KernelbayError, Op, OutOfRangeE
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
-def guard_after(op, tensors):
+def shortcut_after(op, tensors):
     runtime = Runtime(threads=2)
     runtime.run(op, tensors)
-    ((guard,),) = runtime._table.guards.values()
-    return runtime, guard
+    ((shortcut,),) = runtime._table.native_shortcuts.values()
+    return runtime, shortcut
 
 
 def python_functions_called_by(work):
@@ -29,7 +29,7 @@ def python_functions_called_by(work):
 
 
 def test_a_repeated_call_runs_no_python_and_gives_new_arrays():
-    runtime, _ = guard_after("Add", [X, X])
+    runtime, _ = shortcut_after("Add", [X, X])
     assert python_functions_called_by(lambda: runtime.run("Add", [X, X])) == ["run"]
     first = runtime.run("Add", [X, X + 1])
     second = runtime.run("Add", (X, X + 2))
@@ -38,18 +38,18 @@ def test_a_repeated_call_runs_no_python_and_gives_new_arrays():
 
 
 def test_only_arrays_of_the_same_layout_pass():
-    runtime, guard = guard_after("Add", [X, X])
+    runtime, shortcut = shortcut_after("Add", [X, X])
     unaligned = np.frombuffer(b"." + X.tobytes(), np.float32, offset=1).reshape(X.shape)
     others = [np.asfortranarray(X), X[::-1], X[:1], X[None], X.astype(">f4"), unaligned, X.tolist()]
     for other in others:
-        assert guard([X, other]) is None
+        assert shortcut([X, other]) is None
         np.testing.assert_array_equal(runtime.run("Add", [X, other]), X + np.array(other))
     for tensors in ([X], [X, X, X], [X, None], [X, np.ma.array(X)], [X, object()], np.stack([X, X]), None):
-        assert guard(tensors) is None
+        assert shortcut(tensors) is None
 
 
 def test_bad_calls_still_raise():
-    runtime, _ = guard_after("Add", [X, X])
+    runtime, _ = shortcut_after("Add", [X, X])
     with pytest.raises(DTypeError):
         runtime.run("Add", [X, X.view(np.int32)])
     with pytest.raises(ShapeError):
@@ -61,8 +61,8 @@ def test_bad_calls_still_raise():
 
 
 def test_an_index_from_the_data_is_still_checked():
-    runtime, guard = guard_after("Gather", [X, np.array([1])])
-    np.testing.assert_array_equal(guard([X, np.array([0])]), X[:1])
+    runtime, shortcut = shortcut_after("Gather", [X, np.array([1])])
+    np.testing.assert_array_equal(shortcut([X, np.array([0])]), X[:1])
     with pytest.raises(OutOfRangeError):
         runtime.run("Gather", [X, np.array([2])])
 
@@ -75,28 +75,28 @@ def test_absent_and_named_inputs():
         ("LayerNormalization", [X, scale, None]),
         (Op("LayerNormalization", B=scale), [X, scale]),
     ):
-        runtime, guard = guard_after(op, tensors)
-        np.testing.assert_allclose(guard(tensors), runtime.run(op, tensors, backend="ref"), atol=1e-6)
-        assert guard([X, scale, scale]) is None
+        runtime, shortcut = shortcut_after(op, tensors)
+        np.testing.assert_allclose(shortcut(tensors), runtime.run(op, tensors, backend="ref"), atol=1e-6)
+        assert shortcut([X, scale, scale]) is None
 
 
 def test_a_workspace_that_is_in_use_is_left_alone():
-    runtime, guard = guard_after("Add", [X, X])
+    runtime, shortcut = shortcut_after("Add", [X, X])
     runtime.dispatcher.context("cpu").workspace.take(64)
-    assert guard([X, X]) is None
+    assert shortcut([X, X]) is None
     np.testing.assert_array_equal(runtime.run("Add", [X, X]), 2 * X)
 
 
 def test_references_are_neither_leaked_nor_lost():
     x = X.copy()
-    _, guard = guard_after("Gather", [x, np.array([1])])
+    _, shortcut = shortcut_after("Gather", [x, np.array([1])])
     calls = [[x, np.array([1])], (x, np.array([1])), [x, np.array([5])], [x, x], [x]]
     counts = [sys.getrefcount(x), sys.getrefcount(calls[1])]
     blocks = sys.getallocatedblocks()
     nones = sys.getrefcount(None)
     for _ in range(1000):
         for number in range(len(calls)):
-            guard(calls[number])
+            shortcut(calls[number])
     assert [sys.getrefcount(x), sys.getrefcount(calls[1])] == counts
     assert sys.getallocatedblocks() - blocks < 100
     assert abs(sys.getrefcount(None) - nones) < 100

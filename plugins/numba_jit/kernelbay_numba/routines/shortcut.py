@@ -1,6 +1,6 @@
-"""The native half of `guard.py`. It runs with the GIL, and only the replay lets go of that."""
+"""The native half of `shortcut.py`. It runs with the GIL, and only the replay lets go of that."""
 
-from kernelbay_numba.guard import MOST_INPUTS, GuardArguments, Python
+from kernelbay_numba.shortcut import MOST_INPUTS, Python, ShortcutArguments
 from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
 from kernelbay_numba.simd.flow import Variable, branches, loop, section, when
 from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, stack
@@ -17,13 +17,13 @@ _FLAGS = 6
 _ALIGNED = 0x100
 
 
-def guard(data_word: int) -> Routine:
+def shortcut(data_word: int) -> Routine:
     """A METH_O function. Objects have their own fields from the word `data_word` on."""
 
     def fields_of(instance: Value) -> Ref:
         return pointer_at(instance, "int64") + data_word
 
-    def are_as_checked(arguments: GuardArguments, tensors: Value, inputs: Ref) -> Value:
+    def are_as_checked(arguments: ShortcutArguments, tensors: Value, inputs: Ref) -> Value:
         """Whether a tuple's items are like the samples. If so, `inputs` is left holding them."""
         python = arguments.python
         are_all_alike = Variable(0)
@@ -47,8 +47,8 @@ def guard(data_word: int) -> Routine:
         return are_all_alike.value == 1
 
     @inline
-    def guarded_call(words: Ref, given: Ref) -> Value:
-        arguments = read_block(GuardArguments, "int64", pointer_at(words[data_word], "int64"))
+    def check_and_replay(words: Ref, given: Ref) -> Value:
+        arguments = read_block(ShortcutArguments, "int64", pointer_at(words[data_word], "int64"))
         python = arguments.python
         result = Variable(python.none)
         given_type = fields_of(given)[_TYPE]
@@ -67,7 +67,7 @@ def guard(data_word: int) -> Routine:
             call_address(python.keep, python.none)
         return result.value
 
-    return routine(WORDS, WORDS)(guarded_call)
+    return routine(WORDS, WORDS)(check_and_replay)
 
 
 def _is_like(python: Python, fields: Ref, dtype: Value, rank: Value, shape: Ref, strides: Ref) -> Value:
@@ -88,7 +88,7 @@ def _c_int(word: Ref) -> Value:
     return pointer_at(word, "int32")[0].to("int64")
 
 
-def _replay(arguments: GuardArguments, buffers: Ref) -> Value:
+def _replay(arguments: ShortcutArguments, buffers: Ref) -> Value:
     """A new reference to the result, a borrowed one to None, or null if an exception is set.
 
     `buffers` has the given tensors, and room for the replay's other arguments around them.
