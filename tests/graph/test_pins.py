@@ -90,19 +90,14 @@ def test_a_pin_on_an_operator_without_kernels_is_refused_at_load():
         load("a = SequenceConstruct(x)  y = ConcatFromSequence<axis = 0>(a)", {"a": mine("Neg")})
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "a = Neg(x)  b = Abs(a)  y = Relu(x)",
-        """yes = Constant<value = bool {1}>()
-        y = If(yes) <then_branch = t () => (b) { a = Neg(x)  b = Abs(x) },
-                     else_branch = e () => (c) { c = Relu(x) }>""",
-    ],
-    ids=["in the graph", "in a branch"],
-)
-def test_a_pin_on_a_node_that_no_output_needs_is_refused_at_load(body):
-    with pytest.raises(ArgumentError, match="'a', which no output needs"):
-        load(body, {"a": mine("Neg")})
+@pytest.mark.parametrize("disable", [(), ["dead_nodes"]])
+def test_saved_pins_open_even_if_they_name_a_node_that_no_output_needs(tmp_path, disable):
+    runtime = Runtime(["fast", "ref"], plugins={"fast": plugin(*strict_kernels())})
+    source = model_of("g (float[2, 3] x) => (y) { a = Softmax(x)  y = Relu(x) }")
+    path = tmp_path / "pins.json"
+    runtime.load(source, disable=["dead_nodes"]).save_pins(path)
+    assert '"a"' in path.read_text()
+    assert_matches_reference(runtime.load(source, disable=disable, pins=path), FEEDS)
 
 
 def test_a_pin_on_a_later_output_holds():

@@ -65,11 +65,3 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
         yield node
         for subgraph in bodies_of(node).values():
             yield from all_nodes(subgraph)
-
-
-def live_nodes(graph: Graph) -> Iterator[Node]:
-    """As `all_nodes`, less those that no output depends on."""
-    for node in needed_nodes(graph, [output.name for output in graph.outputs]):
-        yield node
-        for subgraph in bodies_of(node).values():
-            yield from live_nodes(subgraph)

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelbay.errors import ArgumentError
 from kernelbay.files import write_file
 from kernelbay.graph.ir import Graph
-from kernelbay.graph.order import all_nodes, live_nodes
+from kernelbay.graph.order import all_nodes
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.registry import Registry
 
@@ -36,17 +36,14 @@ def read_pins(given: object) -> dict[str, str]:
 
 
 def checked_pins(given: object, graph: Graph, registry: Registry) -> dict[str, str]:
-    """As `read_pins`, once each pin names a tensor that the model needs and an installed kernel."""
+    """As `read_pins`, once each pin names a tensor of the model and an installed kernel."""
     pins = read_pins(given)
     names = {name for node in all_nodes(graph) for name in node.outputs} if pins else set()
-    live_names = {name for node in live_nodes(graph) for name in node.outputs} if pins else set()
     for name, kernel in pins.items():
         # A rule names the tensors that it adds after the one that it replaces.
-        stems = [name[:end] for end, letter in enumerate(f"{name}#") if letter == "#"]
+        stems = (name[:end] for end, letter in enumerate(f"{name}#") if letter == "#")
         if names.isdisjoint(stems):
             raise ArgumentError(f"{kernel} is pinned to {name!r}, which no node of this model gives")
-        if live_names.isdisjoint(stems):
-            raise ArgumentError(f"{kernel} is pinned to {name!r}, which no output needs, so it never runs")
         registry.entry(kernel)
     return pins
 
