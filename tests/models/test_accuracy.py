@@ -54,7 +54,7 @@ def test_int8_embeddings_are_as_close_to_float32_as_onnx_runtimes():
 def test_a_quantised_resnet_stays_in_bytes():
     steps = runtime.load(fetch("resnet50-int8")).explain({"pixels": floats(1, 3, 224, 224)}).steps
     convolutions = [step.choice.call.name for step in steps if "Conv" in step.choice.call.name]
-    assert convolutions == ["QLinearConv"] * 53
+    assert sorted(convolutions) == ["QLinearConv"] * 37 + ["QLinearConvAdd"] * 16
     assert (
         sum(step.choice.call.name == "DequantizeLinear" for step in steps) == 2
     )  # the last pool, and logits

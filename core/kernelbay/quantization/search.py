@@ -29,6 +29,8 @@ _CLEARLY_SLOWER = 1.1
 _WORTH_MORE_ERROR = 0.98
 # Winograd's larger weights slow other steps too. So it must bring a step's time down to this share.
 _WORTH_WINOGRAD = 0.9
+_BISECTED_SHARE = 0.8
+_HARDLY_MORE = 1.05
 _MOST_LATE_ADDITIONS = 4
 _TIMED_SIZES = 3
 # One product's error is measured on as many samples as take this long, within the two bounds.
@@ -102,7 +104,8 @@ class Search:
         unbroken = self._trial({**in_high.choice, **int8_choice})
         finalists = [float32]
         for trial in (in_high, pruned, mixed, unbroken):
-            if all(trial.choice != finalist.choice for finalist in finalists) and self._passes(trial):
+            is_new = all(trial.choice != finalist.choice for finalist in finalists)
+            if is_new and self._passes(trial, self._limit):
                 finalists.append(trial)
         winner, _ = self._fastest(finalists)
         return self._outcome([float32, winner, self._with_winograd(winner)])
@@ -110,8 +113,8 @@ class Search:
     def _trial(self, choice: Choice) -> Trial:
         return Trial(self._bench, choice, self._largest_level)
 
-    def _passes(self, trial: Trial) -> bool:
-        passes = trial.is_within(self._limit, self._samples)
+    def _passes(self, trial: Trial, limit: float) -> bool:
+        passes = trial.is_within(limit, self._samples)
         self._counter.advance()
         return passes
 
@@ -131,12 +134,13 @@ class Search:
         if not savings:
             return start
         everything = with_lowered(list(savings))
-        if self._passes(everything):
+        if self._passes(everything, self._limit):
             return everything
         self._was_limited = True
+        limit = self._limit_for_bisecting(start)
         errors = self._errors_of(dict.fromkeys(savings, precision))
         # Independent errors add up in their squares.
-        ranked = [product for product in savings if errors[product] <= self._limit and savings[product] > 0]
+        ranked = [product for product in savings if errors[product] <= limit and savings[product] > 0]
         ranked.sort(key=lambda product: (errors[product] ** 2 / savings[product], -savings[product]))
 
         best = start
@@ -144,7 +148,7 @@ class Search:
         while failing - passing > 1:
             middle = (passing + failing) // 2
             trial = with_lowered(ranked[:middle])
-            if self._passes(trial):
+            if self._passes(trial, limit):
                 best, passing = trial, middle
             else:
                 failing = middle
@@ -153,11 +157,19 @@ class Search:
         chosen = ranked[:passing]
         for product in sorted(ranked[failing:], key=errors.__getitem__)[:_MOST_LATE_ADDITIONS]:
             trial = with_lowered([*chosen, product])
-            if not self._passes(trial):
+            if not self._passes(trial, limit):
                 break
             best = trial
             chosen.append(product)
         return best
+
+    def _limit_for_bisecting(self, start: Trial) -> float:
+        """Bisecting ends right at its limit on these very samples, and other inputs would then exceed it.
+
+        So it leaves a reserve. If `start` has used that already, only what hardly adds to its error may join.
+        """
+        error_so_far = max(start.worst_errors(self._samples).values(), default=0.0) if start.choice else 0.0
+        return min(max(_BISECTED_SHARE * self._limit, _HARDLY_MORE * error_so_far), self._limit)
 
     def _errors_of(self, choice: Choice) -> dict[Product, float]:
         """The error that each product causes at its precision, when all the others are in float32."""
