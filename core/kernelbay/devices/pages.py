@@ -40,10 +40,12 @@ class _Mapping:
         return self._end - self._next
 
     def take(self, shape: Shape, dtype: DType, size: int) -> Array:
-        array: Array = np.ndarray(shape, dtype, self._pages, self._next)
-        # Every view of the array keeps it alive, as its `base`.
-        weakref.finalize(array, self._give_back, self._next, size).atexit = False
+        # This comes first, so that an interrupt or a fork cannot leave one place to two arrays.
+        start = self._next
         self._next += size
+        array: Array = np.ndarray(shape, dtype, self._pages, start)
+        # Every view of the array keeps it alive, as its `base`.
+        weakref.finalize(array, self._give_back, start, size).atexit = False
         return array
 
     def give_back_room(self) -> None:
