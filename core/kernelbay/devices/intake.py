@@ -96,7 +96,10 @@ def _view_on_host(given: Any, to_write: bool) -> Array:
     if hasattr(given, "__cuda_array_interface__") or (
         hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] not in _DLPACK_HOST
     ):
-        raise TypeError("it is on a device that no working backend provides")
+        raise TypeError(
+            "it is on a device that no working backend provides, or this call takes only the host's "
+            "memory: copy it to the host first"
+        )
     exported = hasattr(given, "__dlpack__")
     # `__array__` may return a copy, to which nothing can be written; DLPack shares the memory.
     readable = hasattr(given, "__array__") or hasattr(given, "__array_interface__")

@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import Any, NoReturn
 
 from kernelbay.ops import DType, Shape
 from kernelbay_cuda import dlpack
 from kernelbay_cuda.memory import Allocation
+
+_HOW_TO_DOWNLOAD = "bring it to the host first, as with torch.from_dlpack(tensor).cpu()"
 
 
 @dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
@@ -31,9 +33,17 @@ class GpuArray:
         return prod(self.shape)
 
     @property
+    def is_lent(self) -> bool:
+        """Whether another library has been given the memory, and so may have work on it under way."""
+        return isinstance(self.owner, Allocation) and self.owner.region.lent
+
+    @property
     def layout_key(self) -> Hashable:
-        """What lets a repeated call skip its checks, as `kernelbay.Device` describes."""
-        return GpuArray, self.shape, self.dtype, self.strides
+        """What lets a repeated call skip its checks, as `kernelbay.Device` describes.
+
+        A lent tensor has none, since each call must first wait for the other library.
+        """
+        return None if self.is_lent else (GpuArray, self.shape, self.dtype, self.strides)
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -87,6 +97,14 @@ class GpuArray:
             "typestr": self.dtype.str,
             "version": 3,
         }
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
+        """Without this, NumPy would quietly make an array of one object."""
+        raise TypeError(f"{self} is on the GPU, where NumPy cannot read it; {_HOW_TO_DOWNLOAD}")
+
+    def __reduce__(self) -> NoReturn:
+        """A copy of the fields would point to memory that it does not keep alive."""
+        raise TypeError(f"{self} is on the GPU, and cannot be pickled or copied; {_HOW_TO_DOWNLOAD}")
 
     def __repr__(self) -> str:
         return f"GpuArray({self.dtype}{list(self.shape)})"

@@ -60,6 +60,9 @@ class CudaDevice(Device):
 
     def adopt(self, given: Any) -> Tensor | None:
         if isinstance(given, GpuArray):
+            if given.is_lent:  # Nothing says which stream the other library uses.
+                with self.machine.in_use():
+                    self.machine.finish_every_stream()
             return given
         # DLPack goes first: PyTorch names no stream in its `__cuda_array_interface__`.
         device_type, number = given.__dlpack_device__() if hasattr(given, "__dlpack_device__") else (None, 0)

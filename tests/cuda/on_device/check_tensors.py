@@ -1,6 +1,8 @@
 """The device: its memory, and tensors that come from other libraries and go to them."""
 
+import copy
 import gc
+import pickle
 import weakref
 
 import ml_dtypes
@@ -26,6 +28,24 @@ def test_tensors_on_the_device_stay_there():
     assert cpu.explain("Add", [x, x]).chosen.backend != "cuda"
     with pytest.raises(TypeError, match="A is on cuda, B is on cpu"):
         cpu.run("Add", [there, x])
+
+
+@pytest.mark.parametrize("take", [pickle.dumps, copy.deepcopy, np.asarray])
+def test_a_tensor_is_not_taken_for_its_fields(take):
+    with pytest.raises(TypeError, match="is on the GPU"):
+        take(device.upload(floats(3)))
+
+
+def test_each_call_on_a_tensor_that_was_lent_waits_for_other_streams(monkeypatch):
+    there = device.upload(floats(3))
+    result = gpu.run("Add", [there, there])
+    waits = []
+    monkeypatch.setattr(device.machine, "finish_every_stream", lambda: waits.append(None))
+    assert there.__cuda_array_interface__
+    for _ in range(2):
+        waits.clear()
+        result = gpu.run("Add", [there, result])
+        assert waits
 
 
 def test_out_may_overlap_an_input():
