@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from ctypes import CFUNCTYPE, c_int64, c_void_p
 from itertools import count
 
 import numpy as np
@@ -64,6 +65,17 @@ def module_of(tmp_path, monkeypatch):
         ("with when(x.load(4) > 0):  # here\n    x[0] = 1", "for vectors use `select` or `any_lane`"),
         ("for i in loop(0, n):\n    last = x[i]\nx[0] = last  # here", "from line 13 .* in a `Variable`"),
         ("for i in loop(0, n):  # here\n    break", "left by `break` or `return`"),
+        ("with when(n > 0):\n    return 1  # here", "`return` runs while the routine compiles"),
+        ("for i in loop(0, n):\n    with when(x[i] > 0):\n        continue  # here", "`continue` runs while"),
+        ("for i in range(2):\n    with when(x[i] > 0):\n        break  # here", "`break` runs while"),
+        ("with branches(n > 0) as (yes, no):\n    with yes:\n        return  # here", "`return` runs while"),
+        ("for i in loop(0, n):\n    x[0] = 1\n    x += 1  # here", "would not see this change to `x`"),
+        ("k = 0\nfor s in spans(n, 4):\n    x[k] = 1\n    k = k + 1  # here", "this change to `k`"),
+        ("x[0] = Variable(0.5).value  # here", "0.5 would be cut down to int64"),
+        ("x.store(x.load(4).to('float16'))  # here", "sees float16 as its bits"),
+        ("x[0] = exp(x[0].to('float64'))  # here", "is for float32, and got float64"),
+        ("x[0] = log(x[0].to('float64'))  # here", "is for float32, and got float64"),
+        ("for s in spans(n, 8):\n    s.store(x, x.load(4))  # here", r"where Vector\(float32, 8\)"),
         ("x[0] = select(n, x[0], x[1])  # here", "LLVM refuses this: select condition must be i1"),
         ("x[0] = misspelt  # here", "NameError"),
         ("x[0] = = 1  # here", "SyntaxError"),
@@ -77,6 +89,42 @@ def test_a_mistake_is_reported_at_its_authors_line(module_of, tmp_path, body, ca
         cache.address_of(tmp_path, f"{name}:build", toolkit.isa_at(None))
     assert str(caught.value).startswith(f"{tmp_path / name}.py:{number}: cannot compile {name}:build(isa)")
     assert str(caught.value).endswith(line.strip())
+
+
+HARMLESS_JUMPS_AND_NAMES = """\
+with when(n > 0):
+    def twice(value):
+        return value + value
+    for i in loop(0, n):
+        terms = [k * x[i] for k in (1, 2)]
+        total = x[i]
+        for k in range(3):
+            if k == 2:
+                break
+            total += terms[k]
+        for k in range(2):
+            best = maximum(best, total) if k else total
+        x[i] = twice(best)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (HARMLESS_JUMPS_AND_NAMES, [0, 8, 16, 24, 32]),
+        ("for i in loop(n - 1, 0, -1):\n    x[i] = x[i - 1]", [0, 0, 1, 2, 3]),
+        ("for span in spans(n, 4):\n    span.store(x, 7)", [7] * 5),
+        ("for span in spans(n, 4):\n    span.store(x, n)", [5] * 5),
+        ("x[0] = (n * 40).to('uint8') >> 4\nx[1] = -n >> 1", [12, -3, 2, 3, 4]),
+        ("x[0] = Variable(constant(0.5, 'float32')).value", [0.5, 1, 2, 3, 4]),
+    ],
+)
+def test_a_routine_does_what_it_seems_to(module_of, tmp_path, body, expected):
+    name = module_of(ROUTINE.format(textwrap.indent(body, " " * 8)))
+    address = cache.address_of(tmp_path, f"{name}:build", toolkit.isa_at(None))
+    x = np.arange(5, dtype=np.float32)
+    words = np.array([x.ctypes.data, x.size], np.int64)
+    assert CFUNCTYPE(c_int64, c_void_p, c_int64, c_void_p)(address)(words.ctypes.data, 0, None) == 0
+    assert x.tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from kernelbay_numba.simd.bodies import refuse_carried_names, refuse_jumps
 from kernelbay_numba.simd.memory import Ref, first_lanes, wrap
+from kernelbay_numba.simd.types import Vector
 from kernelbay_numba.simd.values import (
     Numeric,
     Value,
@@ -53,6 +55,7 @@ class Variable(Generic[ValueT]):
 @contextmanager
 def when(condition: Value) -> Iterator[None]:
     """As `if`, on a condition that is known only at run time."""
+    refuse_jumps()
     with builder().if_then(condition.ir):
         yield
 
@@ -60,6 +63,7 @@ def when(condition: Value) -> Iterator[None]:
 @contextmanager
 def branches(condition: Value) -> Iterator[tuple[AbstractContextManager[None], AbstractContextManager[None]]]:
     """As `if` with `else`. It gives the two branches, each of which is entered by a `with` of its own."""
+    refuse_jumps()
     with builder().if_else(condition.ir) as (then, otherwise):
         yield then, otherwise
 
@@ -88,7 +92,9 @@ def endless() -> Iterator[Callable[[Value], None]]:
 
 
 def loop(start: Numeric, stop: Numeric, step: Numeric = 1) -> Iterator[Value]:
-    """As `range` with a positive step. The body is emitted once, and must not `break`."""
+    """As `range`. A step that is a `Value` must be positive. The body is emitted once, and cannot `break`."""
+    refuse_carried_names()
+    counts_down = not isinstance(step, Value) and step < 0
     test = builder().append_basic_block("test")
     body = builder().append_basic_block("body")
     after = builder().append_basic_block("after")
@@ -97,7 +103,8 @@ def loop(start: Numeric, stop: Numeric, step: Numeric = 1) -> Iterator[Value]:
 
     builder().position_at_end(test)
     index = counter.value
-    builder().cbranch((index < stop).ir, body, after)
+    goes_on = index > stop if counts_down else index < stop
+    builder().cbranch(goes_on.ir, body, after)
 
     builder().position_at_end(body)
     yield index
@@ -146,9 +153,11 @@ class Span(NamedTuple):
         """Read this part of the row. Lanes past its end are `fill`."""
         return (row + self.start).load(self.lanes, self.mask, fill)
 
-    def store(self, row: Ref, vector: Value) -> None:
-        """Write this part of the row, and nothing past its end."""
-        (row + self.start).store(vector, self.mask)
+    def store(self, row: Ref, vector: Numeric) -> None:
+        """Write this part of the row, and nothing past its end. A scalar is written to every element."""
+        element = row.kind.element
+        converted = vector.to(element) if isinstance(vector, Value) else vector
+        (row + self.start).store(as_kind(converted, Vector(element, self.lanes)), self.mask)
 
     def inside(self, vector: Value, fill: Numeric) -> Value:
         """`vector`, with `fill` in the lanes past the end of the row."""

@@ -6,6 +6,8 @@ The coefficients, lowest power first, are minimax fits weighted by their effect 
 import math
 from collections.abc import Sequence
 
+from numba import types
+
 from kernelbay_numba.simd.values import (
     Value,
     at_least,
@@ -62,9 +64,15 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def _bits_of(x: Value) -> Value:
+    if x.element != types.float32:
+        raise TypeError(f"this function is for float32, and got {x.element}: convert with `.to('float32')`")
+    return x.bits_as("int32")
+
+
 def _power_of_two(rounded: Value) -> Value:
     """2^n, from n + _ROUNDER. n = -127 gives 0."""
-    return (rounded.bits_as("int32") << 23).bits_as("float32")
+    return (_bits_of(rounded) << 23).bits_as("float32")
 
 
 def _reduced(x: Value) -> tuple[Value, Value]:
@@ -122,7 +130,7 @@ def floor(x: Value) -> Value:
 def log(x: Value) -> Value:
     """The natural logarithm, within 2 units in the last place, from the subnormals up."""
     is_tiny = x < 2.0**-126
-    bits = select(is_tiny, x * 2.0**24, x).bits_as("int32") - _ROOT_HALF_BITS
+    bits = _bits_of(select(is_tiny, x * 2.0**24, x)) - _ROOT_HALF_BITS
     exponent = (bits >> 23).to("float32") - select(is_tiny, 24.0, x * 0.0)
     # x = 2^exponent · (1 + excess), where 1 + excess lies between √½ and √2.
     excess = ((bits & 0x7FFFFF) + _ROOT_HALF_BITS).bits_as("float32") - 1.0

@@ -20,8 +20,11 @@ builder = current_builder.get
 """Gives the builder that instructions are being emitted into."""
 
 
-def _arithmetic(*, floats: str = "", integers: str = "") -> tuple[Operator, Operator]:
-    """An operator and its reflection, from the names of the builder's methods that emit it."""
+def _arithmetic(*, floats: str = "", integers: str = "", unsigned: str = "") -> tuple[Operator, Operator]:
+    """An operator and its reflection, from the names of the builder's methods that emit it.
+
+    `unsigned` is given only where it differs from `integers`.
+    """
 
     def forward(left: Numeric, right: Numeric) -> "Value":
         left, right = alike(left, right)
@@ -29,7 +32,8 @@ def _arithmetic(*, floats: str = "", integers: str = "") -> tuple[Operator, Oper
             raise TypeError(f"this operator is for integers, and got {left.element}")
         if not left.is_float and not integers:
             raise TypeError("`/` is for floats: use `//`, or convert with `.to('float32')`")
-        emit = getattr(builder(), floats if left.is_float else integers)
+        method = floats if left.is_float else integers
+        emit = getattr(builder(), unsigned if unsigned and not left.is_signed else method)
         return Value(emit(left.ir, right.ir), left.kind)
 
     def reflected(right: Numeric, left: Numeric) -> "Value":
@@ -99,7 +103,7 @@ class Value:
     __or__, __ror__ = _arithmetic(integers="or_")
     __xor__, __rxor__ = _arithmetic(integers="xor")
     __lshift__, __rlshift__ = _arithmetic(integers="shl")
-    __rshift__, __rrshift__ = _arithmetic(integers="ashr")
+    __rshift__, __rrshift__ = _arithmetic(integers="ashr", unsigned="lshr")
     __lt__ = _comparison("<")
     __le__ = _comparison("<=")
     __gt__ = _comparison(">")
@@ -131,6 +135,8 @@ class Value:
 
     def to(self, dtype: "str | types.Type") -> "Value":
         """The same number in another type. Floats saturate on their way to integers."""
+        if is_checking.get() and dtype in ("float16", "bfloat16"):
+            raise TypeError(f"a routine sees {dtype} as its bits, in uint16, and cannot convert to it")
         element = scalar(dtype) if isinstance(dtype, str) else dtype
         if element == self.element:
             return self
@@ -165,13 +171,17 @@ class Value:
         return shuffle(Value(first, kind), [0] * lanes)
 
 
-def constant(number: float, kind: types.Type = types.int64) -> Value:
-    """The number as a value of this kind. The only constant pointer is null."""
+def constant(number: float, kind: "str | types.Type" = types.int64) -> Value:
+    """The number as a value of this dtype or kind. The only constant pointer is null."""
+    if isinstance(kind, str):
+        kind = scalar(kind)
     if isinstance(kind, Vector):
         element = constant(number, kind.element).ir
         return Value(llvm_type(kind)([element] * kind.lanes), kind)
     if isinstance(kind, Pointer):
         return Value(llvm_type(kind)(None), kind)
+    if is_checking.get() and not isinstance(kind, types.Float) and not float(number).is_integer():
+        raise TypeError(f"{number} would be cut down to {kind}: make a float with `constant(x, 'float32')`")
     return Value(llvm_type(kind)(float(number) if isinstance(kind, types.Float) else int(number)), kind)
 
 
