@@ -10,6 +10,7 @@ on modules that are being imported are not ours to replace, so a fork waits for 
 import gc
 import logging  # noqa: F401
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -71,11 +72,13 @@ class _Importers:
         self.threads: list[int] = []
         self.changed = threading.Condition()
         self._usual_threshold = gc.get_threshold()[0]
+        self._modules_before = 0
 
     def enter(self) -> None:
         with self.changed:
             if not self.threads:
                 self._usual_threshold = gc.get_threshold()[0]
+                self._modules_before = len(sys.modules)
                 if 0 < self._usual_threshold < _COLLECTOR_THRESHOLD:
                     gc.set_threshold(_COLLECTOR_THRESHOLD)
             self.threads.append(threading.get_ident())
@@ -89,6 +92,8 @@ class _Importers:
     def _restore_collector(self) -> None:
         # With any other threshold, the program has made a choice of its own meanwhile.
         if not self.threads and gc.get_threshold()[0] == _COLLECTOR_THRESHOLD:
+            if len(sys.modules) > self._modules_before and gc.get_count()[0] > self._usual_threshold:
+                _age_young_objects()
             gc.set_threshold(self._usual_threshold)
 
     def before_fork(self) -> None:
@@ -106,6 +111,16 @@ class _Importers:
         self.changed = threading.Condition()
         if was_busy:
             self._restore_collector()
+
+
+def _age_young_objects() -> None:
+    """Put what an import made in the oldest generation, without the two collections that would take it there.
+
+    Any garbage among it waits for a full collection. That is little, since a module is imported only once.
+    """
+    if not gc.get_freeze_count():  # What the program itself has frozen must stay so.
+        gc.freeze()
+        gc.unfreeze()
 
 
 _importers = _Importers()
