@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import threading
+from importlib import import_module
+from pkgutil import iter_modules
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,12 +16,15 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import kernelbay
+import kernelbay_ref
 from kernelbay import Kernel, KernelError, ModelError, Runtime
 from kernelbay.forks import delaying_forks
 from kernelbay.graph.weights import Room
 from kernelbay.loading import protos
 from kernelbay.loading.values import ValueReader
 from kernelbay.native import compiling
+from kernelbay.ops.definition import qualified
+from kernelbay_ref.families import FAMILY_OF
 from onnx_helpers import parse
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux copies in the background")
@@ -193,3 +198,39 @@ def test_the_collectors_threshold_is_restored_after_an_import():
     chosen = gc.get_threshold()[0]
     gc.set_threshold(*usual)
     assert chosen == 1234
+
+
+def test_what_an_import_makes_skips_the_young_collections(tmp_path, monkeypatch):
+    if gc.get_freeze_count():
+        pytest.skip("this Python starts with frozen objects")
+    (tmp_path / "many_lists.py").write_text("LISTS = [[] for _ in range(5000)]")
+    monkeypatch.syspath_prepend(tmp_path)
+    with delaying_forks():
+        lists = import_module("many_lists").LISTS
+    del sys.modules["many_lists"]
+    assert any(found is lists for found in gc.get_objects(generation=2))
+    assert gc.get_freeze_count() == 0
+
+
+def test_an_import_leaves_the_programs_frozen_objects_frozen(tmp_path):
+    (tmp_path / "many_lists.py").write_text("LISTS = [[] for _ in range(5000)]")
+    program = """
+import gc
+from kernelbay.forks import delaying_forks
+gc.freeze()
+with delaying_forks():
+    import many_lists
+assert gc.get_freeze_count() > 1000
+assert any(found is many_lists.LISTS for found in gc.get_objects())
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_the_references_table_finds_every_kernel_in_its_package():
+    names = [found.name for found in iter_modules(kernelbay_ref.__path__)]
+    values = [value for name in names for value in vars(import_module(f"kernelbay_ref.{name}")).values()]
+    defined = {value for value in values if isinstance(value, Kernel)}
+    offered = Runtime(backends=["ref"]).registry.backend("ref").offer.kernels
+    assert {kernel.op for kernel in defined - set(offered)} == set(), "add them to kernelbay_ref/families.py"
+    assert len(offered) == len(defined)
+    assert {qualified(kernel.domain, kernel.op) for kernel in offered} == set(FAMILY_OF)

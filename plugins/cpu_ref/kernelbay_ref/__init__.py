@@ -1,21 +1,25 @@
 """The reference backend computes each operator's definition in NumPy.
 
-Every module of this package is searched for kernels, so a new one needs no entry in a list.
+A new operator's kernel needs its name in `families.py`.
 """
 
 from importlib import import_module
-from pkgutil import iter_modules
 
 import kernelbay
+from kernelbay_ref.families import FAMILY_OF
 from kernelbay_ref.gemm_delegate import DELEGATES
 
 
 @kernelbay.hookimpl
-def kernelbay_kernels() -> list[kernelbay.Kernel]:
-    modules = [import_module(f"{__name__}.{family.name}") for family in iter_modules(__path__)]
-    found = (value for module in modules for value in vars(module).values())
-    # One family may import another's kernel, which must still be offered once.
-    return list(dict.fromkeys(value for value in found if isinstance(value, kernelbay.Kernel)))
+def kernelbay_kernels() -> list[kernelbay.LazyKernels]:
+    return [kernelbay.LazyKernels(FAMILY_OF, _kernels_of)]
+
+
+def _kernels_of(op: str) -> list[kernelbay.Kernel]:
+    family = import_module(f"{__name__}.{FAMILY_OF[op]}")
+    domain, _, name = op.rpartition(".")
+    kernels = (value for value in vars(family).values() if isinstance(value, kernelbay.Kernel))
+    return [kernel for kernel in kernels if kernel.op == name and kernel.domain == domain]
 
 
 @kernelbay.hookimpl
