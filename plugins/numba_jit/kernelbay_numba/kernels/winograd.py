@@ -49,8 +49,9 @@ MOST_MASS = 2.0**64
 CHANNELS_PER_DIRECT_BLOCK = 16
 """The channels whose windows are gathered at a time, for outputs that are computed again."""
 
-# The filters of so many channels stay in cache while they are transformed.
-_CHANNELS_AT_A_TIME = 12
+# So many rows of a panel stay in cache while they are transformed. With fewer, the threads that pack would
+# spend their time passing the GIL to one another.
+_ROWS_AT_A_TIME = 64
 
 # Even a channel that no filter reads has this strength, so that a huge value in it is noticed.
 _LEAST_STRENGTH = 2.0**-40
@@ -235,7 +236,7 @@ def _channel_strengths(weights: Array) -> Array | None:
 
     is_read = strengths >= _DEAD * strengths.max()
     thresholds = np.where(is_read, _NEGLIGIBLE * strengths, 0).repeat(taps)
-    most_negligible = max(np.count_nonzero(of_one_filter) for of_one_filter in magnitudes < thresholds)
+    most_negligible = (magnitudes < thresholds).sum(axis=1, dtype=np.uint32).max()
     allowed_taps = min(_MOST_NEGLIGIBLE_SHARE * taps, _MOST_NEGLIGIBLE_TAPS)
     if not most_negligible < allowed_taps * np.count_nonzero(is_read):
         return None
@@ -255,14 +256,16 @@ def _transformed(target: Target, algorithm: Algorithm, weights: Array) -> Array:
     panels = ceil_div(filters, width)
     u = weight_memory((panels, algorithm.points, layers, channels, width), weights.dtype)
     u[-1, ..., filters - (panels - 1) * width :] = 0
+    channels_at_a_time = ceil_div(_ROWS_AT_A_TIME, layers)
     for panel, first in zip(u, range(0, filters, width)):
-        by_tap = weights[first : first + width].reshape(-1, channels, prod(kernel)).T
-        columns = by_tap.shape[-1]
-        for start in range(0, channels, _CHANNELS_AT_A_TIME):
-            some = slice(start, min(start + _CHANNELS_AT_A_TIME, channels))
-            taps = np.zeros((g.shape[1], layers, some.stop - start, columns))
-            taps[row * algorithm.taps + column, layer] = by_tap[:, some]
-            panel[:, :, some, :columns] = (g @ taps.reshape(len(taps), -1)).reshape(-1, *taps.shape[1:])
+        by_channel = weights[first : first + width].reshape(-1, channels, prod(kernel)).transpose(1, 2, 0)
+        columns = by_channel.shape[-1]
+        for start in range(0, channels, channels_at_a_time):
+            some = slice(start, min(start + channels_at_a_time, channels))
+            taps = np.zeros((some.stop - start, layers, g.shape[1], columns))
+            taps[:, layer, row * algorithm.taps + column] = by_channel[some]
+            # Each of these products is too small for NumPy's BLAS to wake its own threads.
+            panel[:, :, some, :columns] = (g @ taps).swapaxes(0, 2)
     return u.reshape(panels, algorithm.points, layers * channels, width)
 
 

@@ -17,6 +17,8 @@ WORTH_NARROWING = 2**15
 # A float32 as two halves. The high one is a bfloat16.
 _HALF_WORDS = np.dtype([("low", "<u2"), ("high", "<u2")])
 _BITS_THAT_FLOAT16_LACKS = 0x1FFF
+_CONFLICTING_STRIDE = 2048
+_CACHE_WAYS = 8
 
 
 class Panels(NamedTuple):
@@ -38,7 +40,11 @@ def as_panels(b: Array, nr: int) -> Array:
     *batch, k, n = b.shape
     full, rest = divmod(n, nr)
     panels = weight_memory((*batch, ceil_div(n, nr), k, nr), b.dtype)
-    panels[..., :full, :, :] = b[..., : full * nr].reshape(*batch, k, full, nr).swapaxes(-2, -3)
+    source = b[..., : full * nr].reshape(*batch, k, full, nr).swapaxes(-2, -3)
+    # The columns of a transposed matrix may all fall in one set of the cache, which holds only a few.
+    at_a_time = _CACHE_WAYS if b.strides[-1] % _CONFLICTING_STRIDE == 0 else nr
+    for first in range(0, nr, at_a_time):
+        panels[..., :full, :, first : first + at_a_time] = source[..., first : first + at_a_time]
     if rest:
         panels[..., -1, :, :rest] = b[..., full * nr :]
         panels[..., -1, :, rest:] = 0
