@@ -234,3 +234,16 @@ def test_the_references_table_finds_every_kernel_in_its_package():
     assert {kernel.op for kernel in defined - set(offered)} == set(), "add them to kernelbay_ref/families.py"
     assert len(offered) == len(defined)
     assert {qualified(kernel.domain, kernel.op) for kernel in offered} == set(FAMILY_OF)
+
+
+def test_rare_operators_are_imported_only_when_asked_for():
+    program = """
+import sys, numpy as np, kernelbay
+runtime = kernelbay.Runtime(["ref"])
+rare = {"kernelbay.ops.standard.signal", "kernelbay_ref.signal"}
+assert runtime.run("Neg", [np.ones(1)]).tolist() == [-1]
+assert not rare & set(sys.modules)
+assert np.allclose(runtime.run("HannWindow", [np.array(2)]), [0, 1])
+assert rare <= set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -81,4 +81,4 @@ def _bound(op: Op, inputs: Sequence[Array | None]) -> Call | None:
 
 @cache
 def _standard_operators() -> Catalog:
-    return Catalog(standard.definitions())
+    return Catalog(standard.common_definitions(), more=standard.definitions)

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 from kernelbay.bounded import remember
 from kernelbay.errors import DTypeError, UnknownOperatorError, suggestion
+from kernelbay.forks import cached_property
 from kernelbay.ops.call import Operation
 from kernelbay.ops.definition import OpDefinition, qualified
 from kernelbay.ops.op import Op
@@ -16,25 +17,34 @@ class Catalog:
     """The definitions of operators, by their qualified names.
 
     `borrow(name, domain)` may supply a definition that no plugin has. Iteration leaves those out.
+    `more()` gives definitions that are slow to import. It is called only once `definitions` fall short.
     """
 
     def __init__(
         self,
         definitions: Iterable[OpDefinition],
         borrow: Callable[[str, str], OpDefinition | None] = lambda name, domain: None,
+        more: Callable[[], Iterable[OpDefinition]] = tuple,
     ) -> None:
         self._definitions = {definition.qualified_name: definition for definition in definitions}
+        self._get_more = more
         self._borrow = borrow
         self._operations: dict[Op | str, Operation] = {}
         self._large_operations: WeakKeyDictionary[Op, Operation] = WeakKeyDictionary()
 
     def __iter__(self) -> Iterator[OpDefinition]:
-        return iter(self._definitions.values())
+        return iter((self._more | self._definitions).values())
 
     def __contains__(self, qualified_name: str) -> bool:
-        return qualified_name in self._definitions or self._borrowed(qualified_name) is not None
+        return self._get(qualified_name) is not None
 
-    def _borrowed(self, qualified_name: str) -> OpDefinition | None:
+    @cached_property
+    def _more(self) -> dict[str, OpDefinition]:
+        return {definition.qualified_name: definition for definition in self._get_more()}
+
+    def _get(self, qualified_name: str) -> OpDefinition | None:
+        if definition := self._definitions.get(qualified_name) or self._more.get(qualified_name):
+            return definition
         domain, _, name = qualified_name.rpartition(".")
         return self._borrow(name, domain)
 
@@ -44,11 +54,12 @@ class Catalog:
     def find(self, name: str, domain: str = "") -> OpDefinition:
         """The definition of this name. Raises `UnknownOperatorError`, with a suggestion."""
         wanted = qualified(domain, name)
-        if definition := self._definitions.get(wanted) or self._borrowed(wanted):
+        if definition := self._get(wanted):
             return definition
         elsewhere = [known.domain for known in self if known.name == name]
         hint = f"; did you mean Op({name!r}, domain={elsewhere[0]!r})?" if elsewhere else ""
-        raise UnknownOperatorError(f"no operator {wanted!r}{hint or suggestion(wanted, self._definitions)}")
+        names = [known.qualified_name for known in self]
+        raise UnknownOperatorError(f"no operator {wanted!r}{hint or suggestion(wanted, names)}")
 
     def resolve(self, op: Op | str) -> Operation:
         """`op` in its current form, with its attributes checked."""

@@ -106,8 +106,9 @@ class Registry:
 
     def __init__(self, backends: list[Backend], long_tail: LongTail = lambda name, domain: None) -> None:
         self.backends = backends
-        modules = (standard, fused, fused_attention, fused_integers, integer_winograd, fused_packed)
-        self.catalog = Catalog([found for module in modules for found in module.definitions()], self._borrow)
+        modules = (fused, fused_attention, fused_integers, integer_winograd, fused_packed)
+        own = [found for module in modules for found in module.definitions()]
+        self.catalog = Catalog(standard.common_definitions() + own, self._borrow, more=standard.definitions)
         self._long_tail = long_tail
         self._borrowed: dict[str, tuple[OpDefinition, list[Kernel]]] = {}
         self.devices: dict[str, Device] = {HOST.name: HOST}

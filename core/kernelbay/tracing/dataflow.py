@@ -71,11 +71,11 @@ class Apply:
     """The names of the model's nodes that it does the work of."""
     replaced: "tuple[Apply, ...]" = ()
     """What a rule made this one out of."""
+    op: str = field(init=False)
+    """The operator's name, after its domain if it has one."""
 
-    @property
-    def op(self) -> str:
-        """The operator's name, after its domain if it has one."""
-        return self.bound.definition.qualified_name
+    def __post_init__(self) -> None:
+        self.op = self.bound.definition.qualified_name  # Every rule asks every apply for it.
 
     @property
     def attributes(self) -> dict[str, Any]:
