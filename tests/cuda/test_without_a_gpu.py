@@ -11,7 +11,6 @@ import pytest
 import mock_gpu
 
 CHECKS = Path(__file__).with_name("on_device")
-PRODUCTS = "MatMul or Gemm or Conv or Attention"
 needs_numba_cuda = pytest.mark.skipif(not find_spec("numba_cuda"), reason="numba-cuda is not installed")
 
 
@@ -42,16 +41,9 @@ def with_the_mock(tmp_path_factory):
 
 @pytest.mark.slow
 @needs_numba_cuda
-@pytest.mark.parametrize("topic", ["driver", "tensors", "models", "kernels"])
+@pytest.mark.parametrize("topic", ["driver", "tensors", "models", "kernels", "kit"])
 def test_on_the_mock_gpu(with_the_mock, topic):
     run_checks(CHECKS / f"check_{topic}.py", **with_the_mock)
-
-
-@pytest.mark.slow
-@needs_numba_cuda
-@pytest.mark.parametrize("part", [PRODUCTS, f"not ({PRODUCTS})"], ids=["products", "others"])
-def test_the_kit_on_the_mock_gpu(with_the_mock, part):
-    run_checks(CHECKS / "check_kit.py", "-m", "slow", "-k", part, **with_the_mock)
 
 
 WITHOUT_A_GPU = """
