@@ -105,6 +105,15 @@ def test_weights_that_are_not_dense_lose_nothing(multiply, kind):
     assert errors(multiply(a, b), a.astype(np.float64) @ b, axis=0).max() < 1e-5
 
 
+@pytest.mark.parametrize("k", [16, 128, 512])
+def test_one_huge_weight_does_not_spoil_the_other_columns(multiply, k):
+    """It makes its row strong, and so that channel of the input crowds out the others."""
+    a, b = normal(100, k), normal(k, 128)
+    for weight in np.geomspace(1e3, 1e6, 13):
+        b[3, 5] = weight
+        assert errors(multiply(a, b), a.astype(np.float64) @ b, axis=0).max() < 1e-3
+
+
 def test_zeros_stay_zero(multiply):
     a, b = normal(20, 100), normal(100, 70)
     a[3] = 0
@@ -227,6 +236,16 @@ def test_hidden_keys_and_other_samples_do_not_spoil_attention(high, garbage):
     after, _ = attend(high, q, k, v, mask)
     assert np.array_equal(after[0], before[0])
     assert_rounded(after, exact, axis=-1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [16, 64])
+def test_one_huge_element_of_a_hidden_key_does_not_spoil_attention(high, size):
+    q, k, v = normal(1, 1, 100, size), normal(1, 1, 128, size), normal(1, 1, 128, 32)
+    mask = np.where(np.arange(128) == 127, -np.inf, 0).astype(np.float32)[None]
+    for garbage in np.geomspace(1e2, 1e6, 17):
+        k[0, 0, 127, 3] = garbage
+        assert errors(*attend(high, q, k, v, mask), axis=-1).max() < LIKE_FLOAT16
 
 
 def test_packed_weights_take_half_the_room(high):

@@ -5,13 +5,17 @@ from kernelbay_numba.kernels.attention import AttentionArguments, AttentionVaria
 from kernelbay_numba.kernels.int16_attention import Int16AttentionArguments
 from kernelbay_numba.routines.attention import AttentionTask
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
-from kernelbay_numba.routines.rounding import Block, BlockRounding, has_nan, is_dense
+from kernelbay_numba.routines.rounding import NEGLIGIBLE_SHARE, Block, BlockRounding, has_nan, is_dense
 from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step, read_block
 from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.simd.flow import Variable, loop, when
 from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.values import Numeric, Value, at_most, ceil_div, constant, round_up, select
 from kernelbay_numba.steps.rounding import ROWS_AT_ONCE, RoundedMatrices, RoundingArguments
+
+# Keys are held to a stricter measure of density. One huge element would blur the scores of all the other
+# keys, and those are all that counts where its own key is hidden or scores low.
+_NEGLIGIBLE_SHARE_OF_KEYS = 1 / 32
 
 
 def attend(isa: InstructionSet, width: int, variant: AttentionVariant) -> Routine:
@@ -48,9 +52,9 @@ class _Task(AttentionTask):
 
     def _pack(self) -> None:
         super()._pack()
-        for rounded, panels in [
-            (self.rounded_keys, self.key_panels),
-            (self.rounded_values, self.value_panels),
+        for rounded, panels, negligible_share in [
+            (self.rounded_keys, self.key_panels, _NEGLIGIBLE_SHARE_OF_KEYS),
+            (self.rounded_values, self.value_panels, NEGLIGIBLE_SHARE),
         ]:
             rounding = RoundingArguments(
                 rounded=rounded,
@@ -61,7 +65,7 @@ class _Task(AttentionTask):
                 sweeps=constant(0),
             )
             for block in loop(0, rounded.blocks):
-                BlockRounding(self.lanes, self.width, rounding, block, self.row_words).run()
+                BlockRounding(self.lanes, self.width, rounding, block, self.row_words, negligible_share).run()
 
     def _score(self, q: Ref, rows: Value, seen: Value) -> None:
         keys = self.rounded_keys

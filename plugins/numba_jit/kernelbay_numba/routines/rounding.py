@@ -49,11 +49,13 @@ _HUGE = 2.0**100
 # A column that is to be measured in smaller units than this has squares that underflow.
 _LEAST_UNIT = 2.0**-60
 # In a dense block, at most one weight in 16 rounds to less than 32, as one normally distributed weight in 80
-# does. No row or column has more than one in 4 below 8, which admits a column with one huge weight.
+# does. No row or column has more than one in 4 that is negligible.
 _SMALL = 32
 _ONE_SMALL_IN = 16
-_NEGLIGIBLE = 8
 _ONE_NEGLIGIBLE_IN = 4
+NEGLIGIBLE_SHARE = 1 / 128
+"""A weight is negligible below this share of the usual one. A row that owes its strength to one huge weight
+has many such, and its channel of the input would take up the length that the other channels need."""
 # The sum of a column with random signs is about its length, and hardly ever so many times that.
 _ONE_SIDED = 6
 # Multiples of 2³² over the golden ratio, as int32, spread more evenly than those of any other number.
@@ -151,8 +153,15 @@ class BlockRounding:
     """Emits the code that rounds one block of B. Its scratch holds four words for each column."""
 
     def __init__(
-        self, lanes: int, width: int, arguments: RoundingArguments, task: Value, scratch: Ref
+        self,
+        lanes: int,
+        width: int,
+        arguments: RoundingArguments,
+        task: Value,
+        scratch: Ref,
+        negligible_share: float = NEGLIGIBLE_SHARE,
     ) -> None:
+        self.negligible_share = negligible_share
         self.lanes = lanes
         self.width = width
         self.arguments = arguments
@@ -254,6 +263,8 @@ class BlockRounding:
         panel_size = self.arguments.rounded.panel_size
         words = pointer_at(self.block.panels, "int32")
         last = self.block.depth - 1
+        usual = COLUMN_LENGTH / sqrt(at_least(self.live_rows.value, 1).to("float32"))
+        least = usual * self.negligible_share
         small = Variable(0)
         for pair in loop(0, self.block.pairs):
             rows = [2 * pair, at_most(2 * pair + 1, last)]
@@ -269,7 +280,7 @@ class BlockRounding:
                     size = abs(weights) * share * factor
                     # A row or a column of zeros is exact, and says nothing about the others.
                     counts = ((weights != 0) | ((factor != 0) & (share != 0))) & exists
-                    is_negligible = counts & (size < _NEGLIGIBLE)
+                    is_negligible = counts & (size < least)
                     small.value += count_lanes(counts & (size < _SMALL))
                     count.value += count_lanes(is_negligible)
                     total = select(is_negligible, total + 1, total)
