@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from onnx import helper, numpy_helper
 import kernelbay
 import kernelbay_onnxruntime
 from groups.toy import steps_of
-from kernelbay import KernelbayWarning, ModelError, UnknownOperatorError
+from kernelbay import KernelbayWarning, KernelError, ModelError, UnknownOperatorError
 from kernelbay.onnx import replace_onnxruntime
 from onnx_helpers import assert_agrees, floats, one_node, parse, peer
 
@@ -155,6 +156,35 @@ def test_text_maps_and_tables_cross_over(all_there):
     assert model.verify(feeds).passed
 
 
+def test_a_text_in_bytes_means_what_it_does_here(runtime, all_there):
+    source = parse("g (string[n] x) => (string[n] y) { y = StringConcat(x, x) }")
+    feeds = {"x": np.array(["é".encode(), "b"], object)}
+    for model in (runtime.load(source), all_there.load(source)):
+        for _ in range(2):  # The second run takes a shortcut.
+            assert model.run(feeds)["y"].tolist() == ["éé", "bb"]
+    assert_is_one_group(model, feeds)
+
+
+def test_a_matrix_that_would_crash_its_inverse_is_refused(runtime):
+    model = runtime.load(parse("g (float[m, n] x) => (float[m, n] y) { y = com.microsoft.Inverse(x) }"))
+    with pytest.raises(KernelError, match=r"takes square matrices, and 'x' has the shape \[2, 3\]"):
+        model.run({"x": floats(2, 3)})
+
+
+def test_a_model_with_a_group_can_be_quantised(runtime):
+    source = parse(
+        "g (float[n, 3, 3] x) => (float[n, 3, 8] y) { i = com.microsoft.Inverse(x) y = MatMul(i, w) }"
+    )
+    source.graph.initializer.append(numpy_helper.from_array(floats(3, 8), "w"))
+    model = runtime.load(source)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model stays in float32")
+        quantized = model.quantize([matrices(2), matrices(3)])
+    assert [step.nodes for step in quantized.quantization.steps] == [("MatMul",)]
+    feeds = matrices(2)
+    np.testing.assert_allclose(quantized.run(feeds)["y"], model.run(feeds)["y"], atol=0.2)
+
+
 def test_a_dtype_that_it_lacks_goes_back(all_there):
     source, feeds = one_node("Conv", [np.ones((1, 1, 3, 3)), np.ones((1, 1, 3, 3))], domain="")
     with pytest.warns(KernelbayWarning, match="Could not find an implementation for Conv"):
@@ -185,7 +215,7 @@ def test_large_outputs_are_not_copied_and_stay_the_callers_own(all_there):
 
 def test_a_tuning_checks_and_times_the_whole_model(tmp_path):
     runtime = kernelbay.Runtime([], cache_dir=tmp_path, plugins={"onnxruntime": kernelbay_onnxruntime})
-    runtime.load(INVERSE).tune(matrices(2), budget=0.3)
+    runtime.load(INVERSE).tune(matrices(2), budget=0.001)
     [(signature, ranking)] = runtime.dispatcher.records.newest_rankings("group", "cpu")
     assert "nodes=4" in signature
     assert len(ranking) == 2 and all(found.seconds and found.error < 1e-5 for found in ranking)

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from kernelbay.graph.groups import bodies_of
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
 from kernelbay.ops.integer_winograd import MOST_CHANNELS
@@ -87,7 +88,7 @@ def _layers_in(context: PlanningContext, graph: Graph, outer: Mapping[str, Array
     constants = prepared.constants
     dequantized = {node.outputs[0] for node in graph.nodes if node.op.name == "DequantizeLinear"}
     for node in prepared.nodes:
-        for body in node.subgraphs.values():
+        for body in bodies_of(node).values():
             visible = {name: constants[name] for name in body.outer_names if name in constants}
             yield from _layers_in(context, body, visible)
         # Weights that the model's file has quantised already run as the file says.

@@ -107,7 +107,9 @@ class GroupTuning:
             return group.run(*inputs)
         own_results = group.run_own(inputs)
         call = group.call(inputs)
-        if signature(call) in self._seen or perf_counter() > self._deadline:
+        # Planning alone can use up a small budget, and the first group is tuned even so.
+        is_out_of_time = bool(self._seen) and perf_counter() > self._deadline
+        if signature(call) in self._seen or is_out_of_time:
             return own_results
         self._seen.add(signature(call))
         if self._afresh or not self._is_current(group.verdicts.ranking(call)):

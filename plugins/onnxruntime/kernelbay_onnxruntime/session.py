@@ -6,7 +6,9 @@ import re
 from typing import Any
 from weakref import WeakSet
 
-from kernelbay import DTypeError
+from numpy.typing import NDArray
+
+from kernelbay import DTypeError, ShapeError
 from kernelbay.subgraphs import Group, to_onnx
 from kernelbay_onnxruntime.library import PROVIDER, native, onnxruntime
 
@@ -36,6 +38,9 @@ class Session:
     def __init__(self, group: Group, threads: int) -> None:
         self._outputs = [info.name for info in group.outputs]
         self._maps = [info.name for info in group.inputs if info.kind == "map"]
+        self._texts = [info.name for info in group.inputs if info.kind == "tensor" and info.dtype == object]
+        inverted = {node.inputs[0] for node in group.nodes if node.op.name == "Inverse"}
+        self._square = [info.name for info in group.inputs if info.name in inverted]
 
         # Large weights go in as arrays, which takes them past protobuf and its limit of 2 GB.
         self._weights = {
@@ -59,10 +64,26 @@ class Session:
                 )
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
+        for name in self._square:  # ONNX Runtime's Inverse writes out of bounds on any other shape.
+            shape = feeds[name].shape
+            if len(shape) < 2 or shape[-1] != shape[-2]:
+                raise ShapeError(f"Inverse takes square matrices, and {name!r} has the shape {list(shape)}")
+        for name in self._texts:
+            try:
+                "".join(feeds[name].flat)  # This is the quickest test that all are strings.
+            except TypeError:
+                feeds = feeds | {name: _decoded(feeds[name])}
         for name in self._maps:  # Kernelbay holds a map's values as arrays, and ONNX Runtime as Python's own.
             feeds = feeds | {name: {key: value.item() for key, value in feeds[name].items()}}
         results: list[Any] = self._session.run(self._outputs, feeds, None)
         return results
+
+
+def _decoded(texts: NDArray[Any]) -> NDArray[Any]:
+    """Kernelbay reads bytes as UTF-8, and ONNX Runtime would take their `repr` for the text."""
+    decoded = texts.copy()
+    decoded.flat[:] = [text.decode() if isinstance(text, bytes) else text for text in texts.flat]
+    return decoded
 
 
 def _options(threads: int, is_whole_model: bool) -> Any:
