@@ -3,19 +3,25 @@
 The sample is put together here from the description, and not by `Model.save`. Never edit it to fit the code.
 """
 
+import ast
 import json
+import re
 import struct
 import warnings
 import zlib
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
-from kernelbay import KernelbayError, KernelbayWarning, Runtime
+import kernelbay
+from kernelbay import KernelbayError, KernelbayWarning, Op, Runtime
+from kernelbay.graph import groups
 from kernelbay.graph.interpreter import is_tensor_operator
 from kernelbay.graph.ir import ValueInfo
+from kernelbay.ops.definition import REQUIRED
 from kernelbay.ops.op import frozen
 from kernelbay.saved.arrays import ArrayWriter
 from kernelbay.saved.container import FileWriter, SavedFile, as_json
@@ -223,8 +229,70 @@ def test_the_graphs_of_all_of_onnxs_node_cases_come_back_as_they_were(tmp_path):
         assert described(decoded_graph(document, decoder)) == described(own)
 
 
-def test_the_operators_of_our_own_that_a_file_may_hold_stay_defined():
-    catalog = Runtime(backends=["ref"]).registry.catalog
-    loading = ("CacheAppend", "ClassNames", "CountTokens", "Forward", "MaskOffsets", "Widen")
-    for name in (*loading, "QuantizeRows", "ScaledConv", "ScaledMatMul"):
-        assert not is_tensor_operator(f"kernelbay.{name}") or f"kernelbay.{name}" in catalog
+WINDOW = {"auto_pad": "NOTSET", "dilations": None, "pads": None, "strides": None, "kernel_shape": None}
+SCALED_CONV = ("x w x_zero_point scale bias", WINDOW | {"group": 1})
+NGRAMS = ("mode", "min_gram_length", "max_gram_length", "max_skip_count", "ngram_counts")
+OUR_OPERATORS = {
+    "CacheAppend": ("new ends capacity past", {"num_heads": REQUIRED}),
+    "CountTokens": (
+        "X",
+        {"case_change_action": "NONE"}
+        | dict.fromkeys(("mincharnum", *NGRAMS), REQUIRED)
+        | dict.fromkeys(("locale", "separators", "tokenexp", "pool_strings", "pool_int64s"))
+        | dict.fromkeys(("ngram_indexes", "weights")),
+    ),
+    "MaskOffsets": ("query key mask past_key", {"hidden": -10000.0}),
+    "QuantizeRows": ("x offset factor", {}),
+    "ScaledConv": SCALED_CONV,
+    "ScaledMatMul": ("A B a_zero_point b_zero_point scale bias residual row_scale", {}),
+    "ScaledWinogradConv": SCALED_CONV,
+    "UnidirectionalAttention": ("Q K V bias past_key past_value", {"num_heads": REQUIRED, "scale": None}),
+    "Widen": ("input", {}),
+}
+"""The inputs, and the attributes with their defaults, that files use. Add to this, and change nothing."""
+NOT_IN_THE_CATALOG = {"ClassNames", "Forward", "Group"}
+CATALOG = Runtime(backends=["ref"]).registry.catalog
+
+
+@pytest.mark.parametrize("name", OUR_OPERATORS)
+def test_an_operator_of_our_own_gains_only_optional_inputs_and_attributes(name):
+    inputs, defaults = OUR_OPERATORS[name]
+    definition = CATALOG.find(name, "kernelbay")
+    count = len(inputs.split())
+    assert [own.name for own in definition.inputs[:count]] == inputs.split()
+    assert all(own.optional for own in definition.inputs[count:])
+    present = {key: attribute.default for key, attribute in definition.attributes.items()}
+    assert {key: present[key] for key in defaults} == defaults
+    assert all(default is not REQUIRED for key, default in present.items() if key not in defaults)
+
+
+def test_the_operators_that_the_core_runs_itself_stay():
+    assert not any(is_tensor_operator(f"kernelbay.{name}") for name in ("ClassNames", "Forward"))
+    assert groups.GroupFacts._fields[:6] == ("compiler", "package", "role", "model", "digest", "lacking")
+    assert set(groups.GroupFacts._fields[6:]) <= set(groups.GroupFacts._field_defaults)
+    assert (groups.WRITTEN, groups.OWN) == ("written", "own")
+    assert (groups.REQUIRED, groups.PREFERRED, groups.ON_TRIAL) == ("required", "preferred", "on trial")
+
+
+def names_our_domain(node):
+    keywords = node.keywords if isinstance(node, ast.Call) else ()
+    return any(ast.unparse(own) in ("domain='kernelbay'", "domain=DOMAIN") for own in keywords)
+
+
+def test_every_operator_of_our_own_that_can_reach_a_file_is_listed():
+    core = Path(kernelbay.__file__).parent
+    made = set()
+    for package in ("graph", "groups", "loading", "quantization"):
+        for path in (core / package).rglob("*.py"):
+            for call in filter(names_our_domain, ast.walk(ast.parse(path.read_text("utf-8")))):
+                for argument in call.args:
+                    made.update(re.findall(r"'([A-Z]\w+)'", ast.unparse(argument)))
+    assert made == {*OUR_OPERATORS, *NOT_IN_THE_CATALOG}
+
+
+def test_a_node_without_an_opset_still_means_what_it_did_in_opset_29():
+    """Once an operator changes in a later opset, `decoded_graph` must give such nodes the opset 29."""
+    for definition in CATALOG:
+        if definition.upgrade:
+            op = Op(definition.name, domain=definition.domain)
+            assert definition.upgrade(op, 29) == definition.upgrade(op, 1000)
