@@ -307,7 +307,8 @@ class Model:
             path: The file, by custom with the suffix .kbay.
             feeds: The inputs to plan for: one set, a list of them, or None for `sample_feeds()`. A set
                 without the model's state is taken as a stream's.
-            levels: The levels of processor to plan for, from `runtime.levels`; by default this machine's.
+            levels: The levels of processor to plan for, from `runtime.levels`; by default this machine's,
+                or the one that the model's runtime was given by `at_level`.
         """
         self.runtime._save(self, path, feeds, levels)
 

@@ -1,5 +1,6 @@
 """What a saved model keeps, and how it runs where its plans do not hold."""
 
+import json
 import platform
 import sys
 import warnings
@@ -12,7 +13,15 @@ from kernelbay import KernelbayWarning, Runtime, UnknownOperatorError, version
 from kernelbay.ops import Input, OpDefinition
 from kernelbay_numba import code_store
 from onnx_helpers import floats, parse
-from saved_helpers import assert_same, ids, in_new_process, network, run_without_compiler, with_weights
+from saved_helpers import (
+    assert_same,
+    ids,
+    in_new_process,
+    network,
+    run_without_compiler,
+    sections_of,
+    with_weights,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names levels of x86-64")
@@ -88,6 +97,14 @@ def test_a_file_for_several_levels_serves_each_and_any_better_machine(runtime, m
 
     model.save(path, ids(), levels=["aarch64"])
     assert_planned_afresh(runtime, path, model, "its code is for aarch64")
+
+
+@on_x86
+@pytest.mark.slow
+def test_a_runtime_at_a_level_saves_for_that_level(runtime, path):
+    runtime.at_level("x86-64-v2").load(network()).save(path, ids())
+    plans = json.loads(path.read_bytes()[sections_of(path)["plans"]])
+    assert [build["level"] for build in plans["builds"]] == ["x86-64-v2"]
 
 
 def plugin(**offers):

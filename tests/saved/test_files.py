@@ -122,6 +122,8 @@ def test_bad_arguments_to_save_are_named(model, tmp_path):
         model.save(path, levels="x86-64-v3")
     with pytest.raises(DTypeError, match="saved to a path, got dict"):
         model.save(ids())
+    with pytest.raises(ArgumentError, match="does not write ONNX"):
+        model.save(tmp_path / "model.onnx")
     for place in (tmp_path, tmp_path / "absent" / "model.kbay"):
         with pytest.raises(OSError, match="cannot write"):
             model.save(place)

@@ -196,6 +196,10 @@ def save(
     """See `Model.save`."""
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"a model is saved to a path, got {type(path).__name__}")
+    if os.fsdecode(path).lower().endswith(".onnx"):  # It may well be the model's own file.
+        raise ArgumentError(
+            f"`save` does not write ONNX, got {os.fsdecode(path)!r}: give a name that ends in .kbay"
+        )
     state = model.__getstate__()
     runs = _runs_of(model, feeds)
     levels = _checked_levels(levels, state.runtime)
@@ -238,7 +242,7 @@ def _is_strided(value: object) -> bool:
 
 def _checked_levels(levels: Sequence[str] | None, runtime: "Runtime") -> list[str] | None:
     if levels is None:
-        return None
+        return None if runtime.level is None else [runtime.level]
     if not isinstance(levels, list | tuple) or not levels:
         raise ArgumentError(f"`levels` takes a list of names, as in ['x86-64-v3'], got {levels!r}")
     for level in levels:
