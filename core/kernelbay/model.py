@@ -25,7 +25,6 @@ from kernelbay.graph.groups import (
     without_optional_groups,
 )
 from kernelbay.graph.ir import About, Graph
-from kernelbay.graph.samples import sample_feeds
 from kernelbay.ops.catalog import Catalog
 from kernelbay.records.signature import bucket
 from kernelbay.tensors import Array
@@ -40,6 +39,7 @@ if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait 
     from kernelbay.reports.explanation import Explanation, Fallback
     from kernelbay.reports.profile import Profile
     from kernelbay.reports.verification import Verification
+    from kernelbay.streams.samples import Samples
     from kernelbay.streams.stateful import StatefulModel
     from kernelbay.streams.stream import Stream
 
@@ -214,13 +214,13 @@ class Model:
     def sample_feeds(
         self, shapes: Mapping[str, int | Sequence[int]] | None = None, given: Feeds | None = None
     ) -> dict[str, Any]:
-        """Made-up inputs.
+        """Made-up inputs. A decoder's caches are empty, unless their length or the mask's is given.
 
         Args:
             shapes: An input's shape by its name, or a dynamic size by its label.
             given: Feeds to keep. The others get sizes that match theirs.
         """
-        return sample_feeds(self.graph, shapes or {}, given or {})
+        return self._samples.make(shapes or {}, given or {})
 
     def explain(self, feeds: Feeds | None = None) -> "Explanation":
         """The plan's steps, each with its nodes and its choice of kernel."""
@@ -332,6 +332,13 @@ class Model:
     def _grouping(self) -> "Grouping | None":
         """A model that was read from a file has its own. Any other has only its graph to form groups in."""
         return _grouping_of(self.runtime, as_written(self._runner.graph))
+
+    @cached_property
+    def _samples(self) -> "Samples":
+        with delaying_forks():
+            from kernelbay.streams.samples import Samples
+
+        return Samples(self._resources.planning, self.graph)
 
     def _values(self, feeds: Feeds | None) -> dict[str, Any]:
         self.graph.require_files_unchanged()

@@ -43,20 +43,16 @@ def save(
 ) -> None:
     """Write a model with its packed weights and its code to one file, which starts at once."""
     from kernelbay.cli.model import ModelSubject
-    from kernelbay.saved.streams import usable_samples
 
     output = _output_path(path, output, inputs)
     wanted = combinations(shapes)
     runtime.tunes = tune
     tensors = [argument for argument in inputs if not is_saved_model(argument)]
     subject = ModelSubject(runtime, path, tensors, shapes=(), **loading)
-    feed_sets = [
-        usable_samples(subject.model, subject.feeds_of(own), {*subject.named_inputs, *own}) for own in wanted
-    ]
+    feed_sets = [subject.feeds_of(own) for own in wanted]
     if tune:
         for feeds in with_progress("Tuning", feed_sets):
-            is_whole = all(info.name in feeds for info in subject.model.inputs)
-            (subject.model if is_whole else subject.model.stream()).run(feeds)
+            subject.model.run(feeds)
     subject.model.save(output, feed_sets, levels=levels or None)
 
     size = os.path.getsize(output)

@@ -1,7 +1,7 @@
 """Made-up feeds, for looking at a model when no real ones are at hand."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,30 +11,36 @@ from kernelbay.graph.ir import Graph, ValueInfo
 from kernelbay.limits import check_made_up
 from kernelbay.tensors import Array, Spec
 
+Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
+"""A shape by an input's name, or a dynamic size by its label."""
+
 _SEQUENCE_LENGTH = 16
 _PICTURE_SHAPE = (1, 3, 224, 224)
 
 
-def sample_feeds(
-    graph: Graph, shapes: Mapping[str, int | Sequence[int]], real: Mapping[str, Any]
-) -> dict[str, Any]:
-    """`real`, and the other inputs made up to match. `shapes` is by an input's name or a size's label."""
-    input_names = {info.name for info in graph.inputs}
-    real_shapes = {
-        name: feed.shape for name, feed in real.items() if name in input_names and hasattr(feed, "shape")
-    }
-    sizes = _sizes_by_label(graph, {**real_shapes, **shapes})
+def sample_feeds(graph: Graph, shapes: Shapes, real: Mapping[str, Any]) -> dict[str, Any]:
+    """`real`, and the other inputs made up to match."""
+    sizes = sizes_by_label(graph, with_real_shapes(graph, shapes, real))
     generator = np.random.default_rng(0)
     feeds = dict(real)
     for info in required_inputs(graph):
         if info.kind != "optional" and info.name not in real:
             given = shapes.get(info.name)
-            shape = _guessed_shape(info, sizes) if given is None or isinstance(given, int) else given
+            shape = guessed_shape(info, sizes) if given is None or isinstance(given, int) else given
             feeds[info.name] = _sample(info, shape, generator)
     return feeds
 
 
-def _sizes_by_label(graph: Graph, shapes: Mapping[str, int | Sequence[int]]) -> dict[str, int]:
+def with_real_shapes(graph: Graph, shapes: Shapes, real: Mapping[str, Any]) -> Shapes:
+    """`shapes`, and those of the real feeds."""
+    input_names = {info.name for info in graph.inputs}
+    real_shapes = {
+        name: feed.shape for name, feed in real.items() if name in input_names and hasattr(feed, "shape")
+    }
+    return {**real_shapes, **shapes}
+
+
+def sizes_by_label(graph: Graph, shapes: Shapes) -> dict[str, int]:
     """What `shapes` says of the dynamic sizes, either directly or through the shape of an input."""
     declared = {info.name: info.shape or () for info in graph.inputs}
     labels = {size for shape in declared.values() for size in shape if isinstance(size, str)}
@@ -53,7 +59,7 @@ def _sizes_by_label(graph: Graph, shapes: Mapping[str, int | Sequence[int]]) -> 
     return sizes
 
 
-def _guessed_shape(info: ValueInfo, sizes: dict[str, int]) -> list[int]:
+def guessed_shape(info: ValueInfo, sizes: dict[str, int]) -> list[int]:
     """A batch of one picture, for four axes, or of one short sequence. New labels are added to `sizes`."""
     if info.shape is None:
         raise ArgumentError(f"input {info.name!r} declares no shape: give it one, or give feeds")

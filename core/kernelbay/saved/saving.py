@@ -25,14 +25,7 @@ from kernelbay.saved.arrays import ArrayWriter, Regions
 from kernelbay.saved.container import FileWriter, as_json
 from kernelbay.saved.graphs import encoded_graph
 from kernelbay.saved.packs import PackWriter, WrittenPacks, backends_behind
-from kernelbay.saved.streams import (
-    Convention,
-    conventions_of,
-    is_for_a_stream,
-    run_as_given,
-    run_like,
-    usable_samples,
-)
+from kernelbay.saved.streams import Convention, conventions_of, is_for_a_stream, run_as_given, run_like
 from kernelbay.saved.tapes import encoded_plan, is_one_tape
 from kernelbay.saved.values import TABLES, Encoder
 
@@ -210,7 +203,7 @@ def save(
 
 def _runs_of(model: Model, feeds: Feeds | Iterable[Feeds] | None) -> _Runs:
     if feeds is None:
-        feeds = usable_samples(model, model.sample_feeds())
+        feeds = model.sample_feeds()
     is_several = isinstance(feeds, Iterable) and not isinstance(feeds, Mapping | str | np.ndarray)
     given: list[Any] = list(feeds) if is_several else [feeds]
     if not given:

@@ -1,6 +1,6 @@
-"""Running a model's streams while it is saved, since their plans need other code than its plain runs do."""
+"""Running a model's streams to save or warm it, since their plans need other code than its plain runs do."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from kernelbay.errors import ArgumentError, OutOfRangeError, ShapeError
 from kernelbay.graph.feeds import checked_feeds
 from kernelbay.graph.ir import Graph
 from kernelbay.model import Feeds, Model
-from kernelbay.streams.initial import TOKEN_INPUTS
+from kernelbay.streams.initial import MASK, TOKEN_INPUTS
 from kernelbay.streams.state import State, find_state
 from kernelbay.streams.stream import Stream
 
@@ -18,7 +18,6 @@ Convention = Mapping[str, str] | None
 """An argument for `Model.stream`."""
 
 _REFUSALS = (ArgumentError, ShapeError, OutOfRangeError)
-_MASK = "attention_mask"
 _POSITIONS = ("position_ids", "cache_position")
 _LATER_RUNS = 3
 
@@ -41,22 +40,6 @@ def is_for_a_stream(feeds: object, graph: Graph, convention: Convention) -> bool
     states = [state.name for state in find_state(graph, convention) if not state.is_fixed]
     is_required = any(name not in graph.constants for name in states)
     return is_required and isinstance(feeds, Mapping) and not any(name in feeds for name in states)
-
-
-def usable_samples(model: Model, samples: Feeds, chosen: Collection[str] = ()) -> Feeds:
-    """The made-up feeds, or else a stream's part of them, if the model refuses their made-up state.
-
-    A cache's sizes must go with the mask's and the heads', which a decoder's declarations do not say.
-    `chosen` names the inputs that the user gave, or gave a shape.
-    """
-    if not conventions_of(model, used=()) or not is_for_a_stream(dict.fromkeys(chosen), model.graph, None):
-        return samples
-    try:
-        model.run(samples)
-    except _REFUSALS:
-        values = _own_values(model.stream(), samples, model.graph)
-        return _feeds_at(values, position=0, tokens=_token_count(values))
-    return samples
 
 
 def run_as_given(stream: Stream, feeds: Feeds, graph: Graph) -> None:
@@ -109,7 +92,7 @@ def _feeds_at(values: Feeds, position: int, tokens: int) -> Feeds:
     for name, value in values.items():
         if name in TOKEN_INPUTS:
             feeds[name] = value[:, :tokens].copy()
-        elif name == _MASK and value.ndim == 2:
+        elif name == MASK and value.ndim == 2:
             feeds[name] = np.ones((len(value), position + tokens), value.dtype)
         elif name in _POSITIONS:
             positions = np.arange(position, position + tokens, dtype=value.dtype)

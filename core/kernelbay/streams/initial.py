@@ -17,6 +17,8 @@ from kernelbay.tracing.sizes import HINTS
 
 TOKEN_INPUTS = ("input_ids", "decoder_input_ids", "inputs_embeds")
 """Exporters' names for the input that is [batch, new tokens] or [batch, new tokens, width]."""
+MASK = "attention_mask"
+"""Their name for the input that is [batch, earlier and new tokens]."""
 
 
 class FeedAxis(NamedTuple):

@@ -20,7 +20,7 @@ from kernelbay.graph.order import needed_nodes
 from kernelbay.planning.caches import CacheBuffer
 from kernelbay.streams.graphs import CACHE_BRANCH, buffer_name, rows_name, with_buffers, with_cache_branch
 from kernelbay.streams.held import Held, advanced, in_new_buffers, row_count, with_room
-from kernelbay.streams.initial import TOKEN_INPUTS, FeedAxis, InitialState, size_sources
+from kernelbay.streams.initial import MASK, TOKEN_INPUTS, FeedAxis, InitialState, size_sources
 from kernelbay.streams.shortcuts import StreamShortcut, key_and_sizes
 from kernelbay.streams.state import State
 from kernelbay.tensors import Array, Shape, Spec
@@ -28,7 +28,6 @@ from kernelbay.tensors import Array, Shape, Spec
 Tune: TypeAlias = Callable[[GraphRunner, Mapping[str, Any], Sequence[str]], None]
 """Called before a run with its runner, values and outputs, for a runtime that tunes as it goes."""
 
-_MASK = "attention_mask"
 _MOST_GUESSED_ROWS = 1024
 _MOST_SHORTCUTS = 64
 
@@ -99,6 +98,7 @@ class StatefulModel:
         self, held: Held, feeds: Mapping[str, Any], outputs: Sequence[str] | None, tune: Tune | None
     ) -> tuple[dict[str, Any], Held]:
         """The results, and the state that follows `held`."""
+        self._graph.require_files_unchanged()
         is_plain = tune is None and current_should_stop.get() is None and current_watcher.get() is None
         if is_plain and not self.caches:
             return self._run_without_caches(held, feeds, outputs)
@@ -108,6 +108,7 @@ class StatefulModel:
             # A shortcut looks at no feed's elements.
             may_skip = CACHE_BRANCH not in feeds or feeds[CACHE_BRANCH].all()
             if shortcut is not None and may_skip and (outcome := shortcut.run(held, feeds, observed[1])):
+                self._graph.require_files_unchanged()
                 return outcome
         return self._run_checked(held, feeds, outputs, tune, observed)
 
@@ -124,7 +125,7 @@ class StatefulModel:
         if held.position and type(feeds) is dict and self._kept.keys().isdisjoint(feeds):
             values = {**feeds, **held.arrays}
             key = shortcut_key(values, outputs)
-        if key is None or self._is_merged or self._graph.source_files:
+        if key is None or self._is_merged:
             return self._run_checked(held, feeds, outputs, None, None)
         names = self._checked_outputs(outputs)
         renewed = [state for state in self.states if not state.is_fixed]
@@ -135,6 +136,7 @@ class StatefulModel:
             self._plain_shortcuts.add(key, values, checked, _with_state(names, renewed))
             return outcome
         results = shortcut.run(values)
+        self._graph.require_files_unchanged()
         arrays = dict(held.arrays)
         for state in renewed:
             assert state.output is not None, "only an encoder's keys and values may have no output"
@@ -178,7 +180,7 @@ class StatefulModel:
         following = advanced(held, renewed, results, tokens)
         if is_first:
             following = following._replace(sizes=self._bound_sizes(following, shapes))
-        elif observed is not None and phase.caches and not self._graph.source_files:
+        elif observed is not None and phase.caches:
             resizer = phase.whole_resizer(given, wanted)
             if resizer is not None and StreamShortcut.can_serve(resizer, self.caches, wanted):
                 key = (self._with_form(held).form, observed[0], generation)
@@ -209,11 +211,11 @@ class StatefulModel:
         token_shape = shapes.get(self._token_input, ()) if self._token_input else ()
         tokens = token_shape[1] if self.caches and len(token_shape) >= 2 else None
         # GroupQueryAttention would take a short mask as leave to write over the cache.
-        if tokens is not None and len(shapes.get(_MASK, ())) == 2 and held.dropped:
+        if tokens is not None and len(shapes.get(MASK, ())) == 2 and held.dropped:
             kept = held.position - max(0, *held.dropped.values())
-            if shapes[_MASK][1] < kept + tokens:
+            if shapes[MASK][1] < kept + tokens:
                 raise ShapeError(
-                    f"input {_MASK!r} covers {shapes[_MASK][1]} positions, but it must cover the {kept} "
+                    f"input {MASK!r} covers {shapes[MASK][1]} positions, but it must cover the {kept} "
                     f"that the stream holds and the {tokens} new"
                 )
         return tokens
@@ -284,7 +286,6 @@ class StatefulModel:
     def _run(
         self, phase: Phase, values: Mapping[str, Any], outputs: Sequence[str], held: Held, tune: Tune | None
     ) -> dict[str, Any]:
-        self._graph.require_files_unchanged()
         try:
             if tune is not None:
                 tune(phase.runner, values, outputs)
