@@ -72,16 +72,22 @@ class _Refusal(NamedTuple):
 
 def _run_each(model: Model, wanted: list[Shapes], label: str) -> tuple[list[Shapes], list[_Refusal]]:
     """Run the model once at each of the shapes, and give those that it took and those that it refused."""
+    from kernelbay.saved.streams import conventions_of, run_like
+
+    conventions = conventions_of(model, used=())
     accepted = []
     refused = []
     with collecting_unstored() as reasons:
         for chosen in with_progress(label, wanted):
             try:
-                model.run(model.sample_feeds(chosen))
+                feeds = model.sample_feeds(chosen)
+                model.run(feeds)
             except _REFUSALS as error:
                 refused.append(_Refusal(chosen, error.with_traceback(None)))
             else:
                 accepted.append(chosen)
+                for convention in conventions:  # A stream's plans need other code than a plain run's.
+                    run_like(model.stream(convention), feeds, model.graph)
             if reasons:
                 raise _cannot_write(model.runtime.cache_dir, reasons[0])
     return accepted, refused
