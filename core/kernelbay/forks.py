@@ -39,7 +39,8 @@ class ProcessLock:
 
     def held(self) -> AbstractContextManager[bool]:
         """Return this process's lock, for a `with` statement."""
-        return self._by_process.setdefault(os.getpid(), threading.RLock())
+        process = os.getpid()
+        return self._by_process.get(process) or self._by_process.setdefault(process, threading.RLock())
 
 
 class cached_property(Generic[T]):

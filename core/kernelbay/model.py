@@ -31,6 +31,7 @@ from kernelbay.tensors import Array
 
 if TYPE_CHECKING:  # The reports import rich, which a plain run should not wait for.
     from kernelbay._runtime import Runtime
+    from kernelbay.dispatch.dispatcher import Dispatcher
     from kernelbay.execution.device_feeds import DeviceFeeds
     from kernelbay.execution.graph_runner import GraphRunner
     from kernelbay.groups.grouping import Grouping
@@ -47,6 +48,7 @@ Feeds: TypeAlias = Mapping[str, Any]
 """A model's inputs by name: arrays, or lists and dicts for its sequences and maps."""
 GivenPins: TypeAlias = str | os.PathLike[str] | Mapping[str, str] | None
 
+_MOST_DEVICE_SHORTCUTS = 32
 _MOST_TUNED_BUCKETS = 1024
 
 
@@ -169,26 +171,48 @@ class Model:
                 `RunCancelled`. Asking costs a microsecond or two for each step.
         """
         key = None
-        if should_stop is None and current_watcher.get() is None:
+        is_plain = should_stop is None and current_watcher.get() is None
+        if is_plain:
             key = self._shortcuts.key_of(feeds, outputs)
             if shortcut := self._shortcuts.find(key):
                 return shortcut.run(feeds)
-        on_device = self._device_feeds(feeds)
-        values = checked_feeds(self.graph, feeds if on_device is None else on_device.on_host)
+        if on_device := self._device_feeds(feeds):
+            return self._run_on_device(on_device, outputs, should_stop, is_plain=is_plain)
+        values = checked_feeds(self.graph, feeds)
         names = checked_outputs(self.graph, outputs)
         self.graph.require_files_unchanged()
         with nullcontext() if should_stop is None else stopped_by(should_stop):
             if self.runtime.tunes:
-                if on_device is not None:
-                    on_device.fill_in()
                 self._tune_once(self._runner, values, names)
-            if on_device is None:
-                results = self._runner.run(values, names)
-            else:
-                results = on_device.run(self._runner, values, names)
+            results = self._runner.run(values, names)
         self.graph.require_files_unchanged()
         if key is not None and self._takes_shortcuts:
             self._shortcuts.add(key, feeds, values, names)
+        return dict(zip(results, owned(results.values(), values.values())))
+
+    def _run_on_device(
+        self,
+        feeds: "DeviceFeeds",
+        outputs: Sequence[str] | None,
+        should_stop: Callable[[], bool] | None,
+        *,
+        is_plain: bool,
+    ) -> dict[str, Any]:
+        key = feeds.key(outputs) if is_plain and self._takes_shortcuts else None
+        shortcuts = self._shortcuts.on_device
+        if shortcut := shortcuts.get(key):
+            return shortcut.run(feeds)
+        values = checked_feeds(self.graph, feeds.on_host)
+        names = checked_outputs(self.graph, outputs)
+        self.graph.require_files_unchanged()
+        with nullcontext() if should_stop is None else stopped_by(should_stop):
+            if self.runtime.tunes:
+                feeds.fill_in()
+                self._tune_once(self._runner, values, names)
+            results = feeds.run(self._runner, values, names)
+        self.graph.require_files_unchanged()
+        if key is not None and feeds.shortcut is not None:
+            remember(shortcuts, key, feeds.shortcut, _MOST_DEVICE_SHORTCUTS)
         return dict(zip(results, owned(results.values(), values.values())))
 
     def stream(self, state: Mapping[str, str] | None = None) -> "Stream":
@@ -350,10 +374,14 @@ class Model:
     def _device_feeds(self, feeds: Feeds | None) -> "DeviceFeeds | None":
         if len(self.runtime.registry.devices) == 1:
             return None
+        return self._find_device_feeds(feeds, self.runtime.dispatcher, self.runtime.device)
+
+    @cached_property
+    def _find_device_feeds(self) -> "Callable[[object, Dispatcher, str], DeviceFeeds | None]":
         with delaying_forks():
             from kernelbay.execution.device_feeds import DeviceFeeds
 
-        return DeviceFeeds.among(feeds, self.runtime.dispatcher, self.runtime.device)
+        return DeviceFeeds.among
 
     def _run_on(self, feeds: Feeds | None) -> Callable[[], dict[str, Any]]:
         """A function that runs the model on these feeds, which are checked only once."""

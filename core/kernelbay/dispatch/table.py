@@ -14,6 +14,7 @@ from kernelbay.kernels.native_shortcut import NativeShortcut
 from kernelbay.tensors import Tensor
 
 if TYPE_CHECKING:  # A new runtime imports this module, and a saved model starts without dispatching.
+    from kernelbay.devices.device import Device
     from kernelbay.dispatch.executable import Executable
     from kernelbay.dispatch.request import Request
 
@@ -96,7 +97,11 @@ class CallTable:
         key = shortcut_key(options, given)
         if key is None or key in shortcuts or not _was_taken_as_given(request, given, positions):
             return
-        remember(shortcuts, key, _shortcut(executable.compute, request.tensors, positions), _LIMIT)
+        shortcut = _shortcut(executable.compute, request.tensors, positions)
+        if request.device is not request.home:
+            remember(shortcuts, key, partial(_compute_on_device, shortcut, request.device), _LIMIT)
+            return
+        remember(shortcuts, key, shortcut, _LIMIT)
         tail = request.tensors[len(given) :]
         if with_native_shortcut and (native := executable.native_shortcut(given, tail)):
             latest = (native, *native_shortcuts.get(options, ()))[:_NATIVE_SHORTCUTS_PER_OPERATOR]
@@ -105,10 +110,14 @@ class CallTable:
 
 def _was_taken_as_given(request: Request, given: Sequence[Any], positions: Sequence[int]) -> bool:
     """Whether a later call with the same layouts could skip the request, and get the same result."""
-    if request.device is not request.home:
-        return False
     for position, tensor in zip(positions, given):
-        if request.tensors[position] is not tensor or position in request.static:
+        taken = request.tensors[position]
+        if position in request.static:
+            return False
+        if request.device is request.home or tensor is None:
+            if taken is not tensor:
+                return False
+        elif type(tensor) is not ndarray or taken is None or taken.dtype != tensor.dtype:
             return False
     # An `Op` keeps no copy of another library's tensor, which may change.
     named = request.operation.named_inputs.values()
@@ -123,6 +132,14 @@ def _shortcut(compute: Shortcut, tensors: Sequence[Tensor | None], positions: Se
     if len(positions) < len(tensors):
         return partial(_compute_with_tail, compute, fixed[len(positions) :])
     return compute
+
+
+def _compute_on_device(compute: Shortcut, device: Device, inputs: Sequence[Tensor | None]) -> Any:
+    """Copy the host's arrays to the device, and the results back."""
+    results = compute([None if array is None else device.upload(array) for array in inputs])
+    if isinstance(results, tuple):
+        return tuple(map(device.download, results))
+    return device.download(results)
 
 
 def _compute_with_tail(compute: Shortcut, tail: list[Tensor | None], inputs: Sequence[Tensor | None]) -> Any:

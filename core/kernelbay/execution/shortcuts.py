@@ -5,7 +5,7 @@ the same first plan. For a small model, checking them and finding that plan take
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy import ndarray
 
@@ -19,6 +19,9 @@ from kernelbay.execution.stage import ReadyPlan
 from kernelbay.graph.feeds import owned
 from kernelbay.graph.groups import is_group
 from kernelbay.tensors import Array
+
+if TYPE_CHECKING:
+    from kernelbay.execution.device_feeds import DeviceShortcut
 
 _MOST_SHORTCUTS = 32
 
@@ -192,6 +195,8 @@ class Shortcuts:
         self._runner = runner
         self._dispatcher = dispatcher
         self._shortcuts: dict[Hashable, AnyShortcut] = {}
+        self.on_device: dict[Hashable, DeviceShortcut] = {}
+        """Those for feeds on a device, by `DeviceFeeds.key`. They are current once `find` has been called."""
         self._generation = dispatcher.generation
 
     def find(self, key: Hashable) -> AnyShortcut | None:
@@ -199,6 +204,7 @@ class Shortcuts:
             # With a new dict, what another thread chose before this moment lands in the old one.
             generation = self._dispatcher.generation
             self._shortcuts = {}
+            self.on_device = {}
             self._generation = generation
         return self._shortcuts.get(key)
 

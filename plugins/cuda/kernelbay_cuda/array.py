@@ -33,6 +33,20 @@ class GpuArray:
         return prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements lie in row-major order, with no gaps."""
+        expected = self.dtype.itemsize
+        for size, stride in zip(reversed(self.shape), reversed(self.strides)):
+            if size != 1 and stride != expected:
+                return 0 in self.shape
+            expected *= size
+        return True
+
+    @property
     def is_lent(self) -> bool:
         """Whether another library has been given the memory, and so may have work on it under way."""
         return isinstance(self.owner, Allocation) and self.owner.region.lent

@@ -1,7 +1,7 @@
 """The `cuda` device: the first visible GPU."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 
@@ -90,8 +90,7 @@ class CudaDevice(Device):
         if dtype.hasobject or dtype.itemsize not in UNSIGNED_OF_SIZE:
             raise DTypeError(f"the GPU cannot hold {'strings' if dtype.hasobject else dtype}")
         _, pool = self._started or self._start()
-        size = size_class(prod(shape) * dtype.itemsize)
-        strides = _in_bytes(dense_strides(shape), dtype)
+        size, strides = _dense_layout(tuple(shape), dtype.itemsize)
 
         def allocate(shape: Shape, dtype: DType) -> GpuArray:
             allocation = pool.take(size)
@@ -102,22 +101,25 @@ class CudaDevice(Device):
         return allocate
 
     def view(self, memory: Tensor, offset: int, spec: Spec) -> GpuArray:
+        if spec.strided:
+            strides = _in_bytes(spec.strided, spec.dtype)
+        else:
+            _, strides = _dense_layout(spec.shape, spec.dtype.itemsize)
         return GpuArray(
             owner=memory.owner,
             address=memory.address + offset,
             shape=spec.shape,
             dtype=spec.dtype,
-            strides=_in_bytes(spec.strides, spec.dtype),
+            strides=strides,
         )
 
     def copy(self, source: Tensor, target: Tensor) -> None:
-        source_spec, target_spec = Spec.of(source), Spec.of(target)
-        if not source_spec.size or not (source_spec.strided or target_spec.strided):
-            self._transfer(target=target.address, source=source.address, size=source_spec.nbytes)
+        if source.is_dense and target.is_dense:
+            self._transfer(target=target.address, source=source.address, size=source.nbytes)
             return
         machine = self.machine
         # All runtimes share the device, so it has no cache folder.
-        queue = machine.ready(copy_step(self.limits, source_spec, target_spec), cache_dir=None)
+        queue = machine.ready(copy_step(self.limits, Spec.of(source), Spec.of(target)), cache_dir=None)
         unused_slots = [None] * input_slot(0)
         with machine.in_use():
             queue([*unused_slots, source, target])
@@ -138,7 +140,7 @@ class CudaDevice(Device):
         self._transfer(target=target.address, source=dense.ctypes.data, size=dense.nbytes)
 
     def download(self, tensor: Tensor) -> Array:
-        if Spec.of(tensor).strided:
+        if not tensor.is_dense:
             dense = self.empty(tensor.shape, tensor.dtype)
             self.copy(tensor, dense)
             tensor = dense
@@ -164,6 +166,12 @@ class CudaDevice(Device):
 def shared_device() -> CudaDevice:
     """Return the one device that all runtimes share, and with it its memory and its stream."""
     return CudaDevice()
+
+
+@lru_cache(maxsize=1024)
+def _dense_layout(shape: Shape, itemsize: int) -> tuple[int, Shape]:
+    """Return the size that the pool gives a dense tensor, and its strides in bytes."""
+    return size_class(prod(shape) * itemsize), tuple(stride * itemsize for stride in dense_strides(shape))
 
 
 def _in_bytes(strides: Shape, dtype: DType) -> Shape:

@@ -177,6 +177,17 @@ def test_feeds_on_the_gpu_where_the_host_takes_part(body):
         assert_close(on_the_host(model.run(given)), expected)
 
 
+@pytest.mark.parametrize("body", ["y = Reshape(x, shape)", "y = Gather(x, shape)", "a = Neg(x)  y = Det(a)"])
+def test_repeated_runs_read_each_feed_afresh(body):
+    source = model_of(f"g (float[4, 2, 2] x, int64[2] shape) => (y) {{ {body} }}")
+    model = gpu.load(source)
+    for shape in ([2, -1], [1, -1], [2, -1]):
+        feeds = {"x": floats(4, 2, 2), "shape": np.array(shape)}
+        expected = cpu.load(source).run(feeds)
+        for given in (on_the_gpu(feeds), feeds | on_the_gpu({"x": feeds["x"]})):
+            assert_close(on_the_host(model.run(given)), expected)
+
+
 def test_feeds_on_the_gpu_are_checked(transformer):
     feeds = on_the_gpu(tokens(1, 2))
     with pytest.raises(ShapeError, match=r"input 'ids' is int64\[2\]"):

@@ -217,3 +217,11 @@ def test_pytorch_and_numba_tensors():
     assert torch.equal(torch.from_dlpack(cpu.run("Transpose", [halves])), halves.T)
     doubled = cpu.run("Add", [cuda.to_device(np.float32([1, 2]))] * 2)
     assert cuda.as_cuda_array(doubled).copy_to_host().tolist() == [2, 4]
+
+
+def test_repeated_calls_from_the_host_read_each_array_afresh():
+    for _ in range(3):
+        x, y = floats(2, 4), floats(4, 2).T
+        assert_array_equal(gpu.run("Add", [x, y]), x + y)
+        assert_array_equal(gpu.run("Add", [x, y.astype(">f4")]), x + y)
+        assert_array_equal(gpu.run(Op("Split", num_outputs=2), [x])[1], x[1:])
