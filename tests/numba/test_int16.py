@@ -149,6 +149,19 @@ def test_a_sample_never_changes_anothers_result(high, multiply, other):
         assert np.array_equal(compute(x)[::2], before[::2])
 
 
+@pytest.mark.parametrize("other", [1e6, np.nan])
+def test_samples_stay_apart_when_the_weights_are_on_the_left(other):
+    """They are then the columns of B, which int16 would scale together."""
+    text = "g (float[256, 512] x) => (y) { y = Gemm<transB = 1>(w, x) }"
+    runtime = Runtime(
+        threads=1, precision="high", plugins={"numba": Plugin(host_isa()._replace(int16_percent=50))}
+    )
+    model, x = runtime.load(model_of(text, w=normal(1024, 512))), normal(256, 512)
+    before = model.run({"x": x})["y"]
+    x[0] *= other
+    assert np.array_equal(model.run({"x": x})["y"][:, 1:], before[:, 1:])
+
+
 def test_each_matrix_of_a_batch_of_b_is_judged_alone(high):
     a, b = normal(3, 20, 64), normal(3, 64, 64)
     b[1] = np.eye(64)

@@ -63,6 +63,8 @@ class Int16MatMul(MatMul):
             return "needs inputs that are not empty"
         if problem.n == 1:
             return "needs several columns"
+        if call.input(0).value is not None and call.input(1).ndim == 2 and not problem.constant_b:
+            return "needs the weights on the right, or it would scale the samples of a batch together"
         if len(problem.batch) > MOST_AXES or _matrices_of_b(problem) > _MOST_MATRICES:
             return f"takes at most {MOST_AXES} axes of a batch, and {_MOST_MATRICES} matrices of B"
         return super().declines(call)
