@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 import kernelbay
 import kernelbay_onnxruntime
-from groups.toy import steps_of
+from groups.toy import Toy, plugin, steps_of
 from kernelbay import KernelbayWarning, KernelError, ModelError, UnknownOperatorError
 from kernelbay.onnx import replace_onnxruntime
 from onnx_helpers import assert_agrees, floats, one_node, parse, peer
@@ -58,14 +58,15 @@ def test_an_operator_that_we_lack_runs_there_and_the_rest_here(runtime):
     ]
 
 
-def test_without_the_package_the_refusal_names_it():
+@pytest.mark.parametrize("plugins", [{}, {"toy": plugin(Toy())}], ids=["alone", "beside another compiler"])
+def test_without_the_package_the_refusal_names_it(plugins):
     with pytest.raises(UnknownOperatorError, match=r"com\.microsoft\.Inverse .*kernelbay-onnxruntime"):
-        kernelbay.Runtime(backends=[]).load(INVERSE)
+        kernelbay.Runtime(backends=[], plugins=plugins).load(INVERSE)
 
 
 def test_an_operator_that_it_lacks_too_is_refused_at_load(runtime):
     source, _ = one_node("BiasSplitGelu", [floats(1, 2, 4), floats(4)])
-    with pytest.raises(UnknownOperatorError, match="no kernel for BiasSplitGelu on the CPU"):
+    with pytest.raises(UnknownOperatorError, match=r"no kernel for BiasSplitGelu on the CPU\)$"):
         runtime.load(source)
 
 
@@ -82,8 +83,9 @@ def test_a_feature_that_a_lowering_lacks_runs_there(runtime):
     source, feeds = one_node(
         "GroupQueryAttention", inputs, outputs=3, num_heads=2, kv_num_heads=1, smooth_softmax=1
     )
-    with pytest.raises(ModelError, match=r"no support for .*kernelbay-onnxruntime"):
-        kernelbay.Runtime(backends=[]).load(source)
+    for plugins in ({}, {"toy": plugin(Toy())}):
+        with pytest.raises(ModelError, match=r"no support for .*kernelbay-onnxruntime"):
+            kernelbay.Runtime(backends=[], plugins=plugins).load(source)
     assert_is_one_group(assert_agrees(runtime, source, feeds), feeds)
 
 

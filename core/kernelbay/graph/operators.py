@@ -1,5 +1,7 @@
 """Checking a graph's nodes against the operators that a runtime knows."""
 
+from collections.abc import Iterable
+
 from kernelbay.errors import KernelbayError, UnknownOperatorError, at_node
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
@@ -20,13 +22,17 @@ def check_operators(graph: Graph, catalog: Catalog) -> None:
     unknown = [f"{name} (node {user!r})" for name, user in first_users.items() if name not in catalog]
     if unknown:
         message = f"the model has operators that no backend defines: {', '.join(unknown)}"
-        domains = {name.rpartition(".")[0] for name in first_users if name not in catalog}
-        if not domains.isdisjoint(_DOMAINS_OF_ONNXRUNTIME):
+        if may_be_in_onnxruntime(name for name in first_users if name not in catalog):
             message += f"; {ONNXRUNTIME_ADVICE}"
         raise UnknownOperatorError(message)
     for node in nodes:
         if error := misuse(node, catalog):
             raise error
+
+
+def may_be_in_onnxruntime(operators: Iterable[str]) -> bool:
+    """Whether any of these qualified names is in one of ONNX Runtime's domains."""
+    return any(name.rpartition(".")[0] in _DOMAINS_OF_ONNXRUNTIME for name in operators)
 
 
 def misuse(node: Node, catalog: Catalog) -> KernelbayError | None:

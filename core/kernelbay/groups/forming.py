@@ -13,6 +13,7 @@ from kernelbay.errors import KernelbayError, UnknownOperatorError
 from kernelbay.graph.groups import REQUIRED, GroupFacts, Known, group_node, is_group, with_bodies
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node, ValueInfo
+from kernelbay.graph.operators import ONNXRUNTIME_ADVICE, may_be_in_onnxruntime
 from kernelbay.graph.order import all_nodes, in_running_order, needed_nodes
 from kernelbay.graph.seeds import may_draw
 from kernelbay.groups.digests import group_digest
@@ -172,10 +173,16 @@ class GroupFormer:
                 unknown.setdefault(operator, f"{operator} (node {node.name!r}{self._why_declined(node)})")
         if unknown:
             listed = ", ".join(unknown.values())
-            return UnknownOperatorError(f"the model has operators that no backend defines: {listed}")
+            message = f"the model has operators that no backend defines: {listed}"
+            return UnknownOperatorError(f"{message}{self._advice(nodes)}")
         first = next(iter(nodes))
         error = self._refusals[first.name]
-        return type(error)(f"{error}{self._why_declined(first)}")
+        return type(error)(f"{error}{self._why_declined(first)}{self._advice([first])}")
+
+    def _advice(self, nodes: Collection[Node]) -> str:
+        """Names the package for ONNX Runtime if that may have the nodes' operators, and was not asked."""
+        unasked = [node for node in nodes if "onnxruntime" not in self._reasons.get(node.name, {})]
+        return f"; {ONNXRUNTIME_ADVICE}" if may_be_in_onnxruntime(map(_operator, unasked)) else ""
 
     def _why_declined(self, node: Node) -> str:
         reasons = self._reasons.get(node.name, {})
