@@ -40,8 +40,11 @@ def _decoder(attention, head_size=SIZE, **shapes):
     return _model(text, words=(WORDS, 8), to_words=(width, WORDS), **projections, **shapes)
 
 
-def with_concat(window=None):
+def with_concat(window=None, slices_positions=False):
     """As optimum writes it, with a table of positions. With `window`, only so many rows are handed on."""
+    placed = "Gather(positions, places)"
+    if slices_positions:
+        placed = "Slice(positions, past_shape, end, first)"
     handed_on = "Identity({})"
     if window:
         handed_on = "Slice({}, oldest, far, two)"
@@ -57,7 +60,8 @@ def with_concat(window=None):
         new_shape = Shape<start = 1, end = 2>(input_ids)  new_rows = Squeeze(new_shape)
         rows = Add(past_rows, new_rows)
         places = Range(past_rows, rows, unit)
-        [where] placed = Gather(positions, places)  k1 = Add(k, placed)
+        end = Add(past_shape, new_shape)  first = Constant<value_ints = [0]>()
+        [where] placed = {placed}  k1 = Add(k, placed)
         k2 = Reshape(k1, by_key_head)  k3 = Transpose<perm = [0, 2, 1, 3]>(k2)
         v2 = Reshape(v, by_key_head)  v3 = Transpose<perm = [0, 2, 1, 3]>(v2)
         keys = Concat<axis = -2>("{KEY}", k3)  values = Concat<axis = -2>("{VALUE}", v3)
@@ -104,6 +108,22 @@ def with_group_query_attention(window=-1):
         cos=(POSITIONS, SIZE // 2),
         sin=(POSITIONS, SIZE // 2),
     )
+
+
+def with_lengths_fed():
+    """GroupQueryAttention with no mask, which is fed each entry's number of real rows."""
+    model = with_group_query_attention()
+    graph = model.graph
+    graph.input[1].CopyFrom(onnx.helper.make_tensor_value_info("lengths", onnx.TensorProto.INT64, ["batch"]))
+    for cache in graph.input[2:]:
+        cache.type.tensor_type.shape.dim[3].dim_value = SIZE
+    nodes = [node for node in graph.node if node.output[0] not in ("counts", "mask_shape", "width")]
+    nodes[4:4] = [
+        onnx.helper.make_node("Identity", ["lengths"], ["counts"]),
+        onnx.helper.make_node("ReduceMax", ["lengths"], ["width"], keepdims=0),
+    ]
+    graph.CopyFrom(onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+    return model
 
 
 def merged():

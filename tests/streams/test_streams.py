@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from graph.helpers import REFERENCE, assert_close, model_of, strict_runtime
 from kernelbay import ArgumentError, OutOfRangeError, RunCancelled, Runtime, ShapeError, StreamBusyError
@@ -19,8 +20,10 @@ FAST = Runtime(threads=2)
 STRICT = strict_runtime()
 CONCAT = decoders.with_concat()
 GROUP_QUERY = decoders.with_group_query_attention()
+SLICED = "Concat, with a slice of the positions"
 APPENDING = {
     "Concat": CONCAT,
+    SLICED: decoders.with_concat(slices_positions=True),
     "Attention": decoders.with_attention(),
     "Attention, not causal": decoders.with_attention(causal=0),
     "GroupQueryAttention": GROUP_QUERY,
@@ -253,16 +256,80 @@ def test_a_run_that_fails_or_is_interrupted_leaves_no_trace(runtime, form):
     assert_runs_alike(stream, plain, [1, 1])
 
 
-@pytest.mark.parametrize("source", [CONCAT, GROUP_QUERY], ids=["Concat", "GroupQueryAttention"])
-def test_going_past_the_models_positions(runtime, source):
-    stream, plain = runtime.load(source).stream(), PlainRuns(source)
+def fail_after_attention(source):
+    """The model with one more input, `pick`. It is an index into the logits, and so fails a run late."""
+    model = copy.deepcopy(source)
+    model.graph.input.append(helper.make_tensor_value_info("pick", TensorProto.INT64, [1]))
+    model.graph.node.append(helper.make_node("Gather", ["logits", "pick"], ["picked"], axis=2))
+    model.graph.output.append(helper.make_empty_tensor_value_info("picked"))
+    return model
+
+
+@pytest.mark.parametrize("padding", [None, slice(3, 5)], ids=["not padded", "padded"])
+@pytest.mark.parametrize("has_mask", [True, False], ids=["mask", "lengths"])
+def test_a_run_that_writes_over_real_rows(padding, has_mask):
+    source = fail_after_attention(GROUP_QUERY if has_mask else decoders.with_lengths_fed())
+    stream, plain = FAST.load(source).stream(), PlainRuns(source, batch=2)
+
+    def feeds(tokens=1, hidden=slice(0), pick=0):
+        given = feeds_at(stream.position, tokens, batch=2, padding=padding) | {"pick": np.array([pick])}
+        given["attention_mask"][-1, hidden] = 0
+        if not has_mask:
+            given["lengths"] = given.pop("attention_mask").sum(axis=1)
+        return given
+
+    def run_both(**options):
+        given = feeds(**options)
+        assert_close(stream.run(given), plain.run(given))
+
+    for tokens in [5, *[1] * 6]:
+        run_both(tokens=tokens)
+    before = stream.state()
+    with pytest.raises(OutOfRangeError):
+        stream.run(feeds(hidden=slice(2), pick=WORDS))
+    np.testing.assert_equal(stream.state(), before)
+    run_both()
+    run_both(hidden=slice(2))
+    with pytest.raises(ArgumentError, match="cannot rewind 1 positions, only 0"):
+        stream.rewind(1)
+    run_both(hidden=slice(2))
+
+
+def test_rows_that_were_padding_before_a_rewind_are_kept():
+    stream = FAST.load(fail_after_attention(GROUP_QUERY)).stream()
+    stream.run(feeds_at(0, 8, batch=2, padding=slice(6, 8)) | {"pick": [0]})
+    stream.rewind(3)
+    before = stream.state()
+    with pytest.raises(OutOfRangeError):
+        stream.run(feeds_at(5, batch=2, padding=slice(2)) | {"pick": [WORDS]})
+    np.testing.assert_equal(stream.state(), before)
+
+
+@pytest.mark.slow
+def test_a_padded_batch_copies_no_cache(monkeypatch):
+    stream, plain = FAST.load(GROUP_QUERY).stream(), PlainRuns(GROUP_QUERY, batch=2)
+    assert_runs_alike(stream, plain, [5, *[1] * 8], batch=2, padding=slice(3, 5))
+    monkeypatch.setattr(StatefulModel, "_run_checked", None)
+    assert_runs_alike(stream, plain, [1] * 5, batch=2, padding=slice(3, 5))
+
+
+@pytest.mark.parametrize(
+    ("form", "fault"),
+    [
+        ("Concat", f"{POSITIONS}"),
+        ("GroupQueryAttention", f"{POSITIONS}"),
+        (SLICED, r"Slice \(node 'where'\).*past the end of 'positions'"),
+    ],
+)
+def test_going_past_the_models_positions(runtime, form, fault):
+    stream, plain = runtime.load(FORMS[form]).stream(), PlainRuns(FORMS[form])
     assert_runs_alike(stream, plain, [POSITIONS - 5, 1, 1, 1, 1, 1])
-    with pytest.raises(
-        OutOfRangeError, match=rf"{POSITIONS}.*stays at position {POSITIONS}.*model's positions"
-    ):
+    with pytest.raises(OutOfRangeError, match=rf"{fault}.*stays at position {POSITIONS}.*model's positions"):
         stream.run(feeds_at(POSITIONS))
     stream.rewind(1)
     plain.rewind(1)
+    with pytest.raises(OutOfRangeError, match=f"stays at position {POSITIONS - 1}"):
+        stream.run(feeds_at(POSITIONS - 1, 3))
     assert_runs_alike(stream, plain, [1])
 
 

@@ -1,7 +1,7 @@
 """What a stream holds between runs.
 
-A `Held` never changes, and a run writes only past the rows that it counts as filled. So a stream moves on by
-one assignment, and a run that ends early leaves no trace.
+A `Held` never changes, and a run writes only past the rows that it counts as filled, or over padding. So a
+stream moves on by one assignment, and a run that ends early leaves no trace.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from kernelbay.devices.device import CACHE_LINE
 from kernelbay.devices.pages import weight_memory
 from kernelbay.errors import out_of_memory
 from kernelbay.streams.initial import FeedAxis
+from kernelbay.streams.padding import NO_PADDING, Padding
 from kernelbay.streams.state import State
 from kernelbay.tensors import Array, DType, Shape, round_up
 
@@ -35,6 +36,7 @@ class Held(NamedTuple):
     """One object for all the states that differ only in their positions and their arrays' contents."""
     inputs: dict[object, list[Array | None]] | None = None
     """For each shortcut that has run on these arrays, the list in which its plan takes them."""
+    padding: Padding = NO_PADDING
 
     def rows(self, cache: State) -> int:
         return self.position - self.dropped[cache.name]
@@ -134,6 +136,11 @@ def advanced(held: Held, states: Sequence[State], results: Mapping[str, Array], 
         dropped={name: position - count for name, count in rows.items()},
         earliest=held.earliest if can_rewind and growths == {tokens} else position,
     )
+
+
+def extends(later: Held, earlier: Held, caches: Sequence[State]) -> bool:
+    """Whether each of the later state's caches begins with the earlier one's."""
+    return all(_begins_with(later.value(cache), earlier.value(cache), cache) for cache in caches)
 
 
 def _append(held: Held, cache: State, result: Array) -> bool:

@@ -109,7 +109,7 @@ class StreamShortcut:
             earliest = position
             known_inputs = {}
         # This skips the constructor's Python code, which the replay has pushed out of the caches.
-        fields = (arrays, position, held.dropped, earliest, held.sizes, held.form, known_inputs)
+        fields = (arrays, position, held.dropped, earliest, held.sizes, held.form, known_inputs, held.padding)
         following = tuple.__new__(Held, fields)
         if not self._gives_only_outputs:
             results = {name: results[name] for name in self._outputs}

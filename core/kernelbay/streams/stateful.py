@@ -19,8 +19,10 @@ from kernelbay.graph.ir import Graph
 from kernelbay.graph.order import needed_nodes
 from kernelbay.planning.caches import CacheBuffer
 from kernelbay.streams.graphs import CACHE_BRANCH, buffer_name, rows_name, with_buffers, with_cache_branch
-from kernelbay.streams.held import Held, advanced, in_new_buffers, row_count, with_room
+from kernelbay.streams.held import Held, advanced, extends, in_new_buffers, row_count, with_room
 from kernelbay.streams.initial import MASK, TOKEN_INPUTS, FeedAxis, InitialState, size_sources
+from kernelbay.streams.limits import PositionLimits
+from kernelbay.streams.padding import NO_PADDING, Padding, inputs_that_place_rows
 from kernelbay.streams.shortcuts import StreamShortcut, key_and_sizes
 from kernelbay.streams.state import State
 from kernelbay.tensors import Array, Shape, Spec
@@ -46,6 +48,9 @@ class Phase:
             for cache in self.caches
             if cache.output is not None and cache.axis is not None
         }
+        self.limits = PositionLimits(graph) if self.caches else None
+        if self.limits is not None:
+            graph = self.limits.graph
         self.runner = GraphRunner(resources, with_buffers(graph, self.caches), caches=buffers)
 
     def values(self, feeds: Mapping[str, Any], held: Held) -> dict[str, Any]:
@@ -82,6 +87,7 @@ class StatefulModel:
         self.outputs = tuple(info for info in graph.outputs if info.name not in self._kept_outputs)
         self._output_names = tuple(info.name for info in self.outputs)
         self._token_input = next((info.name for info in self.inputs if info.name in TOKEN_INPUTS), None)
+        self._placing_inputs = inputs_that_place_rows(graph)
         if self._is_merged:
             self._first = Phase(resources, with_cache_branch(running, uses_cache=False), states)
             self._later = Phase(resources, with_cache_branch(running, uses_cache=True), states)
@@ -105,9 +111,11 @@ class StatefulModel:
         observed = key_and_sizes(feeds, outputs) if is_plain else None
         if observed is not None:
             shortcut = self._shortcuts.get((held.form, observed[0], self._dispatcher.generation))
-            # A shortcut looks at no feed's elements.
-            may_skip = CACHE_BRANCH not in feeds or feeds[CACHE_BRANCH].all()
-            if shortcut is not None and may_skip and (outcome := shortcut.run(held, feeds, observed[1])):
+            if (
+                shortcut is not None
+                and self._has_usual_elements(held, feeds)
+                and (outcome := shortcut.run(held, feeds, observed[1]))
+            ):
                 self._graph.require_files_unchanged()
                 return outcome
         return self._run_checked(held, feeds, outputs, tune, observed)
@@ -116,6 +124,27 @@ class StatefulModel:
         """The same state in other buffers."""
         caches = [cache for cache in self.caches if cache.name in held.arrays]
         return self._with_form(in_new_buffers(held, caches, new_rows=1))
+
+    def _has_usual_elements(self, held: Held, feeds: Mapping[str, Array]) -> bool:
+        """Whether feeds of a shortcut's key may take it. The shortcut itself looks at no feed's elements."""
+        if CACHE_BRANCH in feeds and not feeds[CACHE_BRANCH].all():
+            return False
+        if self._placing_inputs is None:
+            return True
+        mask = feeds[MASK]
+        if held.padding is NO_PADDING and np.count_nonzero(mask) == mask.size:
+            return True
+        assert self._token_input is not None, "there is a shortcut only where the padding can be told"
+        return self._padding_after(held, feeds, feeds[self._token_input].shape[1]) is held.padding
+
+    def _padding_after(self, held: Held, values: Mapping[str, Any], tokens: int | None) -> Padding | None:
+        """The padding that a run will leave. None if the feeds do not tell where its new rows go."""
+        if self._placing_inputs is None:
+            return NO_PADDING
+        mask = values.get(MASK)
+        if tokens is None or mask is None or np.ndim(mask) != 2 or not self._placing_inputs <= {MASK}:
+            return None
+        return held.padding.at(held.position).after(mask, held.position + tokens)
 
     def _run_without_caches(
         self, held: Held, feeds: Mapping[str, Any], outputs: Sequence[str] | None
@@ -168,7 +197,13 @@ class StatefulModel:
             held = self._holding(held, self._initial.make(missing, {**values, **self._values_of(held)}))
         shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
         tokens = self._checked_tokens(held, shapes)
-        held = with_room(held, phase.caches, self._guessed_rows(shapes) if tokens is None else tokens)
+        new_rows = self._guessed_rows(shapes) if tokens is None else tokens
+        padding = self._padding_after(held, values, tokens)
+        only_appends = padding is not None and held.padding.at(held.position).covers(padding)
+        may_overwrite = held.position > 0 and not only_appends
+        # Such a run works on copies, so that the stream is as it was if the run fails.
+        before = held
+        held = (in_new_buffers if may_overwrite else with_room)(held, phase.caches, new_rows)
 
         # In later runs a merged decoder gives empty tensors for the encoder's keys and values.
         renewed = [state for state in self.states if not state.is_fixed or held.position == 0]
@@ -177,10 +212,12 @@ class StatefulModel:
         results = self._owned(self._run(phase, given, wanted, held, tune), given, held)
         for state in renewed:
             self._check_result(state, results)
-        following = advanced(held, renewed, results, tokens)
+        following = advanced(held, renewed, results, tokens)._replace(padding=padding or NO_PADDING)
+        if may_overwrite and not extends(following, before, phase.caches):
+            following = following._replace(earliest=following.position)
         if is_first:
             following = following._replace(sizes=self._bound_sizes(following, shapes))
-        elif observed is not None and phase.caches:
+        elif observed is not None and phase.caches and only_appends:
             resizer = phase.whole_resizer(given, wanted)
             if resizer is not None and StreamShortcut.can_serve(resizer, self.caches, wanted):
                 key = (self._with_form(held).form, observed[0], generation)
@@ -293,9 +330,10 @@ class StatefulModel:
         except (OutOfRangeError, ShapeError) as error:
             if not self.caches:
                 raise
-            # A model's limit shows only as an index past the end of one of its tables, or a slice cut short.
-            raise type(error)(
-                f"{error}. The stream stays at position {held.position}; "
+            # A model's limit shows only as an index or a slice past the end of one of its tables.
+            fault = error if phase.limits is None else phase.limits.explained(error)
+            raise type(fault)(
+                f"{fault}. The stream stays at position {held.position}; "
                 "if the run went past the model's positions, rewind or reset it"
             ) from error.__cause__
         self._graph.require_files_unchanged()
