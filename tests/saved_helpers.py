@@ -73,7 +73,7 @@ import sys, warnings
 class Uninstalled:
     def find_spec(self, name, path=None, target=None):
         if name.partition(".")[0] in {uninstalled!r}:
-            raise ModuleNotFoundError(f"No module named {{name!r}}")
+            raise ModuleNotFoundError(f"No module named {{name!r}}", name=name)
 
 sys.meta_path.insert(0, Uninstalled())
 warnings.simplefilter("error")

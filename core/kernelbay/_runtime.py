@@ -403,7 +403,12 @@ def _check_backends(backends: object) -> None:
 
 
 def _long_tail(name: str, domain: str) -> tuple[OpDefinition, list[Kernel]] | None:
-    with delaying_forks():  # Only an operator without a definition pays for importing onnx.
-        from kernelbay.loading.long_tail import borrow
+    try:
+        with delaying_forks():  # Only an operator without a definition pays for importing onnx.
+            from kernelbay.loading.long_tail import borrow
+    except ModuleNotFoundError as error:
+        if error.name != "onnx":
+            raise
+        return None  # Saved models are run where it is not installed.
 
     return borrow(name, domain)

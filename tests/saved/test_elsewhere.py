@@ -155,6 +155,25 @@ def test_an_operator_that_went_with_its_plugin_is_named(runtime, tmp_path):
     Runtime(plugins={"mine": mine}).load(source).save(tmp_path / "m.kbay")
     with pytest.raises(UnknownOperatorError, match=r"local\.Twice"):
         runtime.load_saved(tmp_path / "m.kbay")
+    printed = error_without_onnx(tmp_path)
+    assert "local.Twice" in printed and "onnx" not in printed
+
+
+def test_an_operator_that_only_onnx_defines_says_so(tmp_path):
+    text = "g (float[1, 2, 4] x, float[2, 1, 3] w) => (y, state) { y, state = CausalConvWithState(x, w) }"
+    Runtime(backends=["ref"]).load(parse(text, opset=29)).save(tmp_path / "m.kbay")
+    printed = error_without_onnx(tmp_path)
+    assert "CausalConvWithState" in printed and "the package onnx may define them" in printed
+
+
+def error_without_onnx(folder):
+    script = """
+    try:
+        kernelbay.runtime.load_saved("m.kbay").run({})
+    except kernelbay.UnknownOperatorError as error:
+        print(error)
+    """
+    return in_new_process(script, folder, uninstalled=["onnx"])
 
 
 def test_it_keeps_its_backends_its_disabled_rules_and_its_pins(runtime, tmp_path):

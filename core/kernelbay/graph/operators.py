@@ -1,5 +1,6 @@
 """Checking a graph's nodes against the operators that a runtime knows."""
 
+import sys
 from collections.abc import Iterable
 
 from kernelbay.errors import KernelbayError, UnknownOperatorError, at_node
@@ -19,15 +20,22 @@ def check_operators(graph: Graph, catalog: Catalog) -> None:
     first_users: dict[str, str] = {}
     for node in nodes:
         first_users.setdefault(qualified(node.op.domain, node.op.name), node.name)
-    unknown = [f"{name} (node {user!r})" for name, user in first_users.items() if name not in catalog]
+    unknown = {name: f"{name} (node {user!r})" for name, user in first_users.items() if name not in catalog}
     if unknown:
-        message = f"the model has operators that no backend defines: {', '.join(unknown)}"
-        if may_be_in_onnxruntime(name for name in first_users if name not in catalog):
+        message = f"the model has operators that no backend defines: {', '.join(unknown.values())}"
+        # The search for them has imported onnx, if it is installed.
+        if sys.modules.get("onnx") is None and any(map(_may_be_in_onnx, unknown)):
+            message += "; the package onnx may define them, and is not installed"
+        elif may_be_in_onnxruntime(unknown):
             message += f"; {ONNXRUNTIME_ADVICE}"
         raise UnknownOperatorError(message)
     for node in nodes:
         if error := misuse(node, catalog):
             raise error
+
+
+def _may_be_in_onnx(qualified_name: str) -> bool:
+    return "." not in qualified_name or qualified_name.startswith("ai.onnx.")
 
 
 def may_be_in_onnxruntime(operators: Iterable[str]) -> bool:
