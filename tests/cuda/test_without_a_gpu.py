@@ -48,7 +48,7 @@ def test_on_the_mock_gpu(with_the_mock, topic):
 
 WITHOUT_A_GPU = """
 import sys, kernelbay
-(cuda,) = [backend for backend in kernelbay.runtime.backends if backend.name == "cuda"]
+(cuda,) = [backend for backend in kernelbay.Runtime(["cuda", "ref"]).backends if backend.name == "cuda"]
 assert cuda.status == "unavailable" and cuda.reason.startswith(("no NVIDIA driver", "no usable GPU"))
 assert not [name for name in sys.modules if name.split(".")[0] in ("numba", "cuda")]
 for runtime, options in [(kernelbay.Runtime(device="cuda"), {}), (kernelbay.runtime, {"backend": "cuda"})]:
