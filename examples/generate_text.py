@@ -131,6 +131,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not arguments.temperature >= 0 or arguments.tokens < 1:
         parser.error("--temperature must be 0 or more, and --tokens 1 or more")
+    if arguments.seed is not None and arguments.seed < 0:
+        parser.error("--seed must be 0 or more")
 
     folder = arguments.model or default_folder()
     for name in ("genai_config.json", "tokenizer.json"):

@@ -4,7 +4,7 @@ A Gather of such a table fails by itself. A Slice is cut short, and the one row 
 broadcast over the new tokens, which gives wrong results and no error.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +23,10 @@ class PositionLimits:
         self._slices: dict[str, Node] = {}
         """By the name of the nodes that check them."""
         varying = {info.name for info in graph.inputs}
+        numbers = _single_numbers(graph)
         nodes: list[Node] = []
         for node in graph.nodes:
-            if _takes_rows_of_table(graph, node, varying):
+            if _takes_rows_of_table(node, varying, numbers):
                 name = f"{node.outputs[0]}#limit"
                 self._slices[name] = node
                 nodes += _checked(node, name)
@@ -48,23 +49,26 @@ class PositionLimits:
         return error
 
 
-def _takes_rows_of_table(graph: Graph, node: Node, varying: Collection[str]) -> bool:
+def _takes_rows_of_table(node: Node, varying: Collection[str], numbers: Mapping[str, float]) -> bool:
     """Whether it is table[start:end] along one axis, where both bounds change and the table does not."""
     if node.op.name != "Slice" or node.op.domain or not node.outputs[0]:
         return False
     table, starts, ends, axes, steps = (*node.inputs, None, None)[:5]
-    if (
-        table in varying
-        or starts not in varying
-        or ends not in varying
-        or axes in varying
-        or steps in varying
-    ):
-        return False
-    has_one_axis = axes in graph.constants and graph.constants[axes].size == 1
-    return has_one_axis and (
-        not steps or (steps in graph.constants and graph.constants[steps].tolist() == [1])
-    )
+    is_along_one_axis = axes in numbers and (not steps or numbers.get(steps) == 1)
+    return is_along_one_axis and table not in varying and starts in varying and ends in varying
+
+
+def _single_numbers(graph: Graph) -> dict[str, float]:
+    """The constants of one element. An exporter may write one as a scalar and an Unsqueeze."""
+    numbers = {name: array.item() for name, array in graph.constants.items() if array.size == 1}
+    for info in graph.inputs:
+        numbers.pop(info.name, None)
+    for node in graph.nodes:
+        if node.op.name in ("Unsqueeze", "Reshape", "Cast", "Identity") and not node.op.domain:
+            source, result = node.inputs[0], node.outputs[0]
+            if result and source in numbers:
+                numbers[result] = numbers[source]
+    return numbers
 
 
 def _checked(node: Node, name: str) -> list[Node]:
