@@ -104,3 +104,13 @@ def test_a_pin_on_a_later_output_holds():
     reference = "ref/Split/cpu/float32/plain/numpy"
     model = load("b, a = Split<num_outputs = 2>(x)  y = Add(a, b)", {"a": reference})
     assert model.explain(FEEDS).steps[0].choice.chosen.id == reference
+
+
+def test_saved_pins_on_fused_steps_hold_beside_a_new_backend_that_would_keep_them_apart(tmp_path):
+    source = model_of("g (float[2, 3] x) => (y) { n = LayerNormalization(x, w)  y = Add(n, w) }", w=floats(3))
+    Runtime(["ref"]).load(source).save_pins(tmp_path / "pins.json")
+    newcomer = plugin(kernelbay.kernel("Add", name="first", priority=999)(lambda a, b: a + b))
+    runtime = Runtime(["new", "ref"], plugins={"new": newcomer})
+    assert len(runtime.load(source).explain(FEEDS).steps) == 2
+    [step] = runtime.load(source, pins=tmp_path / "pins.json").explain(FEEDS).steps
+    assert step.choice.chosen.id == "ref/LayerNormalization/cpu/float32/plain/numpy"

@@ -75,9 +75,8 @@ def test_the_pins_resolve_and_hold(tmp_path):
     model = kernelbay.Runtime().load(proto, pins=RELEASED / "pins.json")
     x = np.linspace(-0.2, 0.2, 32, dtype=np.float32).reshape(1, 2, 4, 4)
     model.save_pins(tmp_path / "pins.json", {"x": x})
-    assert json.loads((tmp_path / "pins.json").read_text()) == json.loads(
-        (RELEASED / "pins.json").read_text()
-    )
+    released = json.loads((RELEASED / "pins.json").read_text())
+    assert json.loads((tmp_path / "pins.json").read_text()) == {**released, "release": kernelbay.__version__}
 
     rectified = np.maximum(np.einsum("oi,nihw->nohw", [[1, 2], [3, 4]], x), 0)
     exponentials = np.exp(rectified @ np.arange(1, 9).reshape(4, 2) + [1, -1])

@@ -33,6 +33,15 @@ class KernelChooser:
                 return found
         return self.dispatcher.winner(call, HOST.name, kernel=pin)
 
+    def winner_when_pinned(self, call: Call) -> Candidate | None:
+        """As `winner`, among the reference and the backends that the pins name."""
+        for device in filter(None, (self.accelerator, HOST.name)):
+            for candidate in self.dispatcher.choose(call, device).candidates:
+                was_there = candidate.entry.is_reference or candidate.backend in self.pins.backends
+                if was_there and candidate.able and is_whole_kernel(candidate):
+                    return candidate
+        return None
+
     def required_winner(self, call: Call, pin: str | None) -> Candidate:
         """As `winner`, but where there is none it raises with each kernel's reason."""
         return self.winner(call, pin) or self.choice(call, pin).chosen

@@ -19,10 +19,12 @@ from kernelbay.tracing.specs import call_key, sized_call, sizes_in
 class FusionPolicy:
     """Decides whether a rewrite may replace its nodes. Each trace has its own."""
 
-    def __init__(self, chooser: KernelChooser) -> None:
+    def __init__(self, chooser: KernelChooser, *, as_when_pinned: bool = False) -> None:
+        """With `as_when_pinned`, it knows of no tuning, and of no backends but those that the pins name."""
         self.calls_considered: list[Call] = []
         """With symbolic sizes. A later tuning of any of them could change a decision."""
         self._chooser = chooser
+        self._as_when_pinned = as_when_pinned
         self._winners: dict[Hashable, Candidate | None] = {}
 
     def approves(self, old: Sequence[Apply], new: Sequence[Apply]) -> bool:
@@ -35,6 +37,8 @@ class FusionPolicy:
             if winner is None or not is_whole_kernel(winner):
                 return False
             winners.append(winner)
+        if self._as_when_pinned:  # The pins themselves protect the steps that were kept apart.
+            return True
         if self._moves_work_to_host(old, new):
             return False
         if len(new) == 1 and self._is_faster_apart(new[0], winners[0]):
@@ -117,7 +121,8 @@ class FusionPolicy:
         key = (apply.operation.key, call_key(call))
         if key not in self._winners:
             self.calls_considered.append(call)
-            self._winners[key] = self._chooser.winner(sized_call(call, HINTS))
+            choose = self._chooser.winner_when_pinned if self._as_when_pinned else self._chooser.winner
+            self._winners[key] = choose(sized_call(call, HINTS))
         return self._winners[key]
 
 

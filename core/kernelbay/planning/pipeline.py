@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from kernelbay.planning.caches import take_caches_out_of_attention
@@ -19,6 +20,7 @@ from kernelbay.planning.slots import assign_slots
 from kernelbay.planning.stage_trace import trace_stage
 from kernelbay.planning.template import PlanTemplate
 from kernelbay.planning.widening import widen
+from kernelbay.rewrite.builtin.retired import RETIRED_RULES
 from kernelbay.rewrite.rules import rewrite
 from kernelbay.tracing.tracer import DEAD_NODES
 
@@ -31,8 +33,29 @@ def make_template(
     `values` are the tensors that exist before `start`. Only their dtypes and layouts count, and the
     comparisons that the passes make with their sizes.
     """
+    run_passes = partial(_run_passes, context, graph, start=start, limit=limit, values=values)
+    template, unheld = run_passes(FusionPolicy(context.chooser))
+    if unheld:
+        # A backend or a tuning that came after the pins may have kept a pinned step from forming.
+        second, still_unheld = run_passes(FusionPolicy(context.chooser, as_when_pinned=True))
+        if len(still_unheld) < len(unheld):
+            template, unheld = second, still_unheld
+        context.chooser.pins.refuse(unheld)
+    return template
+
+
+def _run_passes(
+    context: PlanningContext,
+    graph: PreparedGraph,
+    policy: FusionPolicy,
+    *,
+    start: int,
+    limit: int,
+    values: Mapping[str, Any],
+) -> tuple[PlanTemplate, dict[str, str]]:
+    """The template, and the pins that it does not hold, each with the reason."""
     rules = context.rules
-    policy = FusionPolicy(context.chooser)
+    pins = context.chooser.pins
     tracer = context.new_tracer()
 
     # 1. Check each node with symbolic sizes. Constants, shapes and repeated nodes are folded on the way.
@@ -41,7 +64,7 @@ def make_template(
     # 2. Drop what nothing reads.
     if rules.is_on(DEAD_NODES):
         tracer.flow.prune(list(tracer.flow.applies))
-    pinned_names = context.chooser.pins.due_in(tracer.flow, trace.values)
+    pinned_names = pins.due_in(tracer.flow, trace.values)
 
     # 3. Replace each operator that has no kernel by the operators that define it.
     if rules.is_on(DECOMPOSITION):
@@ -53,11 +76,13 @@ def make_template(
 
     # 5. Fuse and simplify. A stream's caches first get a form in which they can grow in place.
     take_caches_out_of_attention(tracer, policy, graph.caches)
+    if pins.kernels:
+        rewrite(tracer, RETIRED_RULES, pins.wants_norm_in_parts)
     rewrite(tracer, rules.enabled, policy.approves)
 
     # 6. Put the calls in order, turn reshapes and concatenations into views, and add copies between layouts.
     schedule = make_schedule(context, policy, tracer.flow, graph.caches)
-    context.chooser.pins.check_held(pinned_names, tracer.flow, schedule.calls)
+    unheld = pins.unheld(pinned_names, tracer.flow, schedule.calls)
 
     # 7. Let tensors whose lifetimes do not overlap share memory.
     slots = assign_slots(schedule)
@@ -65,7 +90,7 @@ def make_template(
     # 8. Find the calls that can share one choice of kernel and one launch.
     families = group_into_families(context, schedule.calls)
 
-    return PlanTemplate(
+    template = PlanTemplate(
         chooser=context.chooser,
         inputs=trace.inputs,
         end=trace.end,
@@ -74,3 +99,4 @@ def make_template(
         families=families,
         calls_considered=policy.calls_considered,
     )
+    return template, unheld

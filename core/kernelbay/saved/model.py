@@ -175,7 +175,7 @@ class SavedModel(Model):
                 graph=graph,
                 about=self.about,
                 disable=[name for name in self._described["disable"] if name in rules],
-                pins=_installed_pins(self._described["pins"], runtime),
+                pins=_installed_pins(self._described, runtime),
                 quantization=_quantization_of(self._described["quantization"]),
             )
             packs = file.document("packs")[self._build.number] if self._build else {}
@@ -232,9 +232,11 @@ def _quantization_of(report: Mapping[str, Any] | None) -> "Quantization | None":
     return Quantization.from_json(report)
 
 
-def _installed_pins(pins: Mapping[str, str], runtime: "Runtime") -> dict[str, str]:
-    installed = {}
-    for name, kernel in pins.items():
+def _installed_pins(described: Mapping[str, Any], runtime: "Runtime") -> dict[str, str]:
+    from kernelbay.planning.pins import OtherReleasesPins
+
+    installed: dict[str, str] = OtherReleasesPins() if described.get("pins_from_other_release") else {}
+    for name, kernel in described["pins"].items():
         with suppress(KernelbayError):
             installed[name] = runtime.registry.entry(kernel).id
     return installed

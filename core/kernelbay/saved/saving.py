@@ -16,6 +16,7 @@ from kernelbay.graph.order import all_nodes
 from kernelbay.kernels.code_store import CodeStore
 from kernelbay.model import Feeds, Model, ModelState
 from kernelbay.ops.definition import qualified
+from kernelbay.planning.pins import OtherReleasesPins
 from kernelbay.planning.steps import PlannedStep
 from kernelbay.plugins.backend import REFERENCE
 from kernelbay.records.exchange import to_document
@@ -279,5 +280,6 @@ def _described_model(model: Model, state: ModelState, encoder: Encoder) -> dict[
         "weights": state.runtime.weights,
         "disable": sorted(state.disable),
         "pins": dict(state.pins),
+        **({"pins_from_other_release": True} if isinstance(state.pins, OtherReleasesPins) else {}),
         "quantization": None if state.quantization is None else state.quantization.as_json(),
     }
