@@ -194,6 +194,52 @@ def test_an_output_of_integers_is_judged_by_the_share_that_changes(runtime):
     assert precisions(model.quantize(samples, tolerance=0.004)) == ["high"]
 
 
+def test_the_share_that_changes_must_fit_on_the_samples_held_out_too(runtime):
+    model = runtime.load(layers("g (float[n, 32] x) => (y) { p = MatMul(x, w1)  y = ArgMax<axis = 1>(p) }"))
+    # Each row of `clear` has one result far above the others, so only the samples held out can change.
+    clear = np.linalg.inv(normal(32, 32, seed=1, spread=0.2))
+    samples = [
+        {"x": normal(200, 32, seed=seed) if seed % 3 == 0 else np.tile(clear * seed, (60, 1))}
+        for seed in range(12)
+    ]
+    loose = model.quantize(samples, tolerance=0.9).quantization
+    assert loose.error > 0
+    tolerance = 0.9 * loose.error
+    assert model.quantize(samples, tolerance).quantization.error <= tolerance
+
+
+@pytest.mark.parametrize("is_held_out", [True, False])
+def test_a_branch_needs_samples_of_both_kinds_for_int8(runtime, is_held_out):
+    text = """g (float[n, 32] x, bool left) => (y) {
+        y = If(left) <then_branch = a () => (p) { p = MatMul(x, w1) },
+                      else_branch = b () => (q) { q = Neg(x) }>
+    }"""
+    samples = [feeds | {"left": np.array((n % 3 == 0) == is_held_out)} for n, feeds in enumerate(rows())]
+    small = runtime.load(layers(text)).quantize(samples, tolerance=0.1)
+    assert precisions(small) == ["high"]
+    assert "int8 was not tried for 1 of the steps" in str(small.quantization)
+
+
+@pytest.mark.parametrize(
+    ("body", "count", "reason"),
+    [
+        ("y = Relu(x)", 6, "no step that sums products"),
+        ("p = MatMul(x, w1)  r = RandomNormalLike(p)  y = Add(p, r)", 6, "'y' differs from run to run"),
+        ("y = MatMul(x, w1)", 1, "could be tried in int8.*needs one sample to calibrate on"),
+    ],
+)
+def test_the_warning_gives_the_true_reason_for_float32(seconds, body, count, reason):
+    model = Runtime(backends=["ref"]).load(layers(f"g (float[n, 32] x) => (y) {{ {body} }}"))
+    with pytest.warns(KernelbayWarning, match=reason):
+        model.quantize(rows(count))
+
+
+def test_a_repeat_in_another_layout_is_no_new_sample(runtime):
+    x = normal(4, 32)
+    report = runtime.load(layers()).quantize([{"x": x}, {"x": np.asfortranarray(x)}], 0.1).quantization
+    assert (report.calibration_samples, report.held_out_samples) == (0, 1)
+
+
 def test_an_output_may_not_change_its_shape(runtime):
     text = "g (float[n, 32] x) => (y) { p = MatMul(x, w1)  r = Relu(p)  y = NonZero(r) }"
     samples = [{"x": normal(200, 32, seed=seed)} for seed in range(6)]

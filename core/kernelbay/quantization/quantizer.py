@@ -1,7 +1,7 @@
 """The stages of `Model.quantize`, in order."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from numbers import Real
 
@@ -67,7 +67,7 @@ def quantize(
     report = _report(outcome, survey.products, samples, float(tolerance))
     counter.finish()
     if not outcome.trial.choice:
-        warnings.warn(report.notes[0], KernelbayWarning, stacklevel=3)
+        warnings.warn(" ".join(report.notes), KernelbayWarning, stacklevel=3)
     return outcome.trial.graph, report
 
 
@@ -88,14 +88,22 @@ def _report(
         )
         for product in products
     ]
+    errors = outcome.trial.worst_errors(held_out)
     notes = []
     if not choice:
-        notes.append(f"The model stays in float32: {_reason_for_float32(outcome, tolerance)}.")
+        notes.append(
+            f"The model stays in float32: {_reason_for_float32(outcome, products, errors, tolerance)}."
+        )
     if len(samples) == 1:
         notes.append("int8 was not tried: it needs one sample to calibrate on, and another to be judged by.")
+    elif lacking := sum(product.lacks_samples for product in products):
+        notes.append(
+            f"int8 was not tried for {lacking} of the steps: each must be reached by a sample that is "
+            "calibrated on, and by one that is held out."
+        )
     return Quantization(
         tolerance=tolerance,
-        errors=outcome.trial.worst_errors(held_out),
+        errors=errors,
         steps=tuple(steps),
         seconds=outcome.seconds,
         float32_seconds=outcome.float32_seconds,
@@ -105,7 +113,16 @@ def _report(
     )
 
 
-def _reason_for_float32(outcome: Outcome, tolerance: float) -> str:
+def _reason_for_float32(
+    outcome: Outcome, products: Sequence[Product], errors: Mapping[str, float], tolerance: float
+) -> str:
+    """`errors` are those of the float32 model against itself."""
+    if not products:
+        return "it has no step that sums products in float32"
+    if varying := [name for name, error in errors.items() if error > tolerance]:
+        return f"its output {varying[0]!r} differs from run to run by more than the tolerance"
     if outcome.was_limited:
         return f"nothing faster meets the tolerance of {tolerance:g}"
+    if not any(product.has_int8_form for product in products):
+        return 'none of its steps could be tried in int8, and none is faster here at "high"'
     return 'none of its steps is faster here in int8 or at "high", whatever the tolerance'

@@ -8,6 +8,8 @@ from hashlib import sha256
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernelbay.errors import ArgumentError, DTypeError, KernelbayError
 from kernelbay.graph.feeds import checked_feeds
 from kernelbay.graph.ir import Graph
@@ -37,7 +39,7 @@ def checked_samples(graph: Graph, given: object) -> list[Sample]:
             # A generator may fill the same array again for its next sample.
             values = deepcopy(checked_feeds(graph, feeds))
         # The copy of a sample that was calibrated on would be no judge.
-        digest = sha256(pickle.dumps(values)).digest()
+        digest = _digest(values)
         if digest not in digests:
             digests.add(digest)
             samples.append(Sample(number, values, is_held_out=len(samples) % _HELD_OUT_EVERY == 0))
@@ -46,6 +48,15 @@ def checked_samples(graph: Graph, given: object) -> list[Sample]:
             "`samples` is empty: pass a few dozen sets of feeds like those the model will get"
         )
     return samples
+
+
+def _digest(feeds: Mapping[str, Any]) -> bytes:
+    """The same for equal feeds, in whatever order and layout they come."""
+    contents = [
+        (name, feed.copy(order="C") if isinstance(feed, np.ndarray) else feed)
+        for name, feed in sorted(feeds.items())
+    ]
+    return sha256(pickle.dumps(contents)).digest()
 
 
 @contextmanager

@@ -53,7 +53,12 @@ class Product:
 
     @property
     def has_int8_form(self) -> bool:
-        return self.seen is not None and self.seen.is_usable
+        return self.seen is not None and self.seen.is_usable and not self.lacks_samples
+
+    @property
+    def lacks_samples(self) -> bool:
+        """Whether it could be int8, but all the samples that reach it are held out, or none is."""
+        return self.seen is not None and len({sample.is_held_out for sample in self.samples}) < 2
 
 
 class Survey:

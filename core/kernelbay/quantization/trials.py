@@ -55,7 +55,10 @@ class Trial:
             differences = self._differences_on(sample)
             if differences is None or any(found.relative_distance > limit for found in differences.values()):
                 return False
-        return all(error <= limit for error in self.worst_errors(samples).values())
+        # A share of changed elements may be small among all the samples, yet large among those that judge.
+        held_out = [sample for sample in samples if sample.is_held_out]
+        errors = [*self.worst_errors(samples).values(), *self.worst_errors(held_out).values()]
+        return all(error <= limit for error in errors)
 
     def worst_errors(self, samples: Sequence[Sample]) -> dict[str, float]:
         by_sample = self._all_differences(samples)
