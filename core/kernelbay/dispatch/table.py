@@ -99,8 +99,8 @@ class CallTable:
             return
         shortcut = _shortcut(executable.compute, request.tensors, positions)
         if request.device is not request.home:
-            remember(shortcuts, key, partial(_compute_on_device, shortcut, request.device), _LIMIT)
-            return
+            shortcut = partial(_compute_on_device, shortcut, request.device)
+            with_native_shortcut = False
         remember(shortcuts, key, shortcut, _LIMIT)
         tail = request.tensors[len(given) :]
         if with_native_shortcut and (native := executable.native_shortcut(given, tail)):

@@ -94,8 +94,8 @@ class DeviceFeeds:
         """Whether all feeds of this key get the same plan. A key holds no elements and no strides."""
         return all(
             type(value) is np.ndarray
-            and value is self.on_host.get(name)
             and value.flags.c_contiguous
+            and value is self.on_host.get(name)
             and name not in route.graph.decides_shapes
             for name, value in values.items()
         )
