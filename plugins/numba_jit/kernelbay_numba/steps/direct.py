@@ -67,7 +67,8 @@ def default_record(target: Target) -> ConvolutionRecord:
 def pack_filters(target: Target, weights: Array) -> Panels:
     """[groups, filters, depth, ...taps] as panels whose rows go tap by tap."""
     groups, filters = weights.shape[:2]
-    b = np.moveaxis(weights, (2, 1), (-2, -1)).reshape(groups, -1, filters)
+    # Each filter is rearranged by itself, since it fits in the cache. Packing then transposes the whole.
+    b = np.moveaxis(weights, 2, -1).reshape(groups, filters, -1).swapaxes(1, 2)
     return pack_floats(b, target.isa.panel_width(dtype_name(weights.dtype)))
 
 
