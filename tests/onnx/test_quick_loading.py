@@ -247,3 +247,15 @@ assert np.allclose(runtime.run("HannWindow", [np.array(2)]), [0, 1])
 assert rare <= set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_plain_model_starts_without_the_code_for_other_kinds(tmp_path):
+    program = """
+import sys, numpy as np, kernelbay
+unneeded = {"zipp", "kernelbay.ops.ml.forest", "kernelbay.execution.device_executor"} - set(sys.modules)
+model = kernelbay.Runtime(["ref"]).load("model.onnx")
+assert model.run({"x": np.float32([1])})["y"].tolist() == [-1]
+assert not unneeded & set(sys.modules), unneeded & set(sys.modules)
+"""
+    (tmp_path / "model.onnx").write_bytes(parse("g (float[1] x) => (y) { y = Neg(x) }").SerializeToString())
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

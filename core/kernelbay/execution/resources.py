@@ -5,10 +5,8 @@ from kernelbay.dispatch.fallback import enforce_fallback_policy
 from kernelbay.dispatch.runner import Runner
 from kernelbay.execution.arenas import Arenas
 from kernelbay.execution.binding import Binder
-from kernelbay.execution.device_executor import DeviceExecutor
-from kernelbay.execution.device_memory import DeviceMemory
 from kernelbay.execution.executor import Executor
-from kernelbay.forks import ProcessLock
+from kernelbay.forks import ProcessLock, delaying_forks
 from kernelbay.planning.context import PlanningContext
 from kernelbay.planning.plan import Plan
 from kernelbay.planning.steps import PlannedStep, StepKey
@@ -45,15 +43,21 @@ class Resources:
         self._binder = Binder(self.dispatcher)
         self._arenas = Arenas()
         accelerator = planning.chooser.accelerator
-        self._device_memory = (
-            None if accelerator is None else DeviceMemory(self.dispatcher.context(accelerator))
-        )
+        self._device_memory = None
+        if accelerator is not None:
+            with delaying_forks():  # A model on the host starts without the code for other devices.
+                from kernelbay.execution.device_memory import DeviceMemory
+
+            self._device_memory = DeviceMemory(self.dispatcher.context(accelerator))
 
     def executor_for(self, plan: Plan) -> Executor:
         calls = self._binder.bind(plan)
         context = self.dispatcher.context(HOST.name)
         if self._device_memory is None:
             return Executor(plan, calls, context, self._arenas)
+        with delaying_forks():
+            from kernelbay.execution.device_executor import DeviceExecutor
+
         return DeviceExecutor(
             plan, calls, context, self._arenas, memory=self._device_memory, registry=self.dispatcher.registry
         )

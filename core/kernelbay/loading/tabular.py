@@ -10,13 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from kernelbay.errors import ArgumentError, KernelbayError, ModelError, at_node
+from kernelbay.forks import delaying_forks
 from kernelbay.graph.interpreter import is_tensor_node
 from kernelbay.graph.ir import Graph, Node
 from kernelbay.graph.order import all_nodes
-from kernelbay.loading.token_counts import with_token_counts
 from kernelbay.ops.catalog import Catalog
 from kernelbay.ops.definition import qualified
-from kernelbay.ops.ml.forest import features_read, too_few_features
 from kernelbay.ops.ml.tables import DOMAIN
 from kernelbay.ops.op import Op
 from kernelbay.tensors import Spec
@@ -53,6 +52,9 @@ def check_models(graph: Graph, catalog: Catalog) -> None:
 def arranged(graph: Graph, catalog: Catalog) -> Graph:
     """The same graph in its quickest form. Its operators have been checked."""
     if any(node.op.name == "Tokenizer" for node in graph.nodes):
+        with delaying_forks():
+            from kernelbay.loading.token_counts import with_token_counts
+
         graph = with_token_counts(graph, _known_specs(graph, catalog, dynamic_size=2))
     if not any(node.op.domain == DOMAIN for node in graph.nodes):
         return graph
@@ -74,6 +76,9 @@ def _check_features(graph: Graph, catalog: Catalog) -> None:
     The shapes are worked out for two choices of the dynamic sizes. A width that does not follow those sizes
     is fixed.
     """
+    with delaying_forks():
+        from kernelbay.ops.ml.forest import features_read, too_few_features
+
     small, large = (_known_specs(graph, catalog, size) for size in (2, 3))
     for node in graph.nodes:
         if node.op.domain != DOMAIN or node.op.name not in _TREES or not node.inputs:

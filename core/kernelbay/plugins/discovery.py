@@ -1,6 +1,8 @@
 """Find plugins through entry points, import them, and call their hooks."""
 
+import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import chain
@@ -63,10 +65,15 @@ def _installed() -> Iterable[_Claim]:
     from importlib_metadata import distributions
 
     found: dict[str, list[_Claim]] = {}
-    for distribution in distributions():
+    for distribution in distributions(path=[entry for entry in sys.path if not _is_missing_archive(entry)]):
         if claims := _claims_of(distribution):
             found.setdefault(claims[0].package, claims)  # the first on the path is the one that is imported
     return chain.from_iterable(found.values())
+
+
+def _is_missing_archive(entry: object) -> bool:
+    """Python lists an archive of its library that seldom exists. A search of it would import `zipfile`."""
+    return isinstance(entry, str) and entry.endswith(".zip") and not os.path.exists(entry)
 
 
 def _claims_of(distribution: "IDistribution") -> list[_Claim]:
