@@ -12,7 +12,8 @@ TOKENS = 'dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), np.on
 PICTURE = '{"pixels": np.ones((1, 3, 224, 224), np.float32)}'
 OUR_MODEL = """
 import kernelbay
-kernelbay.Runtime(threads={threads}).load({path!r}).run({feeds})
+model = kernelbay.Runtime(threads={threads}).load({path!r})
+model.run({feeds})
 """
 THEIR_MODEL = """
 import onnxruntime
