@@ -1,5 +1,6 @@
 """The routines compile as a GPU would compile them, which needs no GPU."""
 
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -71,18 +72,39 @@ def test_a_chain_with_an_operator_that_has_no_formula_is_taken_apart(runtime):
     assert runtime.dispatcher.choose(call, "cuda").chosen.entry.kernel.name == "decomposed"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ROUTINES)
-def test_each_routine_becomes_machine_code_without_float64(runtime, name):
-    op, inputs = ROUTINES[name]
+def steps_of(runtime, op, inputs):
     operation = runtime.registry.catalog.resolve(op)
     call = operation.bind(operation.arrange(inputs))
     chosen = runtime.dispatcher.choose(call, "cuda").chosen
-    steps = chosen.entry.kernel.make_launch(call, chosen.record, shared_device()).steps
+    return chosen.entry.kernel.make_launch(call, chosen.record, shared_device()).steps
+
+
+def bits_of_each(argument):
+    if isinstance(argument, tuple):
+        return [bits for item in argument for bits in bits_of_each(item)]
+    return ["32" if isinstance(argument, float) else "64"]
+
+
+@pytest.mark.slow
+def test_a_chain_leaves_the_assembler_no_sum_to_fuse_with_a_product(runtime):
+    """The mock never fuses, so only the assembly can show this. A sum that names its rounding stays apart."""
+    program = (("Mul", (0, 0), ()), ("Sub", (1, 2), ()), ("Mul", (3, 0), ()), ("Add", (4, 1), ()))
+    (step,) = steps_of(runtime, fused("Elementwise", program=program), specs((9,), (9,)))
+    ptx = compiler.assembly_of(step, CAPABILITIES[0]).ptx
+    sums = re.findall(r"\b(?:add|sub|fma)(\S*)\.f32", ptx)
+    assert set(sums) == {".rn"} and "fma." not in ptx
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROUTINES)
+def test_each_routine_becomes_machine_code_without_float64(runtime, name):
+    steps = steps_of(runtime, *ROUTINES[name])
     assert steps and all(isinstance(step, Step) for step in steps)
     for step in steps:
         assembly = compiler.assembly_of(step, CAPABILITIES[0])
         assert all(compiler.machine_code(assembly, capability) for capability in CAPABILITIES)
+        in_order = tuple(step.arguments[parameter] for parameter in assembly.parameters)
+        assert re.findall(r"^\s*\.param \.[a-z](\d+)", assembly.ptx, re.MULTILINE) == bits_of_each(in_order)
         assert ".f64" not in assembly.ptx or name == "reduction"
         # A thread's arrays must stay in registers. The largest tile's may leave them for its epilogue.
         hot_part = assembly.ptx.split("bar.sync")[1] if name == "product" else assembly.ptx

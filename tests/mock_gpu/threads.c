@@ -18,6 +18,9 @@ int mock_ctaid(void) { return block; }
 int mock_ntid(void) { return thread_count; }
 int mock_nctaid(void) { return block_count; }
 
+/* The one function of NVIDIA's mathematical library that C's lacks. */
+float fadd_rn(float a, float b) { return a + b; }
+
 static ucontext_t scheduler, coroutines[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES];
 static int waits_at[MOST_THREADS];

@@ -47,8 +47,16 @@ def test_a_float_beyond_int32_becomes_a_byte_of_zero(dtype):
     assert gpu.run(Op("Cast", to=dtype), [x]).tolist() == [0, 0, 0, 0, 0, 44]
 
 
+def test_a_chain_rounds_a_product_before_it_subtracts():
+    x = floats(99)
+    root_of_difference = (("Mul", (0, 0), ()), ("Sub", (1, 2), ()), ("Sqrt", (3,), ()))
+    assert_array_equal(gpu.run(fused("Elementwise", program=root_of_difference), [x, x * x]), 0)
+
+
 def test_integers_keep_every_bit():
     big = np.int64([2**62 + 1, -(2**53) - 1])
+    lowest = np.int32([-(2**31), 1])
+    assert gpu.run("Sub", [lowest[::-1], lowest]).tolist() == [1 - 2**31, 2**31 - 1]
     for op, inputs in [("Add", [big, big]), ("Max", [big, big - 1]), ("Equal", [big, big - [0, 1]])]:
         assert_array_equal(gpu.run(op, inputs), cpu.run(op, inputs), strict=True)
 

@@ -17,7 +17,7 @@ from kernelbay_cuda.routines.language import (
     greater,
     inline,
     lesser,
-    plus,
+    lone_sum,
     scalar,
 )
 
@@ -66,7 +66,8 @@ def _to_byte(x: Number) -> Number:
 
 _EXPRESSIONS: dict[str, Callable[..., Number]] = {
     "Identity": lambda x: x,
-    "Sub": lambda a, b: a - b,
+    "Add": lambda a, b: lone_sum(a, b),
+    "Sub": lambda a, b: lone_sum(a, -b),
     "Mul": lambda a, b: a * b,
     "Div": lambda a, b: a / b,
     "Pow": lambda x, y: scalar.pow(x, float32(y)),
@@ -111,7 +112,6 @@ _EXPRESSIONS: dict[str, Callable[..., Number]] = {
     "ToBool": lambda x: bool(x),
 }
 _FUNCTIONS: dict[str, Callable[..., Number]] = {
-    "Add": plus,
     "Max": greater,
     "Min": lesser,
     "Sigmoid": _sigmoid,

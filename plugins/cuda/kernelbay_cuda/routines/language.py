@@ -149,6 +149,26 @@ def plus(a: Number, b: Number) -> Number:
     return a + b
 
 
+def _typed_lone_sum(typing_context: object, a: object, b: object) -> tuple[object, Callable[..., object]]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> object:
+        if signature.return_type != types.float32:
+            return builder.add(*arguments)
+        from numba.cuda import libdevice  # The simulator has none.
+
+        return context.get_function(libdevice.fadd_rn, signature)(builder, arguments)
+
+    result = types.int64 if isinstance(a, types.Integer) else types.float32
+    return result(result, result), emit
+
+
+lone_sum: Callable[[Number, Number], Number] = plus if simulating() else intrinsic(_typed_lone_sum)
+"""The sum of two float32 numbers or two integers, which is never fused with a product that comes before it.
+
+NVIDIA's compilers turn a · b + c into one instruction that does not round the product. Between two operators
+that would show: x · x − x · x would be a rounding error, and its square root might be NaN.
+"""
+
+
 def signature_of(arguments: tuple[Argument, ...]) -> object:
     """Return numba's signature for a routine that takes a step's arguments."""
     return types.void(*[_numba_type(argument) for argument in arguments])
