@@ -61,7 +61,11 @@ def test_integers_keep_every_bit():
         assert_array_equal(gpu.run(op, inputs), cpu.run(op, inputs), strict=True)
 
 
-@pytest.mark.parametrize("tiles", [Tiles(side=8, each=8, depth=2), Tiles(side=4, each=1, depth=8)], ids=str)
+@pytest.mark.parametrize(
+    "tiles",
+    [Tiles(side=8, each=8, depth=2), Tiles(side=4, each=4, depth=2), Tiles(side=4, each=1, depth=8)],
+    ids=str,
+)
 @pytest.mark.parametrize("turned", [0, 1])
 def test_the_kinds_of_tile_that_a_gpu_uses(monkeypatch, tiles, turned):
     """Runs of four lines to a thread, and several threads to a line."""

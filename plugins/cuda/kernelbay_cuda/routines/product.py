@@ -117,6 +117,10 @@ def tiled(
     # The padding means that storing down a column of the slab meets few bank conflicts.
     slab_shape = (depth, tile_side + run)
     sums_shape = (each, each)
+    # The epilogue's loops are too long to be unrolled, and indexing the sums by their counters moves the sums
+    # from registers to memory. So each sum is shifted to the first place in its turn. For the largest tile
+    # that takes so many more registers that only one block would fit on a multiprocessor.
+    shifts_sums = each <= 4
 
     @inline
     def in_tile(thread_coordinate: int, number: int) -> int:
@@ -183,7 +187,14 @@ def tiled(
                 row = top + in_tile(y, i)
                 column = left + in_tile(x, j)
                 if row < m and column < n:
-                    value = finish(sums[i, j], epilogue, batch, row, column)
-                    store(c, row_start(c, batch, row), column, value)
+                    total = sums[0, 0] if shifts_sums else sums[i, j]
+                    store(c, row_start(c, batch, row), column, finish(total, epilogue, batch, row, column))
+                if shifts_sums:
+                    for later in range(1, each):
+                        sums[0, later - 1] = sums[0, later]
+            if shifts_sums:
+                for later in range(1, each):
+                    for j in range(each):
+                        sums[later - 1, j] = sums[later, j]
 
     return product
