@@ -72,6 +72,12 @@ def test_a_chain_with_an_operator_that_has_no_formula_is_taken_apart(runtime):
     assert runtime.dispatcher.choose(call, "cuda").chosen.entry.kernel.name == "decomposed"
 
 
+def test_an_assembler_that_is_older_than_the_compiler_says_so():
+    from_the_future = compiler.Assembly(ptx=".version 99.9\n.target sm_80\n", entry="", parameters=[])
+    with pytest.raises(kernelbay.KernelError, match=r"Unsupported \.version 99\.9"):
+        compiler.machine_code(from_the_future, CAPABILITIES[0])
+
+
 def steps_of(runtime, op, inputs):
     operation = runtime.registry.catalog.resolve(op)
     call = operation.bind(operation.arrange(inputs))

@@ -7,7 +7,13 @@
 
 #include "mock.h"
 
-enum { BLAS_NOT_INITIALIZED = 1, BLAS_INVALID_VALUE = 7, BLAS_EXECUTION_FAILED = 13, BLAS_NOT_SUPPORTED = 15 };
+enum {
+    BLAS_NOT_INITIALIZED = 1,
+    BLAS_ALLOC_FAILED = 3,
+    BLAS_INVALID_VALUE = 7,
+    BLAS_EXECUTION_FAILED = 13,
+    BLAS_NOT_SUPPORTED = 15,
+};
 enum { FLOAT32 = 0, FLOAT16 = 2 };
 enum { SUMS_IN_FLOAT32 = 68, SUMS_IN_FLOAT32_OF_TF32 = 77 };
 
@@ -18,6 +24,7 @@ typedef struct {
 int cublasCreate_v2(Handle **handle) {
     /* The real one allocates and waits, which a capture does not allow. */
     if (mock_is_capturing()) return BLAS_NOT_INITIALIZED;
+    if (mock_is_full) return BLAS_ALLOC_FAILED;
     *handle = calloc(1, sizeof(Handle));
     return SUCCESS;
 }

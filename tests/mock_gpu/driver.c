@@ -23,6 +23,8 @@ int mock_initialised_by;      /* A process id, or 0. */
 int mock_graphs_made;
 int mock_graphs_launched;
 int mock_captures_to_spoil;   /* As if another thread waited for the whole GPU during each. */
+int mock_driver_version = 13000;
+int mock_is_full;             /* As if the driver and cuBLAS found no memory for themselves. */
 int mock_skips_work;          /* For timing the Python around it. */
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
@@ -46,6 +48,11 @@ int cuInit(unsigned flags) {
     if (visible && !*visible) return NO_DEVICE;
     if (mock_initialised_by && mock_initialised_by != getpid()) return NOT_INITIALIZED;
     mock_initialised_by = getpid();
+    return SUCCESS;
+}
+
+int cuDriverGetVersion(int *version) {
+    *version = mock_driver_version;
     return SUCCESS;
 }
 
@@ -202,6 +209,7 @@ int cuStreamEndCapture(void *given_stream, List **graph) {
 
 int cuGraphInstantiateWithFlags(List **executable, List *graph, uint64_t flags) {
     NEEDS_CONTEXT;
+    if (mock_is_full) return OUT_OF_MEMORY;
     *executable = malloc(sizeof(List));
     **executable = *graph;
     graph->first = NULL;

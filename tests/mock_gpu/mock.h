@@ -23,6 +23,8 @@ int mock_queue(void *stream, Work work, const void *payload, size_t size);
 
 int mock_is_capturing(void);
 
+extern int mock_is_full;
+
 /* Whether these bytes lie within one allocation on the GPU. */
 int mock_holds(const void *start, size_t size);
 

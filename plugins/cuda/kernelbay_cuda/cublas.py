@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelbay import KernelError
+from kernelbay import KernelError, OutOfMemoryError
 from kernelbay.native import delaying_forks
 from kernelbay.ops import Tensor
 from kernelbay_cuda.device import shared_device
@@ -23,6 +23,7 @@ _SUMS_IN_FLOAT32 = 68
 _SUMS_IN_FLOAT32_OF_TF32 = 77
 _NO_NARROW_PARTIAL_SUMS = 16
 _DEFAULT_ALGORITHM = -1
+_ALLOCATION_FAILED = 3
 
 _MATRICES = [c_void_p, c_int, c_int, c_int64]
 """Their address, dtype, leading dimension and the stride from one to the next."""
@@ -60,6 +61,8 @@ def library() -> ctypes.CDLL | None:
 
 
 def _check(status: int) -> None:
+    if status == _ALLOCATION_FAILED:
+        raise OutOfMemoryError("the GPU has no room for cuBLAS")
     if status:
         raise KernelError(f"cuBLAS failed with the status {status}")
 

@@ -18,6 +18,7 @@ _NOT_INITIALIZED = 3
 
 _PARAMETERS = {
     "cuInit": [c_uint],
+    "cuDriverGetVersion": [c_void_p],
     "cuGetErrorString": [c_int, c_void_p],
     "cuDeviceGet": [c_void_p, c_int],
     "cuDeviceGetName": [c_void_p, c_int, c_int],

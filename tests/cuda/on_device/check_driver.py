@@ -119,6 +119,36 @@ def test_a_repeated_run_is_one_graph_and_a_spoilt_capture_is_tried_again(layer):
     assert mock_gpu.driver().mock_context_depth() == 0
 
 
+@mock_only
+def test_a_driver_that_is_older_than_the_toolkit_is_named_and_gets_no_stored_code(tmp_path):
+    Runtime([], device="cuda", plugins=PLUGINS, cache_dir=tmp_path).run("Neg", [floats(3)])
+    program = f"""
+mock_gpu.variable("driver_version").value = 11080
+try:
+    runtime_on("cuda", cache_dir={str(tmp_path)!r}).run("Neg", [np.float32([1])])
+except kernelbay.BackendUnavailable as error:
+    print(error)
+"""
+    (message,) = printed_by(program)
+    assert "the GPU's driver is for CUDA 11" in message
+
+
+@mock_only
+def test_no_room_for_cublas_or_for_a_graph_is_a_memory_error(layer):
+    model, feeds = gpu.load(layer), {"x": floats(2, 3, 8)}
+    expected = cpu.load(layer).run(feeds)
+    is_full = mock_gpu.variable("is_full")
+    cublas._handle_for.cache_clear()
+    for _ in ("the run that makes cuBLAS's handle", "the run that makes the graph"):
+        is_full.value = 1
+        try:
+            with pytest.raises(MemoryError):
+                model.run(feeds)
+        finally:
+            is_full.value = 0
+        assert_close(model.run(feeds), expected)
+
+
 @gpu_only
 def test_captures_survive_a_thread_that_keeps_waiting_for_the_whole_gpu(layer):
     from kernelbay_cuda import driver

@@ -31,10 +31,15 @@ class Compiled(NamedTuple):
 
 
 class CodeCache:
-    """The routines for GPUs of one compute capability."""
+    """The routines for GPUs of one compute capability, under drivers for one major version of CUDA.
 
-    def __init__(self, capability: tuple[int, int]) -> None:
+    A driver cannot load what a later major version's toolkit has compiled. Such code is never made, and so
+    never stored, where it would outlast the installing of the right toolkit.
+    """
+
+    def __init__(self, capability: tuple[int, int], *, driver_major: int) -> None:
         self._capability = capability
+        self._driver_major = driver_major
         self._source_digest = _source_digest()
         self._compiled: dict[str, Compiled] = {}
         self._stored: set[tuple[str, Path]] = set()
@@ -48,7 +53,7 @@ class CodeCache:
         if cache_dir is None:
             return self._compiled.setdefault(key, self._compile(step))
 
-        file_key = f"cuda {self._capability} {_toolchain()} {self._source_digest} {key}"
+        file_key = f"cuda {self._capability} {self._driver_major} {_toolchain()} {self._source_digest} {key}"
         if stored := read_code(cache_dir, file_key):
             compiled = self._compiled.setdefault(key, Compiled.decoded(stored))
         else:
@@ -65,6 +70,7 @@ class CodeCache:
             with delaying_forks():
                 from kernelbay_cuda import compiler
 
+            compiler.require_toolkit_for(self._driver_major)
             assembly = compiler.assembly_of(step, self._capability)
             cubin = compiler.machine_code(assembly, self._capability)
         return Compiled(entry=assembly.entry, parameters=assembly.parameters, cubin=cubin)

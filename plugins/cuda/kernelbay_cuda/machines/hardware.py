@@ -7,7 +7,7 @@ from ctypes import byref, c_float, c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
-from kernelbay import KernelError
+from kernelbay import KernelError, OutOfMemoryError
 from kernelbay.ops import Tensor
 from kernelbay_cuda import driver
 from kernelbay_cuda.launch import LibraryCall, Queue, Step
@@ -22,11 +22,13 @@ _POINTER_DEVICE_ORDINAL = 9
 _STREAM_NON_BLOCKING = 1
 _HOST_MEMORY_MAPPED = 2
 _CAPTURE_RELAXED = 2
+_VERSIONS_PER_MAJOR = 1000
 
 
 def _check(status: int) -> None:
     if status:
-        raise KernelError(f"the GPU's driver reports {driver.meaning(status)}")
+        kind = OutOfMemoryError if status == driver.OUT_OF_MEMORY else KernelError
+        raise kind(f"the GPU's driver reports {driver.meaning(status)}")
 
 
 def _new(create: Callable[..., int], *arguments: Any) -> int:
@@ -65,10 +67,11 @@ class Hardware:
     def __init__(self) -> None:
         self._driver = driver.library()
         gpu, self.name = driver.first_gpu()
-        major, minor = c_int(), c_int()
+        major, minor, version = c_int(), c_int(), c_int()
         _check(self._driver.cuDeviceGetAttribute(byref(major), _CAPABILITY_MAJOR, gpu))
         _check(self._driver.cuDeviceGetAttribute(byref(minor), _CAPABILITY_MINOR, gpu))
-        self._code = CodeCache((major.value, minor.value))
+        _check(self._driver.cuDriverGetVersion(byref(version)))
+        self._code = CodeCache((major.value, minor.value), driver_major=version.value // _VERSIONS_PER_MAJOR)
         self._functions: dict[bytes, int] = {}
         # The primary context is the one that PyTorch and CuPy use, so their memory is valid in it.
         self._turn = _Turn(_new(self._driver.cuDevicePrimaryCtxRetain, gpu))
@@ -136,8 +139,8 @@ class Hardware:
         try:
             work()
             is_whole = True
-        except KernelError:  # If the work itself is at fault, it raises again when it is run uncaptured.
-            pass
+        except (KernelError, OutOfMemoryError):
+            pass  # If the work itself is at fault, it raises again when it is run uncaptured.
         finally:
             is_spoilt = self._driver.cuStreamEndCapture(self._stream, byref(graph))
         if is_spoilt:
