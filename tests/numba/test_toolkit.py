@@ -77,6 +77,14 @@ def module_of(tmp_path, monkeypatch):
         ("x[0] = log(x[0].to('float64'))  # here", "is for float32, and got float64"),
         ("for s in spans(n, 8):\n    s.store(x, x.load(4))  # here", r"where Vector\(float32, 8\)"),
         ("x[0] = select(n, x[0], x[1])  # here", "LLVM refuses this: select condition must be i1"),
+        ("x[0] = across(x.load(6), maximum)  # here", "lanes are a power of two, and got 6"),
+        ("x[0] = n.to('uint8') + 256  # here", "256 does not fit in uint8"),
+        ("x[0] = n.to('int8') < 200  # here", "200 does not fit in int8"),
+        ("x[0] = n.to('uint8') > -1  # here", "-1 does not fit in uint8"),
+        ("x[0] = (n > 0) + (n > 1)  # here", "one bit, and not a number"),
+        ("x[0] = -(n > 0)  # here", "one bit, and not a number"),
+        ("x[0] = (n > 0) * n  # here", "got int64 where a truth value is needed"),
+        ("x[0] = n.to('bool')  # here", "compare it with 0"),
         ("x[0] = misspelt  # here", "NameError"),
         ("x[0] = = 1  # here", "SyntaxError"),
     ],
@@ -105,6 +113,7 @@ with when(n > 0):
         for k in range(2):
             best = maximum(best, total) if k else total
         x[i] = twice(best)"""
+ELEMENTARY_FUNCTIONS = "x[0] = nearest(exp(x[0]) + log(x[1]) + erf(x[0]) + tanh(x[0]) + 2 * sigmoid(x[0]))"
 
 
 @pytest.mark.parametrize(
@@ -114,6 +123,10 @@ with when(n > 0):
         ("for i in loop(n - 1, 0, -1):\n    x[i] = x[i - 1]", [0, 0, 1, 2, 3]),
         ("for span in spans(n, 4):\n    span.store(x, 7)", [7] * 5),
         ("for span in spans(n, 4):\n    span.store(x, n)", [5] * 5),
+        ("for span in spans(5, 4):\n    span.store(x, maximum(span.load(x), 2))", [2, 2, 2, 3, 4]),
+        ("x.store(gather(x - 200, (lane_numbers(4) + 201).to('uint8')))", [1, 2, 3, 4, 4]),
+        ("x[0] = n.to('int8') & 0xFC\nx[1] = ((n > 0) & ~(n > 9)).to('bool')", [4, 1, 2, 3, 4]),
+        (ELEMENTARY_FUNCTIONS, [2, 1, 2, 3, 4]),
         ("x[0] = (n * 40).to('uint8') >> 4\nx[1] = -n >> 1", [12, -3, 2, 3, 4]),
         ("x[0] = Variable(constant(0.5, 'float32')).value", [0.5, 1, 2, 3, 4]),
     ],

@@ -164,8 +164,9 @@ class Span(NamedTuple):
         return vector if self.mask is None else select(self.mask, vector, fill)
 
 
-def spans(count: Value, lanes: int, start: Numeric = 0) -> Iterator[Span]:
+def spans(count: Numeric, lanes: int, start: Numeric = 0) -> Iterator[Span]:
     """Cover a row from `start` to `count`. The body is emitted twice: for whole vectors, and for the end."""
+    count = as_value(count)
     whole = count - (count - start) % lanes
     for position in loop(start, whole, lanes):
         yield Span(position, lanes)

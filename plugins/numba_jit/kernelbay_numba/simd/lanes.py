@@ -13,6 +13,8 @@ from kernelbay_numba.simd.values import Value, builder, call_llvm, constant, int
 
 def gather(start: Ref, offsets: Value, mask: Value | None = None) -> Value:
     """The elements at a vector of offsets. Lanes outside `mask` are 0, and their memory is not touched."""
+    if offsets.element in (types.uint8, types.uint16):  # LLVM takes every offset as signed.
+        offsets = offsets.to("int32")
     lanes = offsets.lanes
     kind = Vector(start.kind.element, lanes)
     if mask is None:

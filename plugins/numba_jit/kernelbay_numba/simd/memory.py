@@ -30,6 +30,9 @@ class Ref(Value):
     def __add__(self, offset: Numeric) -> "Ref":
         return Ref(builder().gep(self.ir, [as_kind(offset, types.int64).ir]), self.kind)
 
+    def __sub__(self, offset: Numeric) -> "Ref":
+        return self + -as_kind(offset, types.int64)
+
     def __getitem__(self, offset: Numeric) -> Value:
         """Read one element. Assigning to an index writes one."""
         return Value(builder().load((self + offset).ir), self.kind.element)

@@ -20,6 +20,9 @@ builder = current_builder.get
 """Gives the builder that instructions are being emitted into."""
 
 
+_LOGIC = ("and_", "or_", "xor")
+
+
 def _arithmetic(*, floats: str = "", integers: str = "", unsigned: str = "") -> tuple[Operator, Operator]:
     """An operator and its reflection, from the names of the builder's methods that emit it.
 
@@ -28,6 +31,8 @@ def _arithmetic(*, floats: str = "", integers: str = "", unsigned: str = "") -> 
 
     def forward(left: Numeric, right: Numeric) -> "Value":
         left, right = alike(left, right)
+        if integers not in _LOGIC:
+            _refuse_as_number(left)
         if left.is_float and not floats:
             raise TypeError(f"this operator is for integers, and got {left.element}")
         if not left.is_float and not integers:
@@ -44,8 +49,10 @@ def _arithmetic(*, floats: str = "", integers: str = "", unsigned: str = "") -> 
 
 def _comparison(symbol: str) -> Operator:
     def compare(left: Numeric, right: Numeric) -> "Value":
+        number = right
         left, right = alike(left, right)
         if not left.is_float:
+            _refuse_overflow(number, left.element, as_bits=False)
             emit = builder().icmp_signed if left.is_signed else builder().icmp_unsigned
         elif symbol == "!=":  # NaN differs from everything, and is ordered with nothing.
             emit = builder().fcmp_unordered
@@ -112,6 +119,7 @@ class Value:
     __ne__ = _comparison("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> "Value":
+        _refuse_as_number(self)
         return Value(builder().fneg(self.ir) if self.is_float else builder().neg(self.ir), self.kind)
 
     def __invert__(self) -> "Value":
@@ -137,6 +145,8 @@ class Value:
         """The same number in another type. Floats saturate on their way to integers."""
         if is_checking.get() and dtype in ("float16", "bfloat16"):
             raise TypeError(f"a routine sees {dtype} as its bits, in uint16, and cannot convert to it")
+        if is_checking.get() and dtype in ("bool", types.boolean) and self.element != types.boolean:
+            raise TypeError(f"got {self.element} where a truth value is needed: compare it with 0")
         element = scalar(dtype) if isinstance(dtype, str) else dtype
         if element == self.element:
             return self
@@ -182,6 +192,7 @@ def constant(number: float, kind: "str | types.Type" = types.int64) -> Value:
         return Value(llvm_type(kind)(None), kind)
     if is_checking.get() and not isinstance(kind, types.Float) and not float(number).is_integer():
         raise TypeError(f"{number} would be cut down to {kind}: make a float with `constant(x, 'float32')`")
+    _refuse_overflow(number, kind, as_bits=True)
     return Value(llvm_type(kind)(float(number) if isinstance(kind, types.Float) else int(number)), kind)
 
 
@@ -228,6 +239,26 @@ def _refuse_silent_loss(operand: Numeric, kind: types.Type) -> None:
         is_fractional = not float(operand).is_integer()
     if is_fractional and not wanted.is_float:
         raise TypeError(f"a float would be cut down to {wanted.element}: convert one side with `.to`")
+
+
+def _refuse_overflow(number: Numeric, element: types.Type, *, as_bits: bool) -> None:
+    """Raise for a Python number that would wrap. With `as_bits` either sign will do, as for a bit mask."""
+    if is_checking.get() and isinstance(element, types.Integer) and not isinstance(number, Value):
+        size = 2**element.bitwidth
+        lowest = -size // 2 if as_bits or element.signed else 0
+        end = size if as_bits or not element.signed else size // 2
+        if not lowest <= number < end:
+            raise TypeError(f"{number} does not fit in {element}: widen the other side with `.to`")
+
+
+def _refuse_as_number(operand: Value) -> None:
+    if is_checking.get() and operand.element == types.boolean:
+        raise TypeError("a comparison gives one bit, and not a number: convert it with `.to`, or `select`")
+
+
+def _require_power_of_two(count: int) -> None:
+    if is_checking.get() and count & (count - 1):
+        raise TypeError(f"this is for vectors whose lanes are a power of two, and got {count}")
 
 
 def suffix(kind: types.Type) -> str:
@@ -309,13 +340,15 @@ def round_down(count: Value, size: "Value | int") -> Value:
     return count - count % size
 
 
-def maximum(a: Value, b: Value) -> Value:
+def maximum(a: Value, b: Numeric) -> Value:
     """The greater of the two, or NaN if either is."""
+    b = b if isinstance(b, Value) else as_kind(b, a.kind)
     return select(is_nan(b), b, at_least(a, b))
 
 
-def minimum(a: Value, b: Value) -> Value:
+def minimum(a: Value, b: Numeric) -> Value:
     """The lesser of the two, or NaN if either is."""
+    b = b if isinstance(b, Value) else as_kind(b, a.kind)
     return select(is_nan(b), b, at_most(a, b))
 
 
@@ -347,6 +380,7 @@ def joined(vectors: Sequence[Value]) -> Value:
 
 def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """The lanes combined into a scalar, pairwise."""
+    _require_power_of_two(vector.lanes)
     while vector.lanes > 1:
         half = vector.lanes // 2
         vector = combine(shuffle(vector, range(half)), shuffle(vector, range(half, 2 * half)))
@@ -366,6 +400,7 @@ def lane_numbers(lanes: int) -> Value:
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
     """A square of vectors, transposed by swapping ever smaller blocks."""
+    _require_power_of_two(len(rows))
     result = list(rows)
     size = len(rows)
     block = size // 2
