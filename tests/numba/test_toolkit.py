@@ -1,8 +1,11 @@
 """Routines of other packages: the code cache, the micro-kernel, and their authors' mistakes."""
 
+import ast
+import subprocess
 import sys
 import textwrap
 from ctypes import CFUNCTYPE, c_int64, c_void_p
+from importlib import import_module
 from itertools import count
 
 import numpy as np
@@ -11,7 +14,7 @@ import pytest
 import kernelbay
 from kernelbay import KernelError
 from kernelbay.native import Address, NativeLaunch, Step
-from kernelbay_numba import fingerprint, toolkit
+from kernelbay_numba import fingerprint, microkernel, simd, toolkit
 from kernelbay_numba.code import cache
 from kernelbay_numba.code.host import host_level
 from tuning.rivals import plugin
@@ -232,3 +235,31 @@ def test_a_routine_that_cannot_be_found_names_its_kernel():
 
     with pytest.raises(KernelError, match=r"kernel mine/Neg/.*cannot find the source of 'nowhere'"):
         kernelbay.Runtime([], plugins={"mine": plugin(Lost())}).run("Neg", [[1.0]], backend="mine")
+
+
+def our_sources(*folders):
+    prefixes = tuple(f"kernelbay_numba.{folder}." for folder in folders)
+    return {module: text for module, text in fingerprint._sources().items() if module.startswith(prefixes)}
+
+
+def test_our_own_kernels_take_public_names_from_the_public_modules():
+    homes = {name: public for public in (toolkit, simd, microkernel) for name in public.__all__}
+    for module, source in our_sources("kernels", "routines").items():
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("kernelbay_numba"):
+                origin = import_module(node.module)
+                for name in homes.keys() & {alias.name for alias in node.names}:
+                    is_namesake = getattr(origin, name) is not getattr(homes[name], name)
+                    assert origin is homes[name] or is_namesake, f"{module} takes {name} from {node.module}"
+
+
+@pytest.mark.parametrize("public", [toolkit, simd])
+def test_a_routines_digest_covers_the_modules_behind_the_public_names(public):
+    defining = {getattr(getattr(public, name), "__module__", "") for name in public.__all__}
+    behind = defining & fingerprint._sources().keys()
+    assert len(behind) > 1 and behind <= fingerprint.with_imports(["kernelbay_numba.routines.softmax"])
+
+
+def test_no_kernel_imports_numba():
+    script = f"import sys, {', '.join(our_sources('kernels'))}; sys.exit('numba' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -8,11 +8,11 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.operands import input_view
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word
 
 
 class GridArguments(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import DType, ceil_div, dtype_name, round_up
-from kernelbay_numba.arguments import Real, Word, Words, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.elementwise import add_function
@@ -14,7 +13,8 @@ from kernelbay_numba.steps.few_queries import FEW_QUERIES, FewQueries, add_few_q
 from kernelbay_numba.steps.heads import Heads, by_head, heads_of, with_whole_rows
 from kernelbay_numba.steps.operands import input_view, int64_input, optional_view, output_view
 from kernelbay_numba.steps.views import View, permuted, sliced, temporary
-from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import FMAS_PER_OPERATION, Real, Target, Word, Words, flat
 
 # A block of scores of this size stays in the level 2 cache.
 _SCORE_BYTES = 96 * 1024

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Word, Words, flat
 from kernelbay_numba.dtypes import FLOAT32, FLOATS
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.heads import Heads, by_head, heads_of, with_whole_rows
 from kernelbay_numba.steps.operands import input_view, int64_input, optional_view, output_view
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Target, Word, Words, flat
 
 _NEW, _ENDS, _CAPACITY, _PAST, _COS, _SIN, _POSITIONS = range(7)
 

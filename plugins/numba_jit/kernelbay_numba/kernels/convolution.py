@@ -20,7 +20,7 @@ from kernelbay_numba.steps.products import (
 from kernelbay_numba.steps.sliding import add_depthwise, pack_depthwise
 from kernelbay_numba.steps.views import scalar_view
 from kernelbay_numba.steps.windows import FEW_CHANNELS, with_long_taps
-from kernelbay_numba.target import Target
+from kernelbay_numba.toolkit import Target
 
 
 class Direct(ConvolutionKernel):

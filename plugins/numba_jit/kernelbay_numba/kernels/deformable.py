@@ -9,14 +9,14 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, GemmProblem, Matrices, NativeLaunch, Step
 from kernelbay.ops import ceil_div, sliding_window
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.elementwise import add_function
 from kernelbay_numba.steps.gemm import Gemm, default_gemm_record
 from kernelbay_numba.steps.operands import input_view, optional_input
 from kernelbay_numba.steps.views import View, permuted
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Target, Word, Words
 
 # The windows take `taps` times the memory of the image, so a large image is done a block at a time.
 _BLOCK_BYTES = 4 << 20

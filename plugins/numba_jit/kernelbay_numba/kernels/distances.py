@@ -5,12 +5,12 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import ceil_div, round_up
-from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.operands import input_view
 from kernelbay_numba.steps.views import permuted
-from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import FMAS_PER_OPERATION, Elements, Word
 
 ROWS_AT_ONCE = 8
 """So many rows of A share each load from B, and their sums keep the FMA units busy."""

@@ -11,7 +11,8 @@ from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.products import add_product, product_records
 from kernelbay_numba.steps.reduction import Recipe, add_reduction
 from kernelbay_numba.steps.views import View, permuted, temporary
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target
 
 _ARITHMETIC = ("ReduceSum", "MatMul", "Mul")
 

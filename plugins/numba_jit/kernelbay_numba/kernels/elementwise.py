@@ -8,10 +8,10 @@ from kernelbay.native import NativeLaunch
 from kernelbay.ops import dtype_name
 from kernelbay_numba.dtypes import FLOATS, HALVES
 from kernelbay_numba.expression import EVERY, FUNCTIONS, INTEGERS
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.elementwise import Formula, Term
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import InstructionSet
 
 _POWERS = {2: "Square", 3: "Cube", 0.5: "HalfPower", -1: "Reciprocal"}
 _LONG_UNSIGNED = ("uint32", "uint64")

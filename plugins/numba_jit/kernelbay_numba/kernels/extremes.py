@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch
-from kernelbay_numba.arguments import Word
 from kernelbay_numba.dtypes import BYTES, FLOAT32
 from kernelbay_numba.steps.lines import Lines, along_lines
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.ranking import RANKED, Order, declines_long_lines
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Word
 
 
 class ExtremeArguments(NamedTuple):

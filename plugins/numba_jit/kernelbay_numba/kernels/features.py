@@ -7,9 +7,9 @@ import numpy as np
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import Lookup, ceil_div, round_up
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.steps.scores import FEATURE_DTYPES
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words
 
 NAN_KEY = 0x7FF8_0000_0000_0000
 """The one key of all NaNs. That of any other float is its bits as a float64, with -0 taken for 0."""

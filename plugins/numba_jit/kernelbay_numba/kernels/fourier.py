@@ -8,12 +8,12 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import ceil_div, normal_axis
-from kernelbay_numba.arguments import Elements, Real, Table, Word
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.copy import add_copy
 from kernelbay_numba.steps.operands import optional_input, output_view
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Table, Word
 
 RADICES = (4, 2, 3, 5)
 # The buffers of a longer transform would not stay in the cache, and it seldom has others to fill the lanes.

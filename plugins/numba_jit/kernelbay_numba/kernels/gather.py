@@ -6,8 +6,8 @@ from typing import NamedTuple
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import BOOL, NUMBERS, ceil_div, dtype_name
-from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word
 
 # Reading and checking an index takes the time of copying so many elements.
 _COST_PER_INDEX = 8

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import ceil_div, dtype_name
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32, HALVES
 from kernelbay_numba.steps.operands import int64_input
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words
 
 _COST_PER_ELEMENT = 2
 

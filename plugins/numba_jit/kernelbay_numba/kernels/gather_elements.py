@@ -23,7 +23,8 @@ from kernelbay_numba.steps.indices import (
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.walk import axes_of
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target
 
 
 class _Lookup(NumbaKernel):

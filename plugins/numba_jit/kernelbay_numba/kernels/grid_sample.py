@@ -8,7 +8,6 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Table, Word
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.images import declines_wide_offsets, with_channels_innermost
@@ -16,6 +15,7 @@ from kernelbay_numba.steps.lines import written_densely
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import permuted
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Table, Word
 
 TAPS_PER_AXIS = {"nearest": 1, "linear": 2, "cubic": 4}
 PADDINGS = ("zeros", "border", "reflection")

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Epilogue, NativeLaunch, Step
 from kernelbay.ops import CHANNELS_LAST, ceil_div, dtype_name
-from kernelbay_numba.arguments import Elements, Real, Word, flat
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.copy import add_copy
 from kernelbay_numba.steps.epilogue import (
@@ -22,7 +21,8 @@ from kernelbay_numba.steps.epilogue import (
 )
 from kernelbay_numba.steps.operands import input_view, optional_input, output_view
 from kernelbay_numba.steps.views import has_dense_planes, temporary
-from kernelbay_numba.target import NumbaKernel, even_part
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Word, even_part, flat
 
 MOMENTS = 3
 """For each block and channel: a rough mean, and the sums of the deviations from it and of their squares."""

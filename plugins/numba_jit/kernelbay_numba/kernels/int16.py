@@ -38,7 +38,7 @@ from kernelbay_numba.steps.rounding import (
 )
 from kernelbay_numba.steps.views import View, scalar_view
 from kernelbay_numba.steps.windows import FEW_CHANNELS, MOST_AXES, Windows, with_long_taps
-from kernelbay_numba.target import Target
+from kernelbay_numba.toolkit import Target
 
 _ELEMENT = np.dtype(np.float32)
 # Each matrix of a batch of B has steps of its own.

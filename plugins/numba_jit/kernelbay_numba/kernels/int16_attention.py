@@ -10,7 +10,6 @@ from typing import NamedTuple
 from kernelbay import Call, Context
 from kernelbay.native import Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Table, Word, flat
 from kernelbay_numba.kernels.attention import (
     Attention,
     AttentionArguments,
@@ -25,7 +24,7 @@ from kernelbay_numba.steps.int16 import (
     int16_multiply_adds,
 )
 from kernelbay_numba.steps.rounding import WORD_BYTES, WORDS_PER_LINE, RoundedMatrices
-from kernelbay_numba.target import Target
+from kernelbay_numba.toolkit import Table, Target, Word, flat
 
 
 class Int16AttentionArguments(NamedTuple):

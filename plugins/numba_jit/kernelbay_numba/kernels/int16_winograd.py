@@ -13,8 +13,6 @@ import numpy as np
 from kernelbay import Array, Context, PerfRecord
 from kernelbay.native import CACHE_LINE, NativeLaunch, Step
 from kernelbay.ops import ceil_div, round_up
-from kernelbay_numba.arguments import Table, Word, flat
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.winograd import (
     PRODUCT_PHASE,
     TransformedFilters,
@@ -30,7 +28,7 @@ from kernelbay_numba.steps.int16 import int16_microkernel, int16_multiply_adds
 from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.rounding import ROWS_AT_ONCE, WORD_BYTES, RoundedMatrices, pack_rounded
 from kernelbay_numba.steps.tiling import Algorithm
-from kernelbay_numba.target import Target
+from kernelbay_numba.toolkit import InstructionSet, Table, Target, Word, flat
 
 INT16_ALGORITHMS = {
     Algorithm(outputs=4, taps=3): 64,

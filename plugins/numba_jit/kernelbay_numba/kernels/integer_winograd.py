@@ -7,7 +7,6 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step, weight_memory
 from kernelbay.ops import ceil_div, round_up, sliding_window
-from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.kernels.integers import ScaledConv, convolution_of, quantization_of
 from kernelbay_numba.steps.convolution import by_group
 from kernelbay_numba.steps.integers import (
@@ -24,7 +23,8 @@ from kernelbay_numba.steps.integers import (
 from kernelbay_numba.steps.operands import has_constants, input_view
 from kernelbay_numba.steps.views import Place
 from kernelbay_numba.steps.windows import Grid, Windows, indirection_bytes
-from kernelbay_numba.target import FMAS_PER_OPERATION, NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import FMAS_PER_OPERATION, Elements, Target, Word, flat
 
 POINTS = 16
 SUM_POINT = 5

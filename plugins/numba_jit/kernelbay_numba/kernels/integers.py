@@ -26,7 +26,8 @@ from kernelbay_numba.steps.operands import has_constants, input_view, optional_i
 from kernelbay_numba.steps.sliding import add_depthwise
 from kernelbay_numba.steps.views import View, sliced, temporary
 from kernelbay_numba.steps.windows import FEW_CHANNELS, Windows, image_refusal, with_long_taps
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target
 
 _INT32 = np.dtype(np.int32)
 _FLOAT32 = np.dtype(np.float32)

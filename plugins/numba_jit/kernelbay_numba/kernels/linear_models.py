@@ -7,9 +7,9 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step, aligned_empty
 from kernelbay.ops import LinearModel, SupportVectorMachine, ceil_div, round_up
-from kernelbay_numba.arguments import Elements, Real, Word, Words
 from kernelbay_numba.steps.scores import FEATURE_DTYPES, add_scores, declines_text, rows_of
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Target, Word, Words
 
 TILE_ROWS = 4
 PANEL_VECTORS = 2

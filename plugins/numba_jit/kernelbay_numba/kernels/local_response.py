@@ -5,9 +5,9 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import CHANNELS_LAST, ceil_div
-from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Word
 
 _COST_PER_ELEMENT = 6
 

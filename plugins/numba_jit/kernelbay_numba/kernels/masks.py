@@ -11,9 +11,9 @@ import numpy as np
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, FunctionLaunch, Step
 from kernelbay.ops import BOOL, NUMBERS, ceil_div
-from kernelbay_numba.arguments import Elements, Table, Word, Words
 from kernelbay_numba.steps.replays import as_function
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Table, Target, Word, Words
 
 # Finding an element that is set takes the time of so many simple operations.
 _COST_PER_ELEMENT = 8

@@ -22,7 +22,8 @@ from kernelbay_numba.steps.products import (
 )
 from kernelbay_numba.steps.views import View
 from kernelbay_numba.steps.walk import Axis, merged_axes
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target
 
 
 class _Product(NamedTuple):

@@ -12,16 +12,15 @@ from typing import Literal, NamedTuple, TypeAlias
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, Epilogue, GemmProblem, Matrices, NativeLaunch, Step
 from kernelbay.ops import ceil_div, round_up, rounds_activations
-from kernelbay_numba.arguments import Elements, Table, Word, flat
 from kernelbay_numba.dtypes import FLOAT32
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.level_panels import PANEL_VECTORS, pack_levels
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.gemm import Gemm, GemmRecord, default_gemm_record
 from kernelbay_numba.steps.operands import has_constants, input_view, optional_input, optional_view
 from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.storage import Storage
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, InstructionSet, Table, Target, Word, flat
 
 # These are positions among the inputs. The fused operator has a residual where MatMulNBits has g_idx.
 _WEIGHTS = 1

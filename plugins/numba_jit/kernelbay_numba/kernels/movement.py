@@ -8,7 +8,8 @@ from kernelbay.ops import BOOL, NUMBERS, Shape, dense_strides, views_of
 from kernelbay_numba.steps.copy import add_copy, contiguous_copy
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import View, permuted
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target
 
 
 class _Movement(NumbaKernel):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import Shape, ceil_div, dtype_name
-from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.operands import input_view, optional_view
 from kernelbay_numba.steps.views import Place, temporary
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Target, Word
 
 _COST_PER_ELEMENT = 3
 

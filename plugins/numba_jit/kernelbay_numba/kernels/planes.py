@@ -10,7 +10,6 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import Window, ceil_div, round_up, sliding_window
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.kernels.pooling import shares_of_windows
 from kernelbay_numba.steps.copy import contiguous
@@ -18,6 +17,7 @@ from kernelbay_numba.steps.operands import input_view, optional_input
 from kernelbay_numba.steps.views import Place
 from kernelbay_numba.steps.windows import Windows, image_refusal
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words
 
 ROWS_AT_ONCE = 4
 """So many rows share the look-up of a tap, and hide each other's latency."""

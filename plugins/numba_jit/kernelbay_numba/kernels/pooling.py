@@ -8,11 +8,11 @@ from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import NativeLaunch
 from kernelbay.ops import CHANNELS_LAST, Window, sliding_window
 from kernelbay_numba.dtypes import BYTES, FLOAT32
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.sliding import add_pool
 from kernelbay_numba.steps.windows import Windows, image_refusal
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import InstructionSet
 
 
 class Pool(NumbaKernel):

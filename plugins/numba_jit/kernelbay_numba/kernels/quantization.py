@@ -7,13 +7,13 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import DType, ceil_div, dtype_name
-from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import BYTES, FLOAT32
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.elementwise import Formula, Term, add_function
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import View, scalar_view
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word
 
 _LEVELS = (*BYTES, "uint16", "int16")
 

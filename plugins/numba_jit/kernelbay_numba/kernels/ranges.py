@@ -5,9 +5,9 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import ceil_div, round_up
-from kernelbay_numba.arguments import Elements, Word
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word
 
 _ELEMENT_MULTIPLE = 64
 

@@ -10,7 +10,6 @@ import numpy as np
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.native import GemmProblem, Matrices, NativeLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Word, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, add_fill, contiguous
 from kernelbay_numba.steps.gemm import Gemm, default_gemm_record
@@ -24,7 +23,8 @@ from kernelbay_numba.steps.operands import (
 )
 from kernelbay_numba.steps.panels import Panels, add_panels, as_panels
 from kernelbay_numba.steps.views import Place, View, permuted, sliced, temporary
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Target, Word, flat
 
 GRU_RESET_FIRST = "GRU, reset first"
 """The cell of a GRU that resets the state before multiplying it. The others are named as their operators."""

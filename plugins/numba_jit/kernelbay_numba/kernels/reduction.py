@@ -9,12 +9,12 @@ from kernelbay.native import NativeLaunch
 from kernelbay.ops import Shape, reduced_axes
 from kernelbay_numba.dtypes import BYTES, FLOAT32, REALS
 from kernelbay_numba.expression import INTEGERS
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.elementwise import Formula, add_function
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.reduction import Recipe, add_reduction, reduced_copy
 from kernelbay_numba.steps.views import View, scalar_view, temporary
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import InstructionSet, Target
 
 _INT64 = np.dtype(np.int64)
 _SUM = Recipe("sum")

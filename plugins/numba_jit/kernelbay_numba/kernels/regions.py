@@ -5,12 +5,12 @@ from typing import NamedTuple
 from kernelbay import ArgumentError, Call, Context, KernelbayError, OutOfRangeError, PerfRecord
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import CHANNELS_LAST, ceil_div
-from kernelbay_numba.arguments import Elements, Real, Word
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import permuted, temporary
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Word
 
 BAD_COORDINATE = 1
 BAD_IMAGE = 2

@@ -8,12 +8,12 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import ceil_div, resize_samplings
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.steps.copy import add_copy, contiguous
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.views import in_order_of_last, memory_order, temporary
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Target, Word, Words
 
 
 class ResizeArguments(NamedTuple):

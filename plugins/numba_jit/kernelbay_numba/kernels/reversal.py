@@ -6,9 +6,9 @@ from typing import NamedTuple
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import BOOL, NUMBERS, ceil_div
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.steps.operands import int64_input
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words
 
 # Finding a run's source takes the time of copying so many elements.
 _COST_PER_RUN = 16

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from kernelbay import ArgumentError, Call, Context, KernelbayError, OutOfRangeError, PerfRecord
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Real, Word, Words, flat
 from kernelbay_numba.dtypes import FLOAT32
 from kernelbay_numba.kernels.regions import BAD_COORDINATE, BAD_IMAGE
 from kernelbay_numba.steps.copy import contiguous
@@ -14,6 +13,7 @@ from kernelbay_numba.steps.lines import written_densely
 from kernelbay_numba.steps.operands import input_view, int64_input, output_view
 from kernelbay_numba.steps.views import permuted
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Real, Word, Words, flat
 
 SHORT_RUN = 4
 """Up to so many channels are read in a vector of this width."""

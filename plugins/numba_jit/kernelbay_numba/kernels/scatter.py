@@ -13,7 +13,6 @@ import numpy as np
 from kernelbay import Call, Context, OutOfRangeError, PerfRecord, Spec
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import BOOL, FLOATS, NUMBERS, DType, dtype_name
-from kernelbay_numba.arguments import Word, Words
 from kernelbay_numba.dtypes import HALVES
 from kernelbay_numba.steps.boxes import box_step, walk_along
 from kernelbay_numba.steps.copy import add_copy, add_fill, contiguous
@@ -34,7 +33,8 @@ from kernelbay_numba.steps.indices import (
 from kernelbay_numba.steps.operands import input_view, int64_input, output_view
 from kernelbay_numba.steps.views import View, scalar_view, sliced, temporary
 from kernelbay_numba.steps.walk import Axis
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target, Word, Words
 
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)

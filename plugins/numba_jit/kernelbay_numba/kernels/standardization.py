@@ -10,7 +10,8 @@ from kernelbay_numba.steps.elementwise import Formula
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.reduction import Recipe, reduced_copy
 from kernelbay_numba.steps.views import View
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Target
 
 _FLOAT64 = np.dtype(np.float64)
 _NORMS = {1: Recipe("sum", before="abs"), 2: Recipe("sum", before="square", after="sqrt")}

@@ -7,11 +7,11 @@ import numpy as np
 from kernelbay import ArgumentError, Array, Call, Context, PerfRecord
 from kernelbay.native import Address, FunctionLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import REALS
 from kernelbay_numba.steps.ranking import candidate_bytes, candidate_room, declines_long_lines
 from kernelbay_numba.steps.replays import as_function
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words
 
 KEPT_FIELDS = 5
 """Of a box that is kept, its four edges and its area are held."""

@@ -8,10 +8,10 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import Address, Step
 from kernelbay.ops import ceil_div, texts_of
-from kernelbay_numba.arguments import Elements, Word, Words, flat
 from kernelbay_numba.kernels.automata import Automaton, automaton_of
 from kernelbay_numba.steps.replays import as_function
-from kernelbay_numba.target import NumbaKernel, Target
+from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Target, Word, Words, flat
 
 # The lengths of the texts are data, so the cost of each can only be guessed.
 _COST_PER_MESSAGE = 16

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import NativeLaunch, Step
 from kernelbay.ops import ceil_div
-from kernelbay_numba.arguments import Elements, Word, Words, flat
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.lines import written_densely
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.ranking import RANKED, Order, candidate_bytes, candidate_room, declines_long_lines
 from kernelbay_numba.steps.views import permuted
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words, flat
 
 # Sorting takes the time of so many simple operations for each number that is kept.
 _COST_PER_PLACE = 200

@@ -7,11 +7,10 @@ import numpy as np
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import CACHE_LINE, Address, NativeLaunch, Step
 from kernelbay.ops import Forest, Scoring, ceil_div, round_up
-from kernelbay_numba.arguments import Elements, Word, Words
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.tree_tables import WALKS, TreeTables, tree_tables
 from kernelbay_numba.steps.scores import FEATURE_DTYPES, add_scores, declines_text, rows_of
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, InstructionSet, Word, Words
 
 # A task takes its rows down one tree after another. While the trees stay in the level 2 cache, the rows' keys
 # should stay in level 1. A larger forest is fetched anew by each task, so there the more rows the better.

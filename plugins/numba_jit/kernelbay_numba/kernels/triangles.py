@@ -5,12 +5,12 @@ from typing import NamedTuple
 from kernelbay import Call, Context, PerfRecord
 from kernelbay.native import NativeLaunch
 from kernelbay.ops import BOOL, NUMBERS
-from kernelbay_numba.arguments import Word
 from kernelbay_numba.steps.boxes import Walk, box_step
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.operands import input_view, output_view
 from kernelbay_numba.steps.walk import Axis
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Word
 
 
 class TriangleParameters(NamedTuple):

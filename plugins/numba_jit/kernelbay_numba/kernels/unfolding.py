@@ -8,11 +8,11 @@ import numpy as np
 from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, NativeLaunch, Step
 from kernelbay.ops import Shape, Window, ceil_div, sliding_window
-from kernelbay_numba.arguments import Elements, Word, Words
 from kernelbay_numba.dtypes import FLOAT32, FLOATS
 from kernelbay_numba.steps.copy import add_fill, contiguous
 from kernelbay_numba.steps.operands import input_view, int64_input, output_view
 from kernelbay_numba.target import NumbaKernel
+from kernelbay_numba.toolkit import Elements, Word, Words
 
 
 class Patch(NamedTuple):

@@ -28,8 +28,6 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord
 from kernelbay.native import CACHE_LINE, NativeLaunch, Step, weight_memory
 from kernelbay.ops import Window, ceil_div, dtype_name, round_up
-from kernelbay_numba.arguments import Elements, Word, Words, flat
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.steps.convolution import Convolution, ConvolutionKernel, estimated_cost, window_of
 from kernelbay_numba.steps.copy import contiguous
 from kernelbay_numba.steps.direct import ConvolutionRecord, add_direct, default_record, pack_filters
@@ -38,7 +36,16 @@ from kernelbay_numba.steps.panels import Panels
 from kernelbay_numba.steps.tiling import Algorithm, tiling
 from kernelbay_numba.steps.views import permuted
 from kernelbay_numba.steps.windows import FEW_CHANNELS, Grid, indirection_bytes
-from kernelbay_numba.target import FMAS_PER_OPERATION, Target, even_part
+from kernelbay_numba.toolkit import (
+    FMAS_PER_OPERATION,
+    Elements,
+    InstructionSet,
+    Target,
+    Word,
+    Words,
+    even_part,
+    flat,
+)
 
 MOST_MASS_RATIO = 32
 """How far a window's mass may lie below the greatest of its tile. Trained ResNets stay under 10."""

@@ -1,11 +1,8 @@
 """AffineGrid."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.affine_grid import GridArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import items_of_task, spans
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, fma, select
+from kernelbay_numba.simd import Ref, Routine, Value, emitted_step, fma, items_of_task, select, spans
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def _by_component(components: Value, choices: list[Value]) -> Value:

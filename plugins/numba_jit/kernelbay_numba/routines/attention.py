@@ -6,32 +6,42 @@ The scratch holds that block, then the packed keys and values, and then a total 
 from functools import partial
 from math import inf, nan
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.attention import AttentionArguments, AttentionVariant
 from kernelbay_numba.routines.heads import row_of
 from kernelbay_numba.routines.masked_keys import LARGEST_SCORE, LargestMagnitude, keys_needed
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.softmax import exponentiate_row
-from kernelbay_numba.simd import math
-from kernelbay_numba.simd.bridge import Routine, call, call_with, emitted_step
-from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
     Numeric,
+    Ref,
+    Routine,
+    Span,
     Value,
-    as_kind,
+    Variable,
     at_least,
     at_most,
+    call_with,
     ceil_div,
     clamp,
     constant,
+    emitted_step,
     filled,
+    fold,
+    is_given,
     is_nan,
+    loop,
     maximum,
+    pointer_at,
     round_up,
     select,
+    spans,
+    tanh,
+    when,
 )
+from kernelbay_numba.simd.bridge import call
+from kernelbay_numba.simd.control import product_step
+from kernelbay_numba.simd.values import as_kind
+from kernelbay_numba.toolkit import InstructionSet
 
 _NOT_WORKED_OUT = -1.0
 
@@ -244,7 +254,7 @@ class AttentionTask:
         def finished(span: Span) -> Value:
             score = span.load(scores + first)
             if variant.is_capped:
-                score = math.tanh(score / arguments.cap) * arguments.cap
+                score = tanh(score / arguments.cap) * arguments.cap
             score = self._masked(score, mask + first, hidden + first, span)
             if variant.is_capped or variant.mask or variant.fills:
                 span.store(scores + first, score)

@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kernelbay_numba.routines.walk import Plane, outer_offsets
-from kernelbay_numba.simd.bridge import BlockT, Routine, emitted_step, read_block
-from kernelbay_numba.simd.flow import Variable, items_of_task
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, at_most
+from kernelbay_numba.simd import Ref, Routine, Value, Variable, at_most, emitted_step, items_of_task
+from kernelbay_numba.simd.bridge import BlockT, read_block
 from kernelbay_numba.steps.boxes import BoxArguments
 
 

@@ -2,15 +2,26 @@
 
 from collections.abc import Callable
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.cache_append import BAD_END, BAD_POSITION, FAULT_BITS, CacheAppendArguments
 from kernelbay_numba.routines.copy import copy_row
 from kernelbay_numba.routines.heads import row_of
 from kernelbay_numba.routines.rotary import rotate_head
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, at_most, constant, filled, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_most,
+    constant,
+    emitted_step,
+    filled,
+    items_of_task,
+    loop,
+    select,
+    spans,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 WriteRow = Callable[[CacheAppendArguments, Value, Value, Ref, Ref], Value]
 """`(arguments, batch entry, token, new row, its place)` writes one new row, and gives a status."""

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import Plane, walk
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import loop, spans, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
     Numeric,
+    Ref,
+    Routine,
     Value,
     at_most,
     constant,
-    joined,
+    loop,
     round_down,
     shuffle,
+    spans,
     transposed,
+    when,
 )
+from kernelbay_numba.simd.values import joined
+from kernelbay_numba.toolkit import InstructionSet
 
 _LARGEST_SQUARE = 16
 # So many columns are done at a time, so that the lines and pages of both tensors are used up while at hand.

@@ -2,14 +2,11 @@
 
 import operator
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.cumulative import NoParameters
 from kernelbay_numba.routines.boxes import Box, box_routine
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import Variable, loop, spans
-from kernelbay_numba.simd.memory import stack
+from kernelbay_numba.simd import Routine, Variable, at_most, constant, filled, loop, spans, stack
 from kernelbay_numba.simd.types import scalar
-from kernelbay_numba.simd.values import at_most, constant, filled
+from kernelbay_numba.toolkit import InstructionSet
 
 _FOLDS = {"CumSum": operator.add, "CumProd": operator.mul}
 # Only -0 leaves every number as it is, since 0 + -0 is 0.

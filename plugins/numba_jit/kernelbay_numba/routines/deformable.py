@@ -3,12 +3,26 @@
 from itertools import product
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.deformable import SamplingArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
-from kernelbay_numba.simd.values import Value, clamp, constant, fma, intrinsic, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    clamp,
+    constant,
+    emitted_step,
+    fma,
+    is_given,
+    items_of_task,
+    loop,
+    pointer_at,
+    select,
+    spans,
+    when,
+)
+from kernelbay_numba.simd.values import intrinsic
+from kernelbay_numba.toolkit import InstructionSet
 
 # An offset of this size leaves any image, and still fits an integer.
 _FAR = 2.0**40

@@ -1,17 +1,14 @@
 """Direct convolution. The micro-kernel reads the image through an indirection buffer, without a copy."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.epilogue import multiply_with_epilogue
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.panels import address_in, unpack
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
-from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd import Ref, Routine, Value, at_most, ceil_div, emitted_step, loop, pointer_at
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import loop
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, ceil_div
 from kernelbay_numba.steps.direct import DirectArguments
 from kernelbay_numba.storage import Storage
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def convolve(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Routine:

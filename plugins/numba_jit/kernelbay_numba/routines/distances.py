@@ -1,11 +1,23 @@
 """CDist."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.distances import ROWS_AT_ONCE, DistanceArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, in_groups, loop, spans, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, at_most, filled, fma, sqrt
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    emitted_step,
+    filled,
+    fma,
+    in_groups,
+    loop,
+    spans,
+    sqrt,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def distances(isa: InstructionSet, dtype: str) -> Routine:

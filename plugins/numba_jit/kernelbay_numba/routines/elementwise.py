@@ -7,27 +7,38 @@ from math import inf
 
 from kernelbay_numba.dtypes import BYTES, HALVES
 from kernelbay_numba.expression import Expression, Instruction, Operand, cost_of
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import Plane, walk
-from kernelbay_numba.simd import arithmetic, math, trigonometry
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import Span, loop, spans
-from kernelbay_numba.simd.halves import narrowed, widened
-from kernelbay_numba.simd.integers import quantized
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
     Numeric,
+    Ref,
+    Routine,
+    Span,
     Value,
+    arithmetic,
     at_least,
     clamp,
+    erf,
+    exp,
+    floor,
     fma,
     is_nan,
+    log,
+    loop,
+    math,
     maximum,
     minimum,
+    nearest,
     round_down,
     select,
+    sigmoid,
+    spans,
     sqrt,
+    tanh,
+    trigonometry,
 )
+from kernelbay_numba.simd.halves import narrowed, widened
+from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.toolkit import InstructionSet
 
 # A function that costs at least this much is a polynomial.
 _POLYNOMIAL_COST = 4
@@ -95,14 +106,14 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "ThresholdedRelu": lambda x, alpha: select(x <= alpha, 0, x),
     "Shrink": _shrink,
     "Softsign": lambda x: x / (abs(x) + 1),
-    "Floor": math.floor,
-    "Ceil": lambda x: -math.floor(-x),
-    "Round": math.nearest,
+    "Floor": floor,
+    "Ceil": lambda x: -floor(-x),
+    "Round": nearest,
     "Quantize": _quantize,
     "Dequantize": lambda x, scale, zero: (x.to("int32") - zero).to("float32") * scale,
     "Requantize": lambda sums, multiplier, zero: quantized(sums.to("float32") * multiplier, zero),
-    "Exp": math.exp,
-    "Log": math.log,
+    "Exp": exp,
+    "Log": log,
     "Expm1": math.expm1,
     "Log1p": math.log1p,
     "Sin": trigonometry.sin,
@@ -117,15 +128,15 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Acosh": math.acosh,
     "Atanh": math.atanh,
     "Softplus": math.softplus,
-    "Mish": lambda x: x * math.tanh(math.softplus(x)),
+    "Mish": lambda x: x * tanh(math.softplus(x)),
     "Elu": _elu,
     "Selu": lambda x, alpha, gamma: gamma * _elu(x, alpha),
     "Celu": lambda x, alpha: select(x < 0, alpha * math.expm1(x / alpha), x),
-    "Sigmoid": math.sigmoid,
-    "Swish": lambda x, alpha: x * math.sigmoid(x * alpha),
-    "Silu": lambda x: x * math.sigmoid(x),
-    "Tanh": math.tanh,
-    "Erf": math.erf,
+    "Sigmoid": sigmoid,
+    "Swish": lambda x, alpha: x * sigmoid(x * alpha),
+    "Silu": lambda x: x * sigmoid(x),
+    "Tanh": tanh,
+    "Erf": erf,
     "Gelu": math.gelu,
     "GeluTanh": math.gelu_tanh,
     "Equal": operator.eq,

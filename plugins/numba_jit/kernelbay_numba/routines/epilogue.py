@@ -5,16 +5,26 @@ from typing import Protocol
 
 from numba import types
 
-from kernelbay_numba.arguments import Word
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.elementwise import CHAINS, FUNCTIONS
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
-from kernelbay_numba.simd.bridge import Routine, call, call_with, inline, offset_unless_null, routine
-from kernelbay_numba.simd.flow import loop, spans, when
-from kernelbay_numba.simd.memory import Ref
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    at_most,
+    call_with,
+    clamp,
+    loop,
+    select,
+    shuffle,
+    spans,
+    when,
+)
+from kernelbay_numba.simd.bridge import call, inline, offset_unless_null, routine
 from kernelbay_numba.simd.types import pointer, scalar
-from kernelbay_numba.simd.values import Value, at_most, clamp, joined, select, shuffle
+from kernelbay_numba.simd.values import joined
 from kernelbay_numba.steps.epilogue import EpilogueArguments
+from kernelbay_numba.toolkit import InstructionSet, Word
 
 
 class ProductArguments(Protocol):

@@ -1,13 +1,26 @@
 """ArgMax, ArgMin and Hardmax. A routine's result is each line's "position", or a "mask" that is 1 there."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.extremes import ExtremeArguments
 from kernelbay_numba.routines.lines import columns_of_task
 from kernelbay_numba.routines.ranking import key_of
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, across, at_least, at_most, filled, lane_numbers, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    across,
+    at_least,
+    at_most,
+    emitted_step,
+    filled,
+    items_of_task,
+    lane_numbers,
+    loop,
+    pointer_at,
+    select,
+    spans,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 
 class _Leaders:

@@ -2,13 +2,28 @@
 
 from math import inf
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.features import NAN_KEY, NormalizeArguments, ScaleArguments, SearchArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, loop, repeated, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    constant,
+    emitted_step,
+    fold,
+    loop,
+    maximum,
+    pointer_at,
+    repeated,
+    select,
+    spans,
+    sqrt,
+    when,
+)
 from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, at_most, constant, maximum, select, sqrt
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def scale(isa: InstructionSet, dtype: str) -> Routine:

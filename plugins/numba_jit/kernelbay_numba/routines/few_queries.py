@@ -10,30 +10,41 @@ from math import inf
 from typing import NamedTuple
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.heads import row_of
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.lanes import across_each
-from kernelbay_numba.simd.math import LOG2_E, exp2_nonpositive, tanh
-from kernelbay_numba.simd.memory import Ref, first_lanes, is_given, pointer_at, prefetch
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     across,
     at_least,
     at_most,
     ceil_div,
     clamp,
+    emitted_step,
     filled,
+    first_lanes,
     fma,
+    is_given,
     is_nan,
+    items_of_task,
     lane_numbers,
+    loop,
+    pointer_at,
+    prefetch,
     round_down,
     round_up,
     select,
+    spans,
+    tanh,
+    when,
 )
+from kernelbay_numba.simd.control import product_step
+from kernelbay_numba.simd.lanes import across_each
+from kernelbay_numba.simd.math import LOG2_E, exp2_nonpositive
 from kernelbay_numba.steps.few_queries import CHUNK, FewQueriesArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 # So many vectors of a row's weighted values are summed side by side.
 _VALUE_VECTORS = 4

@@ -4,12 +4,27 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.fourier import RADICES, FourierArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
-from kernelbay_numba.simd.values import Numeric, Value, any_lane, at_most, ceil_div, filled, fma, select
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    any_lane,
+    at_most,
+    ceil_div,
+    emitted_step,
+    filled,
+    fma,
+    is_given,
+    items_of_task,
+    loop,
+    pointer_at,
+    select,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 
 @dataclass(frozen=True)

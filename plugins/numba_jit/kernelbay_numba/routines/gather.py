@@ -1,12 +1,20 @@
 """Gather. Only the size of an element matters."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.gather import GatherArguments
 from kernelbay_numba.routines.copy import copy_row
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, section, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    emitted_step,
+    items_of_task,
+    pointer_at,
+    section,
+    select,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def gather(isa: InstructionSet, index_dtype: str, itemsize: int) -> Routine:

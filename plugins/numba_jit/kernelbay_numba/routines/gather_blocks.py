@@ -1,14 +1,29 @@
 """Rows of a quantised table, as floats."""
 
 from kernelbay_numba.dtypes import HALVES
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.gather_blocks import BlockArguments
 from kernelbay_numba.routines.indices import from_start, is_below
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    ceil_div,
+    emitted_step,
+    filled,
+    first_lanes,
+    items_of_task,
+    lane_numbers,
+    loop,
+    pointer_at,
+    shuffle,
+    spans,
+    when,
+)
 from kernelbay_numba.simd.halves import narrowed, widened
-from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, filled, lane_numbers, shuffle
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def rows(isa: InstructionSet, dtype: str, bits: int, per_byte: int) -> Routine:

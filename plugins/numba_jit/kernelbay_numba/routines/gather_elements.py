@@ -1,15 +1,12 @@
 """Reading at indices. Only the size of an element matters."""
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.boxes import Box, box_routine
 from kernelbay_numba.routines.copy import copy_row
 from kernelbay_numba.routines.indices import checked, moved
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import loop
-from kernelbay_numba.simd.memory import prefetch
-from kernelbay_numba.simd.values import select
+from kernelbay_numba.simd import Routine, loop, prefetch, select
 from kernelbay_numba.steps.indices import IndexedAxis
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def elements(_isa: InstructionSet, itemsize: int) -> Routine:

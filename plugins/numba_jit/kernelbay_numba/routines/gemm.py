@@ -1,17 +1,30 @@
 """The matrix product's outer loops. A task is an MC × NC block of C, which it completes KC at a time."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.epilogue import clamped_or_activated, multiply_with_epilogue
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.panels import address_in, bytes_of, row_times_panels, unpack
 from kernelbay_numba.routines.walk import outer_offsets
-from kernelbay_numba.simd.bridge import Routine, call, emitted_step
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_most,
+    ceil_div,
+    emitted_step,
+    is_given,
+    loop,
+    pointer_at,
+    select,
+    spans,
+    stack,
+    when,
+)
+from kernelbay_numba.simd.bridge import call
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at, stack
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, select
 from kernelbay_numba.steps.gemm import GemmArguments
 from kernelbay_numba.storage import Storage
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def product(isa: InstructionSet, dtype: str, width: int, storage: Storage) -> Routine:

@@ -4,15 +4,27 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.walk import outer_offsets
-from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    across,
+    at_most,
+    ceil_div,
+    constant,
+    emitted_step,
+    fma,
+    in_groups,
+    loop,
+    spans,
+)
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Variable, in_groups, loop, spans
-from kernelbay_numba.simd.memory import Ref
 from kernelbay_numba.simd.types import Vector
-from kernelbay_numba.simd.values import Numeric, Value, across, at_most, ceil_div, constant, fma
 from kernelbay_numba.steps.gemv import GemvArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 # So many rows are read side by side. Each is a stream of its own for the hardware's prefetcher.
 _STREAMS = 8

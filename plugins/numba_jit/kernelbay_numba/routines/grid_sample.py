@@ -6,27 +6,37 @@ Every index is clamped to its axis as an integer, so no coordinate can lead a re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.grid_sample import PADDINGS, TAPS_PER_AXIS, GridArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.lanes import gather, truncated
-from kernelbay_numba.simd.math import nearest
-from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at, stack
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     at_least,
     at_most,
     ceil_div,
     clamp,
+    emitted_step,
     filled,
+    first_lanes,
     fma,
+    gather,
     is_nan,
+    items_of_task,
     lane_numbers,
+    loop,
+    nearest,
+    pointer_at,
     select,
     shuffle,
+    spans,
+    stack,
     transposed,
+    truncated,
+    when,
 )
+from kernelbay_numba.toolkit import InstructionSet
 
 # The offset of a tap that lies in the padding of zeros.
 _OUTSIDE = -(2**31)

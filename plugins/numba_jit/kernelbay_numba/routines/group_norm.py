@@ -6,23 +6,30 @@ from functools import reduce
 from math import inf
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.group_norm import COEFFICIENTS, MOMENTS, GroupNormArguments
 from kernelbay_numba.routines.epilogue import clamped_or_activated
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, in_groups, items_of_task, loop, spans
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
-    as_value,
+    Variable,
     at_least,
     at_most,
     ceil_div,
+    emitted_step,
     filled,
     fma,
+    fold,
+    in_groups,
+    items_of_task,
+    loop,
     select,
+    spans,
     sqrt,
 )
+from kernelbay_numba.simd.values import as_value
+from kernelbay_numba.toolkit import InstructionSet
 
 # With channels last the sums are kept in memory, and so many pixels share one update of them.
 _PIXELS_AT_ONCE = 8

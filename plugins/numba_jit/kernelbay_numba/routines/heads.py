@@ -1,7 +1,6 @@
 """Find rows in a tensor of [batch, heads, rows, size]."""
 
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Numeric, Value
+from kernelbay_numba.simd import Numeric, Ref, Value
 from kernelbay_numba.steps.heads import Heads
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.boxes import Box, box_routine
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import loop
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, builder
+from kernelbay_numba.simd import Ref, Routine, Value, loop, pointer_at
+from kernelbay_numba.simd.values import builder
 from kernelbay_numba.steps.indices import IndexedAxis
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def from_start(index: Value, size: Value) -> Value:

@@ -4,28 +4,37 @@ A task that rounds its own rows has in its scratch their words for one block, th
 an indirection buffer. Any other has only the last.
 """
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.epilogue import clamped_or_activated, multiply_with_epilogue
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.rounding import Block, has_nan, pieces_of
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
-from kernelbay_numba.simd.bridge import Routine, call, call_with, emitted_step
-from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at, stack
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
     Value,
+    Variable,
     at_most,
+    call_with,
     ceil_div,
     constant,
+    emitted_step,
     filled,
     fma,
+    is_given,
     is_nan,
+    loop,
+    pointer_at,
     round_up,
     select,
+    spans,
+    stack,
+    when,
 )
+from kernelbay_numba.simd.bridge import call
+from kernelbay_numba.simd.control import product_step
 from kernelbay_numba.steps.int16 import Int16Arguments
 from kernelbay_numba.steps.rounding import ROWS_AT_ONCE, WORD_BYTES, RowArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def product(isa: InstructionSet, width: int) -> Routine:

@@ -1,17 +1,31 @@
 """Attention whose products are in scaled int16. It is the float32 task, with another way to multiply."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.attention import AttentionArguments, AttentionVariant
 from kernelbay_numba.kernels.int16_attention import Int16AttentionArguments
 from kernelbay_numba.routines.attention import AttentionTask
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.rounding import NEGLIGIBLE_SHARE, Block, BlockRounding, has_nan, is_dense
-from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step, read_block
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_most,
+    call_with,
+    ceil_div,
+    constant,
+    emitted_step,
+    loop,
+    pointer_at,
+    round_up,
+    select,
+    when,
+)
+from kernelbay_numba.simd.bridge import read_block
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Variable, loop, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Numeric, Value, at_most, ceil_div, constant, round_up, select
 from kernelbay_numba.steps.rounding import ROWS_AT_ONCE, RoundedMatrices, RoundingArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 # Keys are held to a stricter measure of density. One huge element would blur the scores of all the other
 # keys, and those are all that counts where its own key is hidden or scores low.

@@ -1,6 +1,5 @@
 """Winograd convolution in scaled int16. It is the float32 task, with another way to multiply."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.int16_winograd import (
     DOUBTS_PER_OUTPUT,
     MOST_INT16_MASS_RATIO,
@@ -10,13 +9,26 @@ from kernelbay_numba.kernels.winograd import WinogradArguments
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.rounding import Block
 from kernelbay_numba.routines.winograd import WinogradTask, WinogradVariant
-from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step, read_block
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    at_most,
+    call_with,
+    constant,
+    emitted_step,
+    is_nan,
+    loop,
+    pointer_at,
+    round_up,
+    select,
+    when,
+)
+from kernelbay_numba.simd.bridge import read_block
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import loop, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, constant, is_nan, round_up, select
 from kernelbay_numba.steps.rounding import ROWS_AT_ONCE, WORD_BYTES
 from kernelbay_numba.steps.tiling import Algorithm
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def convolve(isa: InstructionSet, width: int, algorithm: Algorithm, activation: str | None) -> Routine:

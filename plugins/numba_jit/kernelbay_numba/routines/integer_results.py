@@ -5,11 +5,25 @@ from math import nan
 from typing import TypeAlias
 
 from kernelbay_numba.routines.epilogue import clamped_or_activated
-from kernelbay_numba.simd.flow import Span, Variable, spans, when
+from kernelbay_numba.simd import (
+    Ref,
+    Span,
+    Value,
+    Variable,
+    at_least,
+    at_most,
+    clamp,
+    constant,
+    filled,
+    fma,
+    is_nan,
+    pointer_at,
+    select,
+    spans,
+    when,
+)
 from kernelbay_numba.simd.integers import quantized
-from kernelbay_numba.simd.memory import Ref, pointer_at
 from kernelbay_numba.simd.narrowing import ROUNDER, rounded_to_bytes
-from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, constant, filled, fma, is_nan, select
 from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, Parameter
 
 Rows: TypeAlias = Iterable[tuple[Value, Value]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.integer_winograd import (
     DIFFERENCE_ZERO,
     POINTS,
@@ -14,11 +13,22 @@ from kernelbay_numba.routines.integer_results import Rows, convert, spans_of_pan
 from kernelbay_numba.routines.integers import TaskShare
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
-from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
-from kernelbay_numba.simd.flow import Span, loop, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, round_up
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    at_most,
+    call_with,
+    ceil_div,
+    emitted_step,
+    loop,
+    pointer_at,
+    round_up,
+    when,
+)
 from kernelbay_numba.steps.integers import IntegerVariant, WordForm, values_per_word
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def _along_both_axes(

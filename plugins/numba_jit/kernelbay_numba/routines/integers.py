@@ -10,16 +10,31 @@ from typing import NamedTuple
 from numba import types
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.integer_results import Rows, convert, spans_of_panel
 from kernelbay_numba.routines.microkernel import MicrokernelArguments, fits_tall_tiles, rows_in_registers
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate
-from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    any_lane,
+    at_most,
+    call_with,
+    ceil_div,
+    constant,
+    emitted_step,
+    loop,
+    pointer_at,
+    round_up,
+    select,
+    spans,
+    when,
+)
 from kernelbay_numba.simd.integers import add_small_quads
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, any_lane, at_most, ceil_div, constant, round_up, select
 from kernelbay_numba.steps.integers import IntegerArguments, IntegerVariant, integer_tile, values_per_word
+from kernelbay_numba.toolkit import InstructionSet
 
 _EVEN_BYTES = 0x00FF00FF
 # Adding this to a sum in each half of a word carries one of over 256 into that half's top bit.

@@ -6,14 +6,30 @@ A tile past the last row repeats that row, so that a row's result does not depen
 import operator
 
 from kernelbay.ops import SupportVectorMachine
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.linear_models import PANEL_VECTORS, TILE_ROWS, LinearArguments, MachineArguments
-from kernelbay_numba.simd import doubles
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, fold, loop, repeated, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    across,
+    at_least,
+    at_most,
+    ceil_div,
+    constant,
+    doubles,
+    emitted_step,
+    fma,
+    fold,
+    loop,
+    pointer_at,
+    repeated,
+    select,
+    spans,
+    when,
+)
 from kernelbay_numba.simd.types import Vector, scalar
-from kernelbay_numba.simd.values import Value, across, at_least, at_most, ceil_div, constant, fma, select
+from kernelbay_numba.toolkit import InstructionSet
 
 _DOUBLE = scalar("float64")
 

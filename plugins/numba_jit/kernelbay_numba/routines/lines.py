@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernelbay_numba.simd.flow import Span, items_of_task, spans
-from kernelbay_numba.simd.values import Value, at_most, ceil_div
+from kernelbay_numba.simd import Span, Value, at_most, ceil_div, items_of_task, spans
 from kernelbay_numba.steps.lines import STRIP, Lines
 
 

@@ -1,12 +1,22 @@
 """Local response normalisation. The scratch holds one pixel's squares, with zeros on both sides."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.local_response import LocalResponseArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans
-from kernelbay_numba.simd.math import exp, log
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, fma, sqrt
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    emitted_step,
+    exp,
+    fma,
+    items_of_task,
+    log,
+    loop,
+    pointer_at,
+    spans,
+    sqrt,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def normalize(isa: InstructionSet, dtype: str, has_usual_power: bool) -> Routine:

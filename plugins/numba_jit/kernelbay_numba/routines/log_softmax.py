@@ -6,15 +6,30 @@ result for a confident prediction. The peaks are counted instead.
 
 from math import inf
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.lines import columns_of_task
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, loop, spans
-from kernelbay_numba.simd.lanes import count_lanes
-from kernelbay_numba.simd.math import exp, log
-from kernelbay_numba.simd.memory import Ref, pointer_at, stack
-from kernelbay_numba.simd.values import Value, at_least, at_most, clamp, filled, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_least,
+    at_most,
+    clamp,
+    count_lanes,
+    emitted_step,
+    exp,
+    filled,
+    fold,
+    log,
+    loop,
+    pointer_at,
+    select,
+    spans,
+    stack,
+)
 from kernelbay_numba.steps.lines import Lines
+from kernelbay_numba.toolkit import InstructionSet
 
 # Below this a power counts as 0. It would be subnormal, which is slow on some processors.
 _NEGLIGIBLE = -87.0

@@ -8,17 +8,22 @@ whole, because a softmax over nothing but hidden keys still weighs them.
 
 from collections.abc import Callable
 
-from kernelbay_numba.simd.flow import Span, Variable, loop, repeated, spans
-from kernelbay_numba.simd.memory import Ref, first_lanes
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Span,
     Value,
+    Variable,
     across,
     any_lane,
     at_least,
     at_most,
     filled,
+    first_lanes,
+    loop,
+    repeated,
     round_down,
     select,
+    spans,
 )
 
 _HIDDEN = -1e9

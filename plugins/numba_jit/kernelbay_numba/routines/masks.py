@@ -5,13 +5,24 @@ from collections.abc import Iterator
 from llvmlite import ir
 from numba import types
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.masks import CompressArguments, NonZeroArguments
 from kernelbay_numba.routines.copy import copy_row
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, builder, intrinsic
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    emitted_step,
+    items_of_task,
+    loop,
+    pointer_at,
+    spans,
+    when,
+)
+from kernelbay_numba.simd.values import builder, intrinsic
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def _set_bits(mask: Ref, span: Span) -> Value:

@@ -11,7 +11,6 @@ from math import ceil
 from typing import TypeAlias
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.level_panels import PANEL_VECTORS
 from kernelbay_numba.kernels.matmul_nbits import (
     GROUP,
@@ -22,9 +21,29 @@ from kernelbay_numba.kernels.matmul_nbits import (
 from kernelbay_numba.routines.elementwise import FUNCTIONS
 from kernelbay_numba.routines.panels import LevelBlock
 from kernelbay_numba.routines.staging import rows_of_task
-from kernelbay_numba.simd.bridge import Routine, call, emitted_step
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    ceil_div,
+    constant,
+    emitted_step,
+    filled,
+    fma,
+    is_given,
+    loop,
+    pointer_at,
+    prefetch,
+    select,
+    spans,
+    stack,
+    when,
+)
+from kernelbay_numba.simd.bridge import call
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
 from kernelbay_numba.simd.integers import (
     add_low_quads,
     add_pairs,
@@ -32,8 +51,8 @@ from kernelbay_numba.simd.integers import (
     add_quads_to_halves,
     sum_of_halves,
 )
-from kernelbay_numba.simd.memory import Ref, is_given, keep_order, pointer_at, prefetch, stack
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, constant, filled, fma, select
+from kernelbay_numba.simd.memory import keep_order
+from kernelbay_numba.toolkit import InstructionSet
 
 Sums: TypeAlias = list[list[Variable[Value]]]
 """A tile's sums, by row and then by vector."""

@@ -22,10 +22,29 @@ from typing import Literal, NamedTuple, TypeAlias
 from numba import types
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.arguments import Elements, Real, Word
-from kernelbay_numba.isa import InstructionSet, Tile
-from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
-from kernelbay_numba.simd.flow import Variable, loop, when
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_least,
+    at_most,
+    ceil_div,
+    constant,
+    filled,
+    first_lanes,
+    fma,
+    is_given,
+    loop,
+    pointer_at,
+    prefetch,
+    round_down,
+    select,
+    stack,
+    when,
+)
+from kernelbay_numba.simd.bridge import inline, read_block, routine
 from kernelbay_numba.simd.integers import (
     add_lowered_quads,
     add_quads,
@@ -34,30 +53,10 @@ from kernelbay_numba.simd.integers import (
     has_signed_dot,
     lowering_loss,
 )
-from kernelbay_numba.simd.memory import (
-    Ref,
-    first_lanes,
-    is_given,
-    keep_order,
-    opaque,
-    pointer_at,
-    prefetch,
-    stack,
-)
+from kernelbay_numba.simd.memory import keep_order, opaque
 from kernelbay_numba.simd.types import WORDS
-from kernelbay_numba.simd.values import (
-    Numeric,
-    Value,
-    at_least,
-    at_most,
-    ceil_div,
-    constant,
-    filled,
-    fma,
-    joined,
-    round_down,
-    select,
-)
+from kernelbay_numba.simd.values import joined
+from kernelbay_numba.toolkit import Elements, InstructionSet, Real, Tile, Word
 
 Operands: TypeAlias = Literal["packed", "strided", "indirect"]
 Sums: TypeAlias = list[list[Variable[Value]]]

@@ -6,12 +6,28 @@ which lets the processor work on the next row meanwhile.
 
 from collections.abc import Callable
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.normalization import NormalizationArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, fold, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, stack
-from kernelbay_numba.simd.values import Value, at_most, clamp, filled, fma, is_nan, select, sqrt
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    at_most,
+    clamp,
+    emitted_step,
+    filled,
+    fma,
+    fold,
+    is_given,
+    is_nan,
+    loop,
+    select,
+    spans,
+    sqrt,
+    stack,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 _MOST_ROWS_IN_GROUP = 16
 _ELEMENTS_IN_GROUP = 2048

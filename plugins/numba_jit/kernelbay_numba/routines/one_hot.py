@@ -1,12 +1,10 @@
 """OneHot. Of the values, only their size matters."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.boxes import Box, box_routine
 from kernelbay_numba.routines.indices import from_start, is_below, moved
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import loop, when
-from kernelbay_numba.simd.values import is_nan
+from kernelbay_numba.simd import Routine, is_nan, loop, when
 from kernelbay_numba.steps.indices import IndexedAxis
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def mark(_isa: InstructionSet, index_dtype: str, itemsize: int) -> Routine:

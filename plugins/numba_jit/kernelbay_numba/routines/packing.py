@@ -6,12 +6,10 @@ the last column to the end of its vector.
 
 from numba import types
 
-from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd.bridge import Inline, Routine, inline, routine
-from kernelbay_numba.simd.flow import loop, spans, when
-from kernelbay_numba.simd.memory import Ref
+from kernelbay_numba.simd import Ref, Routine, Value, at_most, loop, spans, transposed, when
+from kernelbay_numba.simd.bridge import Inline, inline, routine
 from kernelbay_numba.simd.types import pointer
-from kernelbay_numba.simd.values import Value, at_most, transposed
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def _as_routine(dtype: str, pack: Inline) -> Routine:

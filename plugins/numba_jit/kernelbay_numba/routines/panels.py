@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from kernelbay.native import CACHE_LINE
 from kernelbay_numba.dtypes import HALVES
-from kernelbay_numba.simd.flow import Variable, loop
+from kernelbay_numba.simd import Ref, Value, Variable, constant, filled, fma, loop, pointer_at, prefetch
 from kernelbay_numba.simd.halves import widened
-from kernelbay_numba.simd.memory import Ref, keep_order, pointer_at, prefetch
+from kernelbay_numba.simd.memory import keep_order
 from kernelbay_numba.simd.types import Vector
-from kernelbay_numba.simd.values import Value, constant, filled, fma
 from kernelbay_numba.storage import Storage
 
 # Memory delivers about so many bytes in the time that it takes to answer.

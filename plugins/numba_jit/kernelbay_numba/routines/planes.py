@@ -4,25 +4,33 @@ from collections.abc import Iterator
 from math import inf
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.planes import ROWS_AT_ONCE, PlanesArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     at_most,
     ceil_div,
+    emitted_step,
     filled,
     fma,
+    is_given,
     is_nan,
-    joined,
+    items_of_task,
     lane_numbers,
+    loop,
     maximum,
+    pointer_at,
     select,
     shuffle,
+    spans,
+    when,
 )
+from kernelbay_numba.simd.control import product_step
+from kernelbay_numba.simd.values import joined
+from kernelbay_numba.toolkit import InstructionSet
 
 
 class _Outputs(NamedTuple):

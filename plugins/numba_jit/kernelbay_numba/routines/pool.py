@@ -12,13 +12,28 @@ from numba import types
 from kernelbay.native import CACHE_LINE, Header
 from kernelbay_numba import pool
 from kernelbay_numba.pool import APART, ASLEEP, DONE, LOCK, QUEUE, SLOTS, STATUS, WAIT
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_least,
+    at_most,
+    branches,
+    endless,
+    loop,
+    pointer_at,
+    prefetch,
+    section,
+    select,
+    when,
+)
 from kernelbay_numba.simd.atomics import acquire, fetch_add, release, swap_if
-from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
+from kernelbay_numba.simd.bridge import inline, read_block, routine
 from kernelbay_numba.simd.control import ieee_mode, moment, pause, swap_float_mode, ticks
-from kernelbay_numba.simd.flow import Variable, branches, endless, loop, section, when
-from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, prefetch
+from kernelbay_numba.simd.memory import call_address
 from kernelbay_numba.simd.types import WORDS
-from kernelbay_numba.simd.values import Numeric, Value, at_least, at_most, select
 
 # From the top, a queue's word holds the step's thread count, the queue's next task, and its end.
 _FRONT_SHIFT = 26

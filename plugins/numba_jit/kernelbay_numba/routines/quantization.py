@@ -4,27 +4,33 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.quantization import DynamicRangeArguments, RowArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans
-from kernelbay_numba.simd.integers import quantized
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.narrowing import ROUNDER
-from kernelbay_numba.simd.types import scalar
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     across,
     at_least,
     at_most,
     ceil_div,
     constant,
+    emitted_step,
     filled,
     is_nan,
+    items_of_task,
+    loop,
     maximum,
     minimum,
+    pointer_at,
     select,
+    spans,
 )
+from kernelbay_numba.simd.integers import quantized
+from kernelbay_numba.simd.narrowing import ROUNDER
+from kernelbay_numba.simd.types import scalar
+from kernelbay_numba.toolkit import InstructionSet
 
 _VECTORS_AT_ONCE = 2
 # QuantizeRows gives no smaller scale than the least normal float32, whose reciprocal is still finite.

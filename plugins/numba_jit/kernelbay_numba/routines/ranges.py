@@ -1,12 +1,9 @@
 """Range."""
 
 from kernelbay_numba.dtypes import REALS
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.ranges import RangeArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import spans
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, at_most, lane_numbers
+from kernelbay_numba.simd import Ref, Routine, Value, at_most, emitted_step, lane_numbers, spans
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def count(isa: InstructionSet, dtype: str) -> Routine:

@@ -7,19 +7,26 @@ order of their positions until a stable sort, so of two equal numbers the earlie
 
 from typing import NamedTuple
 
-from kernelbay_numba.simd.flow import Variable, loop, repeated, spans, when
-from kernelbay_numba.simd.lanes import count_lanes, set_lanes
-from kernelbay_numba.simd.memory import Ref, pointer_at, stack
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
     Value,
+    Variable,
     any_lane,
     at_least,
     at_most,
     constant,
+    count_lanes,
     filled,
     is_nan,
     lane_numbers,
+    loop,
+    pointer_at,
+    repeated,
     select,
+    set_lanes,
+    spans,
+    stack,
+    when,
 )
 from kernelbay_numba.steps.ranking import CANDIDATES_PER_PLACE, LEAST_CANDIDATES, Order
 

@@ -6,18 +6,33 @@ The scratch holds the products of the state and one panel of each gate, as [row,
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.recurrent import GRU_RESET_FIRST, RecurrentArguments
 from kernelbay_numba.routines.heads import row_of
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.panels import row_times_panels
-from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    call_with,
+    ceil_div,
+    emitted_step,
+    fma,
+    loop,
+    pointer_at,
+    select,
+    sigmoid,
+    spans,
+    tanh,
+    when,
+)
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
-from kernelbay_numba.simd.math import sigmoid, tanh
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Numeric, Value, at_most, ceil_div, fma, select
 from kernelbay_numba.storage import Storage
+from kernelbay_numba.toolkit import InstructionSet
 
 # These are the gates in ONNX's order, of an LSTM and of a GRU.
 _INPUT, _OUTPUT, _FORGET, _CELL = range(4)

@@ -8,23 +8,32 @@ from math import inf
 import numpy as np
 
 from kernelbay_numba.dtypes import REALS
-from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, in_groups, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     at_least,
     at_most,
     ceil_div,
+    emitted_step,
     filled,
+    fold,
+    in_groups,
     is_nan,
+    items_of_task,
+    loop,
     maximum,
     minimum,
+    pointer_at,
     select,
+    spans,
     sqrt,
+    when,
 )
 from kernelbay_numba.steps.reduction import STRIP, ReductionArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 # Each has its function and its identity.
 _COMBINATIONS: dict[str, tuple[Callable[[Value, Value], Value], float]] = {

@@ -2,12 +2,25 @@
 
 from math import inf
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.regions import BAD_COORDINATE, BAD_IMAGE, RegionArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, at_least, clamp, filled, intrinsic, maximum, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_least,
+    clamp,
+    emitted_step,
+    filled,
+    items_of_task,
+    loop,
+    maximum,
+    select,
+    spans,
+    when,
+)
+from kernelbay_numba.simd.values import intrinsic
+from kernelbay_numba.toolkit import InstructionSet
 
 _BOX_LENGTH = 5
 

@@ -2,12 +2,24 @@
 
 from collections.abc import Callable
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.resize import ResizeArguments, StretchArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at
-from kernelbay_numba.simd.values import Value, filled, fma, permuted_lanes
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    emitted_step,
+    filled,
+    first_lanes,
+    fma,
+    items_of_task,
+    loop,
+    pointer_at,
+    spans,
+    when,
+)
+from kernelbay_numba.simd.values import permuted_lanes
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def blend(isa: InstructionSet, dtype: str) -> Routine:

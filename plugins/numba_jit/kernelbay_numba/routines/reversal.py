@@ -1,12 +1,9 @@
 """ReverseSequence. Only the size of an element matters."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.reversal import ReversalArguments
 from kernelbay_numba.routines.copy import copy_row
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, select
+from kernelbay_numba.simd import Ref, Routine, Value, Variable, emitted_step, items_of_task, select, when
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def reverse(isa: InstructionSet, itemsize: int) -> Routine:

@@ -5,26 +5,32 @@ from itertools import product
 from math import inf
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.regions import BAD_COORDINATE, BAD_IMAGE
 from kernelbay_numba.kernels.roi_align import SHORT_RUN, AlignArguments, Side
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.lanes import gather
-from kernelbay_numba.simd.math import floor
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     at_least,
     at_most,
     clamp,
     constant,
+    emitted_step,
     filled,
+    floor,
     fma,
+    gather,
+    items_of_task,
     lane_numbers,
+    loop,
     maximum,
     select,
+    spans,
+    when,
 )
+from kernelbay_numba.toolkit import InstructionSet
 
 
 class _Neighbour(NamedTuple):

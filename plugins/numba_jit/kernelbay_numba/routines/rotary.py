@@ -1,12 +1,21 @@
 """The rotary position embedding."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.rotary import RotaryArguments
 from kernelbay_numba.routines.heads import row_of
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given
-from kernelbay_numba.simd.values import Value, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    emitted_step,
+    is_given,
+    items_of_task,
+    loop,
+    select,
+    spans,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def rotate_head(

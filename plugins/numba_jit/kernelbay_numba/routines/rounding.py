@@ -5,30 +5,39 @@ from collections.abc import Callable, Iterator, Sequence
 from math import nan
 from typing import Literal, NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd.bridge import Routine, call, emitted_step, inline, read_block, routine
-from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
-from kernelbay_numba.simd.lanes import count_lanes, set_lanes
-from kernelbay_numba.simd.memory import Ref, opaque, pointer_at, stack
-from kernelbay_numba.simd.types import WORDS
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
     Numeric,
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     across,
     any_lane,
     at_least,
     at_most,
     ceil_div,
+    count_lanes,
+    emitted_step,
     filled,
     fma,
-    intrinsic,
     is_nan,
     lane_numbers,
+    loop,
+    pointer_at,
     select,
+    set_lanes,
     shuffle,
+    spans,
     sqrt,
+    stack,
+    when,
 )
+from kernelbay_numba.simd.bridge import call, inline, read_block, routine
+from kernelbay_numba.simd.control import product_step
+from kernelbay_numba.simd.memory import opaque
+from kernelbay_numba.simd.types import WORDS
+from kernelbay_numba.simd.values import intrinsic
 from kernelbay_numba.steps.rounding import (
     COLUMN_LENGTH,
     ROW_LENGTH,
@@ -39,6 +48,7 @@ from kernelbay_numba.steps.rounding import (
     RoundingArguments,
     RowArguments,
 )
+from kernelbay_numba.toolkit import InstructionSet
 
 # Adding this rounds a float32 to an integer, which is left in the lowest bits.
 _ROUNDER = 1.5 * 2**23

@@ -3,16 +3,27 @@
 import operator
 from collections.abc import Callable
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.scatter import PositionArguments, RowParameters
 from kernelbay_numba.routines.boxes import Box, box_routine
 from kernelbay_numba.routines.indices import checked, is_below, moved
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, stack
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_most,
+    emitted_step,
+    loop,
+    maximum,
+    minimum,
+    select,
+    spans,
+    stack,
+    when,
+)
 from kernelbay_numba.simd.types import scalar
-from kernelbay_numba.simd.values import Value, at_most, maximum, minimum, select
 from kernelbay_numba.steps.indices import IndexedAxis
+from kernelbay_numba.toolkit import InstructionSet
 
 _FOLDS: dict[str, Callable[[Value, Value], Value]] = {
     "none": lambda _old, update: update,

@@ -5,14 +5,25 @@ A row has few scores, so what works along a row is scalar, and the transform run
 
 from math import inf
 
-from kernelbay_numba.isa import InstructionSet
-from kernelbay_numba.simd import doubles
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, pointer_at
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_least,
+    at_most,
+    constant,
+    doubles,
+    emitted_step,
+    loop,
+    pointer_at,
+    select,
+    spans,
+    when,
+)
 from kernelbay_numba.simd.types import scalar
-from kernelbay_numba.simd.values import Value, at_least, at_most, constant, select
 from kernelbay_numba.steps.scores import ScoreArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 _OF_EACH_SCORE = {
     "NONE": lambda score: score,

@@ -1,11 +1,22 @@
 """The native half of `shortcut.py`. It runs with the GIL, and only the replay lets go of that."""
 
 from kernelbay_numba.shortcut import MOST_INPUTS, Python, ShortcutArguments
-from kernelbay_numba.simd.bridge import Routine, inline, read_block, routine
-from kernelbay_numba.simd.flow import Variable, branches, loop, section, when
-from kernelbay_numba.simd.memory import Ref, call_address, pointer_at, stack
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    branches,
+    constant,
+    loop,
+    pointer_at,
+    section,
+    stack,
+    when,
+)
+from kernelbay_numba.simd.bridge import inline, read_block, routine
+from kernelbay_numba.simd.memory import call_address
 from kernelbay_numba.simd.types import WORDS
-from kernelbay_numba.simd.values import Value, constant
 
 # The words of NumPy's PyArrayObject, counted from its data. Every compiled extension relies on them too.
 _TYPE = -1

@@ -11,15 +11,32 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from kernelbay_numba.dtypes import lowest
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.routines.epilogue import clamped_or_activated
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate_in_line
-from kernelbay_numba.simd.bridge import Routine, emitted_step
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_most,
+    ceil_div,
+    emitted_step,
+    filled,
+    fma,
+    is_given,
+    items_of_task,
+    loop,
+    maximum,
+    pointer_at,
+    round_up,
+    spans,
+    when,
+)
 from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, keep_order, pointer_at
-from kernelbay_numba.simd.values import Value, at_most, ceil_div, filled, fma, maximum, round_up
+from kernelbay_numba.simd.memory import keep_order
 from kernelbay_numba.steps.sliding import OUTPUTS_AT_ONCE, SlidingArguments
+from kernelbay_numba.toolkit import InstructionSet
 
 Combine: TypeAlias = Callable[[Value, Value], Value]
 """Takes an input and a total, and gives the new total."""

@@ -2,14 +2,28 @@
 
 from math import inf
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.softmax import SoftmaxArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Span, Variable, fold, items_of_task, loop, spans
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Span,
+    Value,
+    Variable,
+    at_least,
+    at_most,
+    ceil_div,
+    constant,
+    emitted_step,
+    filled,
+    first_lanes,
+    fold,
+    items_of_task,
+    loop,
+    spans,
+)
 from kernelbay_numba.simd.math import LOG2_E, exp2_nonpositive
-from kernelbay_numba.simd.memory import Ref, first_lanes
 from kernelbay_numba.simd.types import Vector
-from kernelbay_numba.simd.values import Value, at_least, at_most, ceil_div, constant, filled
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def exponentiate_row(x: Ref, y: Ref, size: Value, peak: Value, lanes: int) -> Value:

@@ -5,13 +5,28 @@ from collections.abc import Iterator
 from math import nan
 
 from kernelbay.ops import LEAST_PEAK
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.matmul_nbits import GROUP, Staging, StagingArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, loop
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    across,
+    at_least,
+    at_most,
+    ceil_div,
+    emitted_step,
+    filled,
+    first_lanes,
+    loop,
+    pointer_at,
+    prefetch,
+    select,
+    shuffle,
+    stack,
+)
 from kernelbay_numba.simd.lanes import across_each
-from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at, prefetch, stack
-from kernelbay_numba.simd.values import Value, across, at_least, at_most, ceil_div, filled, select, shuffle
+from kernelbay_numba.toolkit import InstructionSet
 
 _LARGEST_LEVEL = 127
 # Adding this rounds a float32 to an integer, which is left in the lowest bits.

@@ -3,24 +3,32 @@
 from math import inf
 from typing import NamedTuple
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.suppression import KEPT_FIELDS, ListingArguments, SuppressionArguments
 from kernelbay_numba.routines.ranking import best_positions
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, repeated, spans, when
-from kernelbay_numba.simd.lanes import count_lanes
-from kernelbay_numba.simd.memory import Ref, first_lanes, pointer_at
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
     Value,
+    Variable,
     any_lane,
     at_least,
     at_most,
     constant,
+    count_lanes,
+    emitted_step,
+    first_lanes,
+    items_of_task,
+    loop,
     maximum,
     minimum,
+    pointer_at,
+    repeated,
     select,
+    spans,
+    when,
 )
 from kernelbay_numba.steps.ranking import Order
+from kernelbay_numba.toolkit import InstructionSet
 
 # So many times the limit are sorted at first, and so many times more whenever those have run out.
 _FIRST_SHARE = 2

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.automata import DEAD, START
 from kernelbay_numba.kernels.texts import HashArguments, MatchArguments, MessageArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, section
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Value, round_down
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    emitted_step,
+    items_of_task,
+    loop,
+    pointer_at,
+    round_down,
+    section,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 _LOW_HALF = 2**32 - 1
 

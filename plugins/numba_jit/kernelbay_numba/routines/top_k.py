@@ -2,13 +2,27 @@
 
 from collections.abc import Iterator
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.top_k import TopKArguments
 from kernelbay_numba.routines.ranking import best_positions, key_of
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given
-from kernelbay_numba.simd.values import Value, across, at_least, at_most, filled, lane_numbers, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    across,
+    at_least,
+    at_most,
+    emitted_step,
+    filled,
+    is_given,
+    items_of_task,
+    lane_numbers,
+    loop,
+    select,
+    spans,
+    when,
+)
+from kernelbay_numba.toolkit import InstructionSet
 
 _NOWHERE = 2**31 - 1
 

@@ -10,13 +10,24 @@ from functools import reduce
 from math import nan
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.tree_tables import COLUMN, DENSE_LANES, FIRST_CHILD, LIMIT, VOTES, WALKS
 from kernelbay_numba.kernels.trees import TreeArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, loop, repeated, when
-from kernelbay_numba.simd.memory import Ref, keep_order, pointer_at, prefetch
-from kernelbay_numba.simd.values import Value, at_most, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_most,
+    emitted_step,
+    loop,
+    pointer_at,
+    prefetch,
+    repeated,
+    select,
+    when,
+)
+from kernelbay_numba.simd.memory import keep_order
+from kernelbay_numba.toolkit import InstructionSet
 
 _STEPS_PER_TEST = 2
 """Steps between two looks at whether every walk has arrived. A look costs half as much as a step."""

@@ -1,12 +1,10 @@
 """Trilu. Only the size of an element matters."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.triangles import TriangleParameters
 from kernelbay_numba.routines.boxes import Box, box_routine
 from kernelbay_numba.routines.copy import copy_row
-from kernelbay_numba.simd.bridge import Routine
-from kernelbay_numba.simd.flow import loop, spans
-from kernelbay_numba.simd.values import clamp, filled, select
+from kernelbay_numba.simd import Routine, clamp, filled, loop, select, spans
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def triangle(isa: InstructionSet, itemsize: int) -> Routine:

@@ -1,11 +1,22 @@
 """Col2Im and MaxUnpool."""
 
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.unfolding import FoldArguments, Patch, UnpoolArguments
-from kernelbay_numba.simd.bridge import Routine, emitted_step, read_block
-from kernelbay_numba.simd.flow import Variable, items_of_task, loop, section, spans, when
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Value, filled, select
+from kernelbay_numba.simd import (
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    emitted_step,
+    filled,
+    items_of_task,
+    loop,
+    section,
+    select,
+    spans,
+    when,
+)
+from kernelbay_numba.simd.bridge import read_block
+from kernelbay_numba.toolkit import InstructionSet
 
 
 def fold(isa: InstructionSet) -> Routine:

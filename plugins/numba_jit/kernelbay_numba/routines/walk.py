@@ -3,10 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kernelbay_numba.simd.bridge import Routine, emitted_step
-from kernelbay_numba.simd.flow import Variable, endless, loop
-from kernelbay_numba.simd.memory import Ref, pointer_at
-from kernelbay_numba.simd.values import Numeric, Value, at_most
+from kernelbay_numba.simd import (
+    Numeric,
+    Ref,
+    Routine,
+    Value,
+    Variable,
+    at_most,
+    emitted_step,
+    endless,
+    loop,
+    pointer_at,
+)
 from kernelbay_numba.steps.walk import WalkArguments
 
 

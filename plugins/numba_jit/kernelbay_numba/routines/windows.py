@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernelbay_numba.simd.flow import Variable, loop
-from kernelbay_numba.simd.memory import Ref
-from kernelbay_numba.simd.values import Numeric, Value, at_least, at_most, lane_numbers, select
+from kernelbay_numba.simd import Numeric, Ref, Value, Variable, at_least, at_most, lane_numbers, loop, select
 from kernelbay_numba.steps.windows import INDIRECTION_SLACK, Grid
 
 # Whole vectors of addresses are written, and the last may run over into a row's slack.

@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelbay.native import CACHE_LINE
-from kernelbay_numba.isa import InstructionSet
 from kernelbay_numba.kernels.winograd import (
     CHANNELS_PER_DIRECT_BLOCK,
     INPUT_PHASE,
@@ -30,26 +29,36 @@ from kernelbay_numba.kernels.winograd import (
 from kernelbay_numba.routines.epilogue import clamped_or_activated
 from kernelbay_numba.routines.microkernel import MicrokernelArguments
 from kernelbay_numba.routines.windows import IndirectionBuffer, locate_listed
-from kernelbay_numba.simd.bridge import Routine, call_with, emitted_step
-from kernelbay_numba.simd.control import product_step
-from kernelbay_numba.simd.flow import Span, Variable, loop, spans, when
-from kernelbay_numba.simd.memory import Ref, is_given, pointer_at, stack
-from kernelbay_numba.simd.values import (
+from kernelbay_numba.simd import (
     Numeric,
+    Ref,
+    Routine,
+    Span,
     Value,
+    Variable,
     across,
     any_lane,
-    as_value,
     at_least,
     at_most,
+    call_with,
     ceil_div,
+    emitted_step,
     filled,
     fma,
+    is_given,
+    loop,
     maximum,
+    pointer_at,
     round_up,
     select,
+    spans,
+    stack,
+    when,
 )
+from kernelbay_numba.simd.control import product_step
+from kernelbay_numba.simd.values import as_value
 from kernelbay_numba.steps.tiling import Algorithm
+from kernelbay_numba.toolkit import InstructionSet
 
 # The guard's vectors are the same on every processor, so that its verdicts are too.
 _GUARD_LANES = 16
