@@ -12,6 +12,7 @@ from functools import reduce
 
 from llvmlite import ir
 
+from kernelbay_numba.code.host import architecture
 from kernelbay_numba.code.machine import processor
 from kernelbay_numba.simd.types import Vector, llvm_type, scalar
 from kernelbay_numba.simd.values import Value, builder, call_llvm, clamp, filled, shuffle
@@ -71,10 +72,21 @@ def _in_register(total: Value) -> Value:
     return Value(builder().asm(signature, "", constraints, [total.ir], side_effect=True), total.kind)
 
 
+def _add_in_place(total: Value, term: Value) -> Value:
+    """Add without moving the sum to another register. With AVX2's sixteen, LLVM's moves end in spills."""
+    is_plain_avx2 = total.lanes == 8 and "avx2" in processor().enabled and not _has_vnni(total.lanes)
+    # llvmlite can assemble only the instructions of the machine that it runs on.
+    if not is_plain_avx2 or architecture() != "x86_64":
+        return _in_register(total + term)
+    signature = ir.FunctionType(total.ir.type, [term.ir.type, total.ir.type])
+    added = builder().asm(signature, "vpaddd $1, $0, $0", "=x,x,0", [term.ir, total.ir], side_effect=True)
+    return Value(added, total.kind)
+
+
 def add_pairs(a: Value, b: Value, total: Value) -> Value:
     """`total` plus dot products, where each lane of `a` and `b` is two int16. x86 has an instruction."""
     products = _unpacked(a, "int16") * _unpacked(b, "int16")
-    return _in_register(total + _sums_of_neighbours(products, a.lanes))
+    return _add_in_place(total, _sums_of_neighbours(products, a.lanes))
 
 
 def add_repeated_pair(a: Value, b: Value, total: Value) -> Value:
@@ -125,7 +137,7 @@ def add_small_quads(a: Value, b: Value, total: Value) -> Value:
     a_bytes = builder().bitcast(a.ir, octets)
     b_bytes = builder().bitcast(b.ir, octets)
     pairs = Value(call_llvm("llvm.x86.avx2.pmadd.ub.sw", llvm_type(shorts), a_bytes, b_bytes), shorts)
-    return _in_register(total + _sums_of_neighbours(pairs.to("int32"), a.lanes))
+    return _add_in_place(total, _sums_of_neighbours(pairs.to("int32"), a.lanes))
 
 
 def add_quads_to_halves(a: Value, b: Value, halves: Value) -> Value:
