@@ -108,6 +108,8 @@ _KERNELS: _Table = {
     "integers.IntegerMatMul": ("MatMulInteger", "QLinearMatMul", "kernelbay.ScaledMatMul"),
     "integers.IntegerConv": ("ConvInteger", "QLinearConv"),
     "integers.IntegerConvAdd": ("kernelbay.QLinearConvAdd",),
+    "integer_winograd.WinogradConv": ("ConvInteger", "QLinearConv"),
+    "integer_winograd.WinogradConvAdd": ("kernelbay.QLinearConvAdd",),
     "integer_winograd.ScaledWinogradConv": ("kernelbay.ScaledWinogradConv",),
     "integers.ScaledConv": ("kernelbay.ScaledConv",),
     "quantization.Quantize": ("QuantizeLinear",),

@@ -263,6 +263,7 @@ _CONVOLUTIONS: list[tuple[Shape, Shape, Mapping[str, Any]]] = [
     ((1, 9, 6, 6), (9, 1, 3, 3), {"group": 9, "auto_pad": "SAME_UPPER"}),
     ((1, 4, 11), (6, 2, 3), {"group": 2, "dilations": [2], "pads": [2, 1]}),
     ((0, 2, 4, 4), (3, 2, 2, 2), {}),
+    ((2, 35, 5, 6), (19, 35, 3, 3), {"pads": [1, 0, 1, 2]}),
 ]
 
 

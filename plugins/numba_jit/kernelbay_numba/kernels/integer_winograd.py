@@ -1,5 +1,9 @@
-"""ScaledWinogradConv: one step turns each tile into its 16 points, and another multiplies them."""
+"""Winograd's F(2, 3) on bytes: one step turns each tile into its 16 points, and another multiplies them.
 
+ScaledWinogradConv rounds the points to bytes. For ONNX's integer convolutions they stay whole, in int16.
+"""
+
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +11,17 @@ import numpy as np
 from kernelbay import Array, Call, Context, PerfRecord, Spec
 from kernelbay.native import NativeLaunch, Step, weight_memory
 from kernelbay.ops import ceil_div, round_up, sliding_window
-from kernelbay_numba.kernels.integers import ScaledConv, convolution_of, quantization_of
-from kernelbay_numba.steps.convolution import by_group
+from kernelbay_numba.kernels.integers import (
+    IntegerConv,
+    IntegerConvAdd,
+    ScaledConv,
+    constant_weight_zero,
+    convolution_of,
+    has_constant_weights,
+    quantization_of,
+    weights_of,
+    zero_point_of,
+)
 from kernelbay_numba.steps.integers import (
     IntegerArguments,
     PackedIntegers,
@@ -20,8 +33,8 @@ from kernelbay_numba.steps.integers import (
     pack_integers,
     values_per_word,
 )
-from kernelbay_numba.steps.operands import has_constants, input_view
-from kernelbay_numba.steps.views import Place
+from kernelbay_numba.steps.operands import input_view
+from kernelbay_numba.steps.views import Place, View
 from kernelbay_numba.steps.windows import Grid, Windows, indirection_bytes
 from kernelbay_numba.target import NumbaKernel
 from kernelbay_numba.toolkit import FMAS_PER_OPERATION, Elements, Target, Word, flat
@@ -39,6 +52,13 @@ _MOST_TILES_TRANSFORMED = 64
 _REGISTER_TILES_PER_TASK = 9
 _TASKS_PER_THREAD = 4
 _OUTPUT_TRANSFORM = np.array([[1, 1, 1, 0], [0, 1, -1, -1]], np.int32)
+# This is twice the usual transform, so that it gives integers. The outputs are then four times the sums.
+_FILTER_TRANSFORM = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)
+_MOST_EXACT_CHANNELS = (2**31 - 1) // (4 * 9 * 255**2)
+# Against a direct product of bytes without VNNI, a multiply-add of points takes about this much longer, with
+# its share of the transforms.
+_COST_OF_EXACT_POINTS = 1.6
+_FEWEST_FILTERS = 32
 
 
 class TransformArguments(NamedTuple):
@@ -74,28 +94,34 @@ class _PackedPoints(NamedTuple):
     form: WordForm
 
 
-class ScaledWinogradConv(NumbaKernel):
-    """Exact products of the rounded points, with the output transform and the epilogue done in cache."""
-
-    name = "exact"
-    dtypes = ScaledConv.dtypes
-    layout = ScaledConv.layout
-    laid_out = ScaledConv.laid_out
-    takes_slices = True
+class _IntegerWinograd(NumbaKernel):
+    layout = IntegerConv.layout
+    _rounds_points: bool
 
     def declines(self, call: Call) -> str | None:
-        if not has_constants(call, 1, 2):
-            return "needs constant weights and a constant zero point"
+        if not has_constant_weights(call) or zero_point_of(call).spec.value is None:
+            return "needs constant weights and constant zero points"
         if call.input(0).shape[1] < _FEWEST_CHANNELS:
             return f"needs at least {_FEWEST_CHANNELS} channels"
-        return None if call.input(0).size and call.input(1).size else "needs inputs that are not empty"
+        if not call.input(0).size or not weights_of(call).spec.size:
+            return "needs inputs that are not empty"
+        return None
+
+    def _points_of_weights(self, call: Call) -> Array:
+        """As [points, filters, channels]."""
+        raise NotImplementedError
 
     def prepare(self, call: Call, record: PerfRecord, context: Context) -> _PackedPoints:
-        weights = np.asarray(call.input(1).value)
-        filters, channels = weights.shape[:2]
-        by_point = np.moveaxis(weights.reshape(filters, channels, POINTS), -1, 0)
+        by_point = self._points_of_weights(call)
+        filters = by_point.shape[1]
         # Each point is packed as a group, and then the points of one panel are brought together.
-        packed = pack_integers(self.target(context), by_point, zero=None, is_rectified=False)
+        packed = pack_integers(
+            self.target(context),
+            by_point,
+            zero=None,
+            is_rectified=False,
+            form=None if self._rounds_points else "pairs",
+        )
         by_panel = np.asarray(packed.panels).swapaxes(0, 1)
         panels = weight_memory(by_panel.shape, by_panel.dtype)
         panels[...] = by_panel
@@ -124,7 +150,9 @@ class ScaledWinogradConv(NumbaKernel):
             counts=(ceil_div(height, 2), ceil_div(width, 2)),
         )
         quantization = quantization_of(launch, target, call)
-        convolution = convolution_of(launch, target, call, tiles, by_group(input_view(call, 1), 1))
+        # The weights are packed, so only the shape of their points counts.
+        weights = View(prepared.panels, Spec((1, filters, channels, 4, 4), weights_of(call).spec.dtype))
+        convolution = convolution_of(launch, target, call, tiles, weights)
         words = ceil_div(channels, values_per_word(prepared.form))
         # One more cache line keeps the rows that the micro-kernel reads together out of one set of the cache.
         tile_stride = POINTS * words + 16
@@ -133,7 +161,7 @@ class ScaledWinogradConv(NumbaKernel):
         task_count = target.task_count(POINTS * tiles.positions * channels // 4)
         tiles_per_task = min(ceil_div(tiles.positions, task_count), _MOST_TILES_TRANSFORMED)
         transform = TransformArguments(
-            grid=tiles.grid(tiles.blank(call.input(2).tolist()[0])),
+            grid=tiles.grid(tiles.blank(quantization.zero.spec.tolist()[0])),
             zero=quantization.zero.address,
             points=points,
             tile_stride=tile_stride,
@@ -141,7 +169,9 @@ class ScaledWinogradConv(NumbaKernel):
             channels=channels,
             tiles_per_task=tiles_per_task,
         )
-        function = target.routine("integer_winograd.transform", prepared.form)
+        function = target.routine(
+            "integer_winograd.transform", prepared.form, call.dtype, self._rounds_points
+        )
         tasks = ceil_div(tiles.positions, tiles_per_task)
         launch.add(Step(function, flat(transform), tasks, indirection_bytes(POINTS, tiles_per_task)))
 
@@ -158,12 +188,66 @@ class ScaledWinogradConv(NumbaKernel):
             width=width,
         )
         variant = integer_variant(convolution, quantization, prepared.form, reads_in_place=False)
-        function = target.routine("integer_winograd.multiply", panel_width, variant)
+        function = target.routine("integer_winograd.multiply", panel_width, variant, self._rounds_points)
         tasks = ceil_div(tiles.positions, split.pixels) * ceil_div(panels, split.panels)
         scratch = 4 * POINTS * (split.pixels + 1) * panel_width
         launch.add(Step(function, flat(arguments.product) + list(arguments[1:]), tasks, scratch))
         launch.routine = f"winograd_f2x3_int{32 // values_per_word(prepared.form)}_{target.isa.name}"
         return launch
+
+
+class ScaledWinogradConv(_IntegerWinograd):
+    """Exact products of the rounded points, with the output transform and the epilogue done in cache."""
+
+    name = "exact"
+    dtypes = ScaledConv.dtypes
+    laid_out = ScaledConv.laid_out
+    takes_slices = True
+    _rounds_points = True
+
+    def _points_of_weights(self, call: Call) -> Array:
+        weights = np.asarray(call.input(1).value)
+        return np.moveaxis(weights.reshape(*weights.shape[:2], POINTS), -1, 0)
+
+
+class WinogradConv(_IntegerWinograd):
+    """Winograd's F(2, 3) in int16, whose sums are exactly those of the direct convolution."""
+
+    name = "winograd_f2x3"
+    dtypes = IntegerConv.dtypes
+    laid_out = IntegerConv.laid_out
+    _rounds_points = False
+
+    def declines(self, call: Call) -> str | None:
+        attributes = call.attributes
+        steps = (*(attributes["strides"] or ()), *(attributes["dilations"] or ()))
+        if weights_of(call).spec.shape[2:] != (3, 3) or attributes["group"] != 1 or prod(steps) != 1:
+            return "is for one group of 3×3 filters, with no stride and no dilation"
+        if call.input(0).shape[1] > _MOST_EXACT_CHANNELS:
+            return f"could overflow with more than {_MOST_EXACT_CHANNELS} channels"
+        return super().declines(call)
+
+    def cost(self, call: Call, context: Context) -> float:
+        """Its time less that of the direct kernel, whose own cost is 0."""
+        _, filters, height, width = call.outputs[0].shape
+        if self.target(context).isa.has_vnni or filters < _FEWEST_FILTERS:
+            return 1
+        return _COST_OF_EXACT_POINTS * POINTS * ceil_div(height, 2) * ceil_div(width, 2) - 9 * height * width
+
+    def _points_of_weights(self, call: Call) -> Array:
+        weights = np.asarray(weights_of(call).spec.value)
+        # float32 holds these integers exactly, and NumPy multiplies it faster.
+        centred = weights.astype(np.float32)
+        if (zero := constant_weight_zero(call)) is not None:
+            centred -= zero.reshape(-1, 1, 1, 1)
+        points = np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM) @ centred.reshape(-1, 9).T
+        return np.reshape(points, (POINTS, *weights.shape[:2]))
+
+
+class WinogradConvAdd(WinogradConv):
+    """Winograd's F(2, 3) in int16, whose exact result is added to a residual while it is in cache."""
+
+    laid_out = IntegerConvAdd.laid_out
 
 
 def _split(target: Target, tiles: int, filters: int, words: int, mr: int) -> Split:

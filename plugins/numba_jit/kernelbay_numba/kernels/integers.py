@@ -107,7 +107,7 @@ class IntegerMatMul(NumbaKernel):
         return None
 
     def prepare(self, call: Call, record: PerfRecord, context: Context) -> PackedIntegers | None:
-        if not _has_constant_weights(call):
+        if not has_constant_weights(call):
             return None
         b = np.asarray(call.input(_INPUTS[self.op].weights).value)
         k = call.input(0).shape[-1]
@@ -157,7 +157,7 @@ class IntegerConv(NumbaKernel):
         return image_refusal(call)
 
     def prepare(self, call: Call, record: PerfRecord, context: Context) -> PackedIntegers | None:
-        if not _has_constant_weights(call) or self._is_depthwise(call):
+        if not has_constant_weights(call) or self._is_depthwise(call):
             return None
         weights = np.asarray(call.input(_INPUTS[self.op].weights).value)
         grouped = weights.reshape(call.attributes["group"], -1, *weights.shape[1:])
@@ -286,7 +286,7 @@ def quantization_of(launch: NativeLaunch, target: Target, call: Call) -> Quantiz
         ending = "requantized"
     elif positions.scale is not None:
         ending = "scaled"
-    zero = _zero_point(call, positions.zero, call.input(0).dtype)
+    zero = zero_point_of(call)
     row_scales = _given(call, positions.row_scales)
     if row_scales:
         row_scales = contiguous(launch, target, row_scales)
@@ -326,21 +326,34 @@ def _epilogue(launch: NativeLaunch, target: Target, call: Call, residual: View |
     )
 
 
-def _has_constant_weights(call: Call) -> bool:
+def has_constant_weights(call: Call) -> bool:
     positions = _INPUTS[call.name]
     weight_zero = _given(call, positions.weight_zero)
     return has_constants(call, positions.weights) and (not weight_zero or weight_zero.spec.value is not None)
+
+
+def weights_of(call: Call) -> View:
+    return input_view(call, _INPUTS[call.name].weights)
+
+
+def zero_point_of(call: Call) -> View:
+    """The image's. If it is absent, it is a constant 0."""
+    return _zero_point(call, _INPUTS[call.name].zero, call.input(0).dtype)
+
+
+def constant_weight_zero(call: Call) -> Array | None:
+    weight_zero = _given(call, _INPUTS[call.name].weight_zero)
+    return weight_zero.spec.value if weight_zero else None
 
 
 def _pack(target: Target, call: Call, weights: Array, *, joins_taps: bool) -> PackedIntegers:
     positions = _INPUTS[call.name]
     zero = call.inputs[positions.zero]
     is_rectified = zero is not None and zero.value is not None and zero.tolist() == [np.iinfo(zero.dtype).min]
-    weight_zero = _given(call, positions.weight_zero)
     return pack_integers(
         target,
         weights,
-        weight_zero.spec.value if weight_zero else None,
+        constant_weight_zero(call),
         is_rectified=is_rectified,
         joins_taps=joins_taps,
     )

@@ -48,12 +48,14 @@ def _to_outputs(m: Sequence[Value]) -> list[Value]:
     return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
 
 
-def transform(isa: InstructionSet, form: WordForm) -> Routine:
+def transform(isa: InstructionSet, form: WordForm, dtype: str, rounds_points: bool) -> Routine:
     """Each task writes the points of some tiles, as the micro-kernel's words."""
     lanes = 2 * isa.lanes("int32")
     per_word = values_per_word(form)
 
     def as_operand(point: Value, number: int, zero: Value) -> Value:
+        if not rounds_points:
+            return point - 4 * zero if number == SUM_POINT else point
         # The 2 makes the shift round to nearest.
         if number == SUM_POINT:
             level = (point + 2) >> 2
@@ -66,14 +68,14 @@ def transform(isa: InstructionSet, form: WordForm) -> Routine:
         count = at_most(arguments.tiles - first, arguments.tiles_per_task)
         indirection = IndirectionBuffer.at(pointer_at(scratch, "int64"), count)
         locate(arguments.grid, first, count, indirection)
-        zero = pointer_at(arguments.zero, "uint8")[0].to("int16")
+        zero = pointer_at(arguments.zero, dtype)[0].to("int16")
         points = pointer_at(arguments.points, "int16" if form == "pairs" else "uint8")
         point_stride = round_up(arguments.channels, per_word)
         for tile in loop(0, count):
             # Bytes have no masked loads, so the last vector overlaps the one before.
             for unclamped in loop(0, arguments.channels, lanes):
                 channel = at_most(unclamped, arguments.channels - lanes)
-                sources = [pointer_at(indirection.row(tap)[tile], "uint8") + channel for tap in range(POINTS)]
+                sources = [pointer_at(indirection.row(tap)[tile], dtype) + channel for tap in range(POINTS)]
                 pixels = [source.load(lanes).to("int16") for source in sources]
                 destination = points + ((first + tile) * arguments.tile_stride * per_word + channel)
                 for number, point in enumerate(_along_both_axes(_to_points, pixels)):
@@ -82,7 +84,7 @@ def transform(isa: InstructionSet, form: WordForm) -> Routine:
     return emitted_step(TransformArguments, "int32", transform_tiles)
 
 
-def multiply(isa: InstructionSet, width: int, variant: IntegerVariant) -> Routine:
+def multiply(isa: InstructionSet, width: int, variant: IntegerVariant, rounds_points: bool) -> Routine:
     """Each task multiplies some tiles by some panels. Its scratch holds one panel's sums at every point."""
     lanes = isa.lanes("int32")
 
@@ -112,7 +114,11 @@ def multiply(isa: InstructionSet, width: int, variant: IntegerVariant) -> Routin
                     down, across = divmod(number, 2)
                     with when((top + down < arguments.height) & (left + across < arguments.width)):
                         pixel = corner + arguments.width * down + across
-                        yield pixel, total if variant.form == "pairs" else total - offsets[number]
+                        if not rounds_points:
+                            total >>= 2  # The filters' points are four times their true size.
+                        elif variant.form != "pairs":
+                            total -= offsets[number]
+                        yield pixel, total
 
         for panel in loop(share.first_panel, share.end_panel):
             column = panel * width

@@ -167,18 +167,25 @@ def _best_form(isa: InstructionSet, centred_weights: Array, is_rectified: bool) 
 
 
 def pack_integers(
-    target: Target, weights: Array, zero: Array | None, *, is_rectified: bool, joins_taps: bool = False
+    target: Target,
+    weights: Array,
+    zero: Array | None,
+    *,
+    is_rectified: bool,
+    joins_taps: bool = False,
+    form: WordForm | None = None,
 ) -> PackedIntegers:
     """Weights of [groups, filters, depth, ...taps], less their zero point, as panels of words.
 
     `is_rectified` says that the image stands for values that are never negative, most of which are small.
     `joins_taps` says that it is in uint8, and that the taps along its last axis will be read as one.
+    `form` is by default the fastest for these weights.
     """
     groups, filters, depth = weights.shape[:3]
     by_tap = np.moveaxis(weights, 2, -1).astype(np.int16, order="C")
     if zero is not None:
         by_tap.reshape(groups * filters, -1)[...] -= zero.reshape(-1, 1)
-    form = _best_form(target.isa, by_tap, is_rectified)
+    form = form or _best_form(target.isa, by_tap, is_rectified)
     added_taps = 0
     if joins_taps and form in _FORMS_READ_IN_PLACE:  # A joined tap must then be whole words.
         added_taps = -weights.shape[-1] % (4 // gcd(depth, 4))
