@@ -101,6 +101,24 @@ def test_new_lengths_make_no_plans_and_ask_hardly_any_kernels(monkeypatch):
     assert_matches_reference(model, all_feeds[-1])
 
 
+@pytest.mark.parametrize(
+    ("node", "dtype", "weights"),
+    [
+        ("MatMulInteger(x, w)", "uint8", np.ones((8, 300), np.int8)),
+        ("Conv<pads = [1, 1]>(x, w)", "float", floats(4, 300, 3)),
+    ],
+)
+def test_a_long_row_of_zeros_in_a_launch_needs_no_new_plan(monkeypatch, node, dtype, weights):
+    shape = "1, n, 8" if dtype == "uint8" else "1, 300, n"
+    model = FAST.load(model_of(f"g ({dtype}[{shape}] x) => (y) {{ y = {node} }}", w=weights))
+    plans = count_calls(monkeypatch, PlanTemplate, "plan")
+    for length in range(40, 60):
+        feeds = model.sample_feeds({"n": length})
+        model.run(feeds)
+    assert len(plans) <= 4
+    assert_as_planned(model, feeds)
+
+
 def test_an_error_at_a_new_length_gives_that_lengths_bounds():
     model = FAST.load(
         model_of("g (float[n, 4] x, int64[m] i) => (y) { a = Relu(x)  [pick] y = Gather(a, i) }")

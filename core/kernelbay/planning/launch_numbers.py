@@ -16,7 +16,7 @@ from kernelbay.tracing.recording import Formulas, Outcome, RecordedInt
 from kernelbay.tracing.sizes import Sizes
 
 _WORD = 8
-_SMALL_ARRAY_BYTES = 1024
+_SMALL_ARRAY_BYTES = 2**20
 
 
 class GroupNumbers(NamedTuple):
@@ -150,7 +150,7 @@ class _Parts:
 
 
 def _array_key(array: Array) -> Hashable:
-    """A small array that `reshape` made, such as a fill value, may be swapped for an equal one."""
+    """A small array that `reshape` made, such as a row of zeros, may be swapped for an equal one."""
     if array.flags.owndata and array.nbytes <= _SMALL_ARRAY_BYTES:
         return array.dtype, array.strides, array.tobytes()
     address: int = array.ctypes.data
