@@ -119,6 +119,17 @@ def test_a_long_row_of_zeros_in_a_launch_needs_no_new_plan(monkeypatch, node, dt
     assert_as_planned(model, feeds)
 
 
+def test_kernels_that_compete_by_cost_are_not_asked_at_each_length(monkeypatch):
+    source = model_of("g (float[n, 300] x) => (y) { y = MatMul(x, w) }", w=floats(300, 128))
+    model = Runtime(threads=2, precision="high").load(source)
+    launches = count_calls(monkeypatch, Family, "_reshaped")
+    for length in range(20, 80):
+        feeds = {"x": floats(length, 300)}
+        model.run(feeds)
+    assert len(launches) <= 30
+    assert_as_planned(model, feeds)
+
+
 def test_an_error_at_a_new_length_gives_that_lengths_bounds():
     model = FAST.load(
         model_of("g (float[n, 4] x, int64[m] i) => (y) { a = Relu(x)  [pick] y = Gather(a, i) }")

@@ -76,7 +76,7 @@ class Ranker:
             negated_priority=-entry.kernel.priority,
             is_decomposition=isinstance(entry.kernel, Decomposition),
             backend=entry.backend,
-            cost=0.0,
+            cost=0,  # A recorded size that is compared with a float would hold for only one length.
             id=entry.id,
         )
 
