@@ -112,9 +112,12 @@ def selected(works: Iterable[str], given: argparse.Namespace) -> list[str]:
 
 
 def compare(
-    engines: Mapping[str, Sequence[str]], given: argparse.Namespace, tolerance: float = 1e-4
+    engines: Mapping[str, Sequence[str]],
+    given: argparse.Namespace,
+    tolerance: float = 1e-4,
+    expected: Callable[[str], Any] | None = None,
 ) -> Times:
-    """Time each engine on its list of work. Our output must match the first peer's."""
+    """Time each engine on its list of work. Our output must match `expected(work)`, or the first peer's."""
     chosen = {engine: selected(works, given) for engine, works in engines.items()}
     chosen = {engine: works for engine, works in chosen.items() if works}
     samples: dict[str, dict[str, list[float]]] = {work: {} for work in chosen.get(OURS, ())}
@@ -127,9 +130,12 @@ def compare(
                 for work, seconds in json.loads(printed).items():
                     samples[work].setdefault(engine, []).append(seconds)
         for work, by_engine in samples.items():
-            peer = next(engine for engine in by_engine if engine != OURS)
             ours = np.load(_result_file(folder, OURS, chosen[OURS].index(work)))
-            theirs = np.load(_result_file(folder, peer, chosen[peer].index(work)))
+            if expected is None:
+                peer = next(engine for engine in by_engine if engine != OURS)
+                theirs = np.load(_result_file(folder, peer, chosen[peer].index(work)))
+            else:
+                theirs = expected(work)
             allowed = tolerance * np.abs(theirs).max()
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, err_msg=work)
     return {

@@ -164,6 +164,12 @@ def build(engine: str, name: str) -> Callable[[], Any]:
     return lambda: run(feeds)[0]
 
 
+def in_float32(name: str) -> np.ndarray:
+    """What our result is held to. Without VNNI, the peers' int8 saturates, and is too far off for that."""
+    feeds = dict(np.load(_file(name, "npz")))
+    return load(ORT, fetch(WORKS[name].model))(feeds)[0]
+
+
 def main() -> None:
     parser = command_line(__doc__, seconds=1.0)
     parser.add_argument("--folder", help="keep the quantised models here, and use those that it has")
@@ -179,8 +185,9 @@ def main() -> None:
                 prepare(name)
         peers = dict.fromkeys(peer for name in names for peer in WORKS[name].peers)
         engines = {peer: [name for name in names if peer in WORKS[name].peers] for peer in peers}
-        # Both sides are rounded, each in its own way. The errors above are the measure of that.
-        times = compare({OURS: names, **engines}, given, tolerance=0.5) if given.rounds else {}
+        times = {}
+        if given.rounds:
+            times = compare({OURS: names, **engines}, given, tolerance=0.5, expected=in_float32)
     report("Time of a run, ms", times)
 
 

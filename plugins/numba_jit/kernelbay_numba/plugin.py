@@ -110,6 +110,7 @@ _KERNELS: _Table = {
     "integers.IntegerConvAdd": ("kernelbay.QLinearConvAdd",),
     "integer_winograd.WinogradConv": ("ConvInteger", "QLinearConv"),
     "integer_winograd.WinogradConvAdd": ("kernelbay.QLinearConvAdd",),
+    "integer_winograd.WinogradScaledConv": ("kernelbay.ScaledConv",),
     "integer_winograd.ScaledWinogradConv": ("kernelbay.ScaledWinogradConv",),
     "integers.ScaledConv": ("kernelbay.ScaledConv",),
     "quantization.Quantize": ("QuantizeLinear",),

@@ -1,6 +1,6 @@
 """Winograd's F(2, 3) on bytes: one step turns each tile into its 16 points, and another multiplies them.
 
-ScaledWinogradConv rounds the points to bytes. For ONNX's integer convolutions they stay whole, in int16.
+ScaledWinogradConv rounds the points to bytes. For the other convolutions they stay whole, in int16.
 """
 
 from math import prod
@@ -248,6 +248,14 @@ class WinogradConvAdd(WinogradConv):
     """Winograd's F(2, 3) in int16, whose exact result is added to a residual while it is in cache."""
 
     laid_out = IntegerConvAdd.laid_out
+
+
+class WinogradScaledConv(WinogradConv):
+    """Winograd's F(2, 3) in int16, whose exact sums go through a float epilogue."""
+
+    dtypes = ScaledConv.dtypes
+    laid_out = ScaledConv.laid_out
+    takes_slices = True
 
 
 def _split(target: Target, tiles: int, filters: int, words: int, mr: int) -> Split:
