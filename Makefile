@@ -77,11 +77,12 @@ gpu-check-products:
 gpu-check-others:
 	$(GPU_PYTEST) $(GPU_CHECKS)/check_kit.py -m slow -k "not ($(PRODUCTS))"
 
+# The ONNX Runtime backend is not installed, since the tests share this environment and must not find it.
 lint: $(VENV)/.ready-for-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	MYPYPATH=plugins/onnxruntime $(BIN)/mypy
+	PYTHONPATH=plugins/onnxruntime $(BIN)/lint-imports
 	$(BIN)/python docs/write_reference.py --check
 	$(BIN)/mkdocs build
 
