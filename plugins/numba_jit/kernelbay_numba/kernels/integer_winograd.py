@@ -55,9 +55,9 @@ _OUTPUT_TRANSFORM = np.array([[1, 1, 1, 0], [0, 1, -1, -1]], np.int32)
 # This is twice the usual transform, so that it gives integers. The outputs are then four times the sums.
 _FILTER_TRANSFORM = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32)
 _MOST_EXACT_CHANNELS = (2**31 - 1) // (4 * 9 * 255**2)
-# Against a direct product of bytes without VNNI, a multiply-add of points takes about this much longer, with
-# its share of the transforms.
-_COST_OF_EXACT_POINTS = 1.6
+# Without VNNI, a multiply-add of points, with its share of the transforms, takes about so many percent of the
+# time of a direct one. A float here would tie a launch's formulas to one size.
+_PERCENT_FOR_EXACT_POINTS = 160
 _FEWEST_FILTERS = 32
 
 
@@ -232,7 +232,8 @@ class WinogradConv(_IntegerWinograd):
         _, filters, height, width = call.outputs[0].shape
         if self.target(context).isa.has_vnni or filters < _FEWEST_FILTERS:
             return 1
-        return _COST_OF_EXACT_POINTS * POINTS * ceil_div(height, 2) * ceil_div(width, 2) - 9 * height * width
+        tiles = ceil_div(height, 2) * ceil_div(width, 2)
+        return _PERCENT_FOR_EXACT_POINTS * POINTS * tiles - 100 * 9 * height * width
 
     def _points_of_weights(self, call: Call) -> Array:
         weights = np.asarray(weights_of(call).spec.value)
