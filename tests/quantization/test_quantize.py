@@ -82,6 +82,16 @@ def test_a_tighter_tolerance_gives_a_mixture_that_holds_on_fresh_inputs(runtime,
     assert worst_error(small, model, rows(24, first=100)) <= 1.25 * tolerance
 
 
+def test_a_rounding_after_a_high_step_is_no_divergence(runtime):
+    text = "g (float[n, 32] x, float[32, 32] z) => (y) { p = MatMul(x, z)  y = MatMul(p, w1) }"
+    source = model_of(text, w1=normal(32, 32))
+    samples = [{"x": normal(64, 32, seed=seed), "z": normal(32, 32, seed=seed)} for seed in range(12)]
+    small = runtime.load(source).quantize(samples, tolerance=0.1)
+    assert precisions(small) == ["high", "int8"]
+    verification = small.verify(samples[0])
+    assert verification.passed and len(verification.comparisons) >= 4
+
+
 def test_each_output_is_held_to_the_tolerance_however_small_it_is(runtime):
     text = """g (float[n, 32] x) => (y, z) {
         y = MatMul(x, w1)  r = Relu(x)  p = MatMul(r, w2)  q = MatMul(r, nearly)  z = Sub(p, q)

@@ -31,6 +31,9 @@ HIGH_TOLERANCE = 1e-2
 _OWN_ERRORS = 4
 """A group's error may be this many times its own plan's, up to `_MOST_ALLOWED`."""
 _MOST_ALLOWED = 0.25
+_SCALED_CONVOLUTIONS = ("ScaledConv", "ScaledWinogradConv")
+_FROM_QUANTIZE = ("QuantizeRows", *_SCALED_CONVOLUTIONS)
+"""A graph that has not been rewritten has these operators only if `Model.quantize` made it."""
 
 
 class TensorCheck(NamedTuple):
@@ -80,7 +83,7 @@ class Verification:
         """Run the model beside the reference, which runs the graph as it was written.
 
         A tensor that only the rewritten graph has is held to the reference of its own step. So is one
-        that follows a random number, or a product that rounds its activations.
+        that follows a random number, or an activation that is rounded to int8.
         """
         runner = resources.host_runner
         repeatable = _repeatable_names(runner, graph)
@@ -104,16 +107,12 @@ class Verification:
             results = step.on_host(run()) if step.group is None else run()
             checks = []
             for name, got, right in zip(step.outputs, results, wanted):
-                checks += _compare_values(
-                    step.nodes, step.choice.chosen.id, name, got, right, tolerance, least
-                )
+                found = _compare_values(step.nodes, step.choice.chosen.id, name, got, right, tolerance, least)
+                if call.name in _SCALED_CONVOLUTIONS and _is_within_a_level(got, right):
+                    found = [each._replace(passed=True) for each in found]
+                checks += found
             has_own_plan = step.group is not None and OWN in step.group.subgraphs
-            if (
-                step.group
-                and has_own_plan
-                and tolerance is None
-                and not all(found.passed for found in checks)
-            ):
+            if step.group and has_own_plan and tolerance is None and not all(each.passed for each in checks):
                 own = own_results(resources, step.group, inputs, graph)
                 checks = allowing_for_own_error(
                     checks, largest_error(compare_outputs(step.group, own, wanted, least))
@@ -180,6 +179,13 @@ def _row(found: TensorCheck) -> tuple[object, ...]:
     )
 
 
+def _is_within_a_level(got: Array, right: Array) -> bool:
+    """Whether bytes differ only as a float epilogue's may, where a near tie rounds the other way."""
+    if got.dtype != np.uint8 or got.shape != right.shape:
+        return False
+    return bool(np.abs(got.astype(np.int16) - right).max(initial=0) <= 1)
+
+
 def _own_reference(resources: Resources, step: PlannedStep, inputs: Sequence[Any]) -> list[Any]:
     """What the reference makes of the step's own inputs."""
     if step.group is not None:
@@ -194,7 +200,11 @@ def _repeatable_names(runner: Runner, graph: Graph) -> set[str]:
     The last bit of an activation can decide its level, so two right runs part ways at the first rounding.
     """
 
+    is_from_quantize = any(node.op.name in _FROM_QUANTIZE for node in all_nodes(graph))
+
     def rounds(node: Node) -> bool:
+        if is_from_quantize and node.op.name in ("QuantizeLinear", *_FROM_QUANTIZE):
+            return True
         return node.op.name == "MatMulNBits" and rounds_activations(node.op.attributes)
 
     def varies(node: Node) -> bool:
