@@ -179,7 +179,7 @@ def _row(found: TensorCheck) -> tuple[object, ...]:
     )
 
 
-def _is_within_a_level(got: Array, right: Array) -> bool:
+def _is_within_a_level(got: Any, right: Any) -> bool:
     """Whether bytes differ only as a float epilogue's may, where a near tie rounds the other way."""
     if got.dtype != np.uint8 or got.shape != right.shape:
         return False
