@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernelbay import NoKernelError, Op, Runtime
+from kernelbay.testing import checks
 from kernelbay_numba.isa import AVX2, AVX2_VNNI
 from kernelbay_numba.plugin import Plugin
 
@@ -56,3 +57,10 @@ def test_it_is_chosen_where_it_saves_time(isa, side, expected):
     inputs = [bytes_of(np.uint8, 1, 64, side, side), bytes_of(np.int8, 64, 64, 3, 3)]
     choice = Runtime([], plugins={"numba": Plugin(isa)}).explain("ConvInteger", inputs, constants=[1])
     assert str(choice.chosen.entry.id).endswith(expected)
+
+
+def test_a_sparse_sample_of_the_kit_still_reaches_it(runtime):
+    sampled = checks("numba", runtime=runtime, every=1000, ops=["ConvInteger"], dtypes=["uint8"])
+    [check] = [check for check in sampled if check.id.endswith("winograd_f2x3")]
+    report = check.report()
+    assert (report.passed, report.failures) == (1, [])

@@ -207,7 +207,7 @@ def build(isa):
 """
 
 
-def test_a_routine_calls_the_microkernel_on_our_threads(module_of):
+def test_a_routine_calls_the_microkernel_on_our_threads(module_of, tmp_path):
     name = module_of(PRODUCT)
 
     class Product(toolkit.SimdKernel):
@@ -221,7 +221,8 @@ def test_a_routine_calls_the_microkernel_on_our_threads(module_of):
             return NativeLaunch(Step(target.routine(f"{name}:build"), [*arguments, m, n, k], tasks=panels))
 
     a, b = (np.random.default_rng(0).integers(-5, 5, shape).astype(np.float32) for shape in [(7, 9), (9, 80)])
-    runtime = kernelbay.Runtime(["numba"], threads=2, plugins={"mine": plugin(Product())})
+    plugins = {"mine": plugin(Product())}
+    runtime = kernelbay.Runtime(["numba"], threads=2, plugins=plugins, cache_dir=tmp_path / "cache")
     np.testing.assert_array_equal(runtime.run("MatMul", [a, b], backend="mine"), a @ b)
     assert f"{name}:build" in toolkit.compiled_routines()
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from kernelbay._runtime import Runtime
@@ -130,7 +130,7 @@ class _Sweep:
         if not can_lay_out(self._entry):
             return None
         was_run: dict[str, bool] = {}  # several goals may lead to one scenario
-        for goal in islice(self._goals(), 0, None, self._check.every):
+        for goal in self._sampled_goals():
             for scenario in goal:
                 key = repr(scenario)
                 if key not in was_run:
@@ -144,6 +144,12 @@ class _Sweep:
                 if was_run[key]:
                     break
         return None
+
+    def _sampled_goals(self) -> Iterator[Goal]:
+        """A sample may miss the few scenarios that a kernel takes. The first of those is then tried too."""
+        yield from islice(self._goals(), 0, None, self._check.every)
+        if self._check.every > 1:
+            yield from takewhile(lambda _: not self.passed, self._goals())
 
     def _goals(self) -> Iterator[Goal]:
         for scenario in listed_scenarios(self._samples, self._check.largest):
