@@ -1,6 +1,6 @@
 """Checking what the caller feeds a model, and handing over results that nothing else refers to."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import countOf
 from typing import Any
 
@@ -14,6 +14,7 @@ from kernelbay.graph.maps import ScalarMap
 from kernelbay.graph.weights import LARGE
 from kernelbay.tensors import Array, DType, Shape, Spec, dtype_name
 
+_PLAIN_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _SAFE_EXPONENT = 125
 """Within this power of two, up or down, a number is a normal float32."""
 
@@ -91,12 +92,21 @@ def owned(results: Iterable[Any], feeds: Iterable[Any] = ()) -> list[Any]:
         if type(feed) is np.ndarray:
             taken.add(id(feed))
         else:
-            taken.update(map(id, _arrays(feed)))
+            _take_arrays_of(feed, taken)
     return [_owned(result, taken) for result in results]
 
 
 def _owned(value: Any, taken: set[int]) -> Any:
     """`taken` holds the ids of the arrays that the caller has already, and gains those in `value`."""
+    if isinstance(value, np.ndarray):
+        if id(value) in taken:
+            return value.copy()
+        base: object = value.base
+        flags = value.flags
+        if not flags.writeable or not (flags.owndata or type(base) is _HandedOver):
+            return value.copy()
+        taken.add(id(value))
+        return value
     if isinstance(value, list):
         if id(value) not in taken and _is_from_zip_map(value):
             taken.add(id(value))
@@ -104,13 +114,6 @@ def _owned(value: Any, taken: set[int]) -> Any:
         return [_owned(element, taken) for element in value]
     if isinstance(value, dict) or type(value) is ScalarMap:
         return {key: _owned(element, taken) for key, element in value.items()}
-    if not isinstance(value, np.ndarray):
-        return value
-    base: object = value.base
-    has_own_memory = value.flags.owndata or type(base) is _HandedOver
-    if id(value) in taken or not (has_own_memory and value.flags.writeable):
-        return value.copy()
-    taken.add(id(value))
     return value
 
 
@@ -120,15 +123,15 @@ def _is_from_zip_map(sequence: list[Any]) -> bool:
     return type(first) is dict and type(next(iter(first.values()), None)) is float
 
 
-def _arrays(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | dict):
+def _take_arrays_of(value: Any, taken: set[int]) -> None:
+    if isinstance(value, (list, dict)):
         for element in value.values() if isinstance(value, dict) else value:
             if type(element) is np.ndarray:
-                yield element
+                taken.add(id(element))
             else:
-                yield from _arrays(element)
+                _take_arrays_of(element, taken)
     else:
-        yield value
+        taken.add(id(value))
 
 
 def _checked(info: ValueInfo, given: Any) -> Any:
@@ -139,12 +142,20 @@ def _checked(info: ValueInfo, given: Any) -> Any:
         return None if given is None else _checked(info.element, given)
     if info.kind == "map" and isinstance(given, Mapping):
         return _checked_map(info.element, given)
-    if info.kind == "sequence" and isinstance(given, list | tuple):
-        # Exporters declare one element's shape for sequences whose elements differ.
-        of_any_shape = info.element._replace(shape=None)
-        return [_checked(of_any_shape, element) for element in given]
+    if info.kind == "sequence" and isinstance(given, (list, tuple)):
+        return _checked_sequence(info.element, given)
     wanted = "dict" if info.kind == "map" else "list"
     raise DTypeError(f"input {info.name!r} is a {info.kind}: pass a {wanted}, got {type(given).__name__}")
+
+
+def _checked_sequence(element: ValueInfo, given: Sequence[Any]) -> list[Any]:
+    """Exporters declare one shape for elements that differ, so shapes are not checked."""
+    dtype = element.dtype if element.kind == "tensor" else None
+    for array in given:
+        if type(array) is not np.ndarray or array.dtype is not dtype or not array.flags.carray:
+            of_any_shape = element._replace(shape=None)
+            return [_checked(of_any_shape, each) for each in given]
+    return list(given)
 
 
 def _checked_map(element: ValueInfo, given: Mapping[Any, Any]) -> Mapping[Any, Any]:
@@ -162,7 +173,7 @@ def _checked_map(element: ValueInfo, given: Mapping[Any, Any]) -> Mapping[Any, A
 
 def _plain_floats(floats: list[float], dtype: DType) -> Array | None:
     """The floats in `dtype`, if none is near to becoming infinite or zero. Others need a thorough check."""
-    if dtype not in (np.float32, np.float64):
+    if dtype not in _PLAIN_FLOATS:
         return None
     exact = np.fromiter(floats, np.float64, len(floats))
     _, exponents = np.frexp(exact)

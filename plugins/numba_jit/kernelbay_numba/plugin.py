@@ -132,6 +132,8 @@ _WITHOUT_HALVES: _Table = {
     "distances.Distances": ("com.microsoft.CDist",),
     "texts.FullMatch": ("RegexFullMatch",),
     "texts.MurmurHash": ("com.microsoft.MurmurHash3",),
+    "vocabularies.TextEncoder": ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper"),
+    "vocabularies.NGramCounts": ("TfIdfVectorizer",),
     "features.Scaler": ("ai.onnx.ml.Scaler",),
     "features.Normalizer": ("ai.onnx.ml.Normalizer",),
     "features.Encoder": ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.OneHotEncoder"),

@@ -24,6 +24,7 @@ _INTEGERS, _FLOATS, _STRINGS = Attribute("ints", None), Attribute("floats", None
 _DEFAULTS = {"default_int64": Attribute("int", -1), "default_string": Attribute("str", "_Unused")}
 # The kit draws text as single digits.
 _SMALL = Random((4, 5), -1, 4)
+_LARGE = Random((30, 21), -1, 9)
 
 
 def _looked_up(x: Spec, operator_name: str, attributes: Attributes) -> Spec:
@@ -36,7 +37,8 @@ def _looked_up(x: Spec, operator_name: str, attributes: Attributes) -> Spec:
 
 def _label_encoder_cases() -> Iterator[Case]:
     yield Case(_SMALL, classes_strings=["3", "1", "7"])
-    yield Case(_SMALL, keys_strings=["3", "1", "3"], values_floats=[0.5, 2, 4], default_float=9.0)
+    for texts in (_SMALL, _LARGE):
+        yield Case(texts, keys_strings=["3", "1", "3"], values_floats=[0.5, 2, 4], default_float=9.0)
     yield Case(_SMALL, keys_int64s=[3, 1, 2], values_strings=["c", "a", "b"])
     yield Case([[0.0, np.nan], [1.5, -0.0]] * 2, keys_floats=[np.nan, 0, 1.5, 7], values_int64s=[1, 2, 3, 4])
     for dtype in ("int64", "int32", "int16", "float32", "float64"):
@@ -75,7 +77,9 @@ def label_encoder(x: Spec, **attributes: Any) -> Spec:
     domain=DOMAIN,
     attributes={"cats_int64s": _INTEGERS, "cats_strings": _STRINGS, **_DEFAULTS},
     validate=lambda attributes: Lookup.of("CategoryMapper", attributes, INT64),
-    cases=lambda: [Case(x, cats_int64s=[2, 0, 3], cats_strings=["5", "1", "8"]) for x in (_SMALL, (0,))],
+    cases=lambda: [
+        Case(x, cats_int64s=[2, 0, 3], cats_strings=["5", "1", "8"]) for x in (_SMALL, _LARGE, (0,))
+    ],
 )
 def category_mapper(x: Spec, **attributes: Any) -> Spec:
     """The number of each text, or the text of each number, or a default."""

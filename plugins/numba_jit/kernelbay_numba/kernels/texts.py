@@ -6,34 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbay import Array, Call, Context, PerfRecord
-from kernelbay.native import Address, Step
-from kernelbay.ops import ceil_div, texts_of
+from kernelbay.ops import texts_of
 from kernelbay_numba.kernels.automata import Automaton, automaton_of
-from kernelbay_numba.steps.replays import as_function
+from kernelbay_numba.steps.messages import (
+    MessageArguments,
+    Messages,
+    encoded,
+    message_arguments,
+    message_launch,
+)
 from kernelbay_numba.target import NumbaKernel
-from kernelbay_numba.toolkit import Elements, Target, Word, Words, flat
-
-# The lengths of the texts are data, so the cost of each can only be guessed.
-_COST_PER_MESSAGE = 16
-
-
-class Messages(NamedTuple):
-    """Runs of bytes in one array."""
-
-    content: Array
-    starts: Array
-    ends: Array
-
-
-class MessageArguments(NamedTuple):
-    """The arrays of `Messages`, and a result with an element for each."""
-
-    content: Elements
-    starts: Words
-    ends: Words
-    y: Word
-    count: Word
-    count_per_task: Word
+from kernelbay_numba.toolkit import Elements, Word
 
 
 class MatchArguments(NamedTuple):
@@ -80,12 +63,12 @@ class FullMatch(_OnMessages):
         self, call: Call, prepared: Automaton, record: PerfRecord, context: Context
     ) -> Callable[..., None]:
         target = self.target(context)
-        messages = _message_arguments(target, call)
+        messages = message_arguments(target, call.input(0).size)
         arguments = MatchArguments(messages, next_states=prepared.next_states, accepts=prepared.accepts)
-        return _launch(target, "texts.full_match", arguments)
+        return message_launch(target, "texts.full_match", arguments)
 
     def _messages(self, x: Array) -> Messages:
-        return _encoded(texts_of(x), errors="surrogatepass")  # A stray byte then counts as one character.
+        return encoded(texts_of(x), errors="surrogatepass")  # A stray byte then counts as one character.
 
 
 class MurmurHash(_OnMessages):
@@ -98,40 +81,13 @@ class MurmurHash(_OnMessages):
         self, call: Call, prepared: None, record: PerfRecord, context: Context
     ) -> Callable[..., None]:
         target = self.target(context)
-        arguments = HashArguments(_message_arguments(target, call), seed=call.attributes["seed"] % 2**32)
-        return _launch(target, "texts.murmur_hash", arguments)
+        arguments = HashArguments(
+            message_arguments(target, call.input(0).size), seed=call.attributes["seed"] % 2**32
+        )
+        return message_launch(target, "texts.murmur_hash", arguments)
 
     def _messages(self, x: Array) -> Messages:
         if x.dtype.hasobject:
-            return _encoded(texts_of(x), errors="surrogateescape")
+            return encoded(texts_of(x), errors="surrogateescape")
         bounds = np.arange(x.size + 1, dtype=np.int64) * x.itemsize
         return Messages(content=x.ravel().view(np.uint8), starts=bounds[:-1], ends=bounds[1:])
-
-
-def _message_arguments(target: Target, call: Call) -> MessageArguments:
-    count = call.input(0).size
-    return MessageArguments(
-        content=Address.input(0),
-        starts=Address.input(1),
-        ends=Address.input(2),
-        y=Address.output(),
-        count=count,
-        count_per_task=ceil_div(max(count, 1), target.task_count(count * _COST_PER_MESSAGE)),
-    )
-
-
-def _launch(target: Target, routine: str, arguments: MatchArguments | HashArguments) -> Callable[..., None]:
-    tasks = ceil_div(arguments.messages.count, arguments.messages.count_per_task)
-    step = Step(target.routine(routine), flat(arguments), tasks)
-    return as_function(step, target.context, inputs=len(Messages._fields))
-
-
-def _encoded(texts: list[str], errors: str) -> Messages:
-    """At least one text, in UTF-8. Encoding them all at once is many times quicker than one by one."""
-    content = np.frombuffer(("\0".join(texts) + "\0").encode(errors=errors), np.uint8)
-    (ends,) = (content == 0).nonzero()
-    if len(ends) > len(texts):  # Some text has a NUL of its own.
-        ends = np.cumsum([len(text.encode(errors=errors)) + 1 for text in texts]) - 1
-    starts = np.zeros(len(texts), np.int64)
-    starts[1:] = ends[:-1] + 1
-    return Messages(content, starts, ends)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernelbay_numba.kernels.automata import DEAD, START
-from kernelbay_numba.kernels.texts import HashArguments, MatchArguments, MessageArguments
+from kernelbay_numba.kernels.texts import HashArguments, MatchArguments
 from kernelbay_numba.simd import (
     Ref,
     Routine,
@@ -16,12 +16,13 @@ from kernelbay_numba.simd import (
     round_down,
     section,
 )
+from kernelbay_numba.steps.messages import MessageArguments
 from kernelbay_numba.toolkit import InstructionSet
 
 _LOW_HALF = 2**32 - 1
 
 
-def _messages_of_task(messages: MessageArguments, task: Value) -> Iterator[tuple[Value, Ref, Value]]:
+def messages_of_task(messages: MessageArguments, task: Value) -> Iterator[tuple[Value, Ref, Value]]:
     """A loop that gives each message's number, bytes and length."""
     for number in items_of_task(task, messages.count_per_task, messages.count):
         start = messages.starts[number]
@@ -32,7 +33,7 @@ def full_match(_isa: InstructionSet) -> Routine:
     def match_texts(arguments: MatchArguments, task: Value, _scratch: Ref) -> None:
         next_states = pointer_at(arguments.next_states, "uint16")
         y = pointer_at(arguments.messages.y, "bool")
-        for number, text, length in _messages_of_task(arguments.messages, task):
+        for number, text, length in messages_of_task(arguments.messages, task):
             state = Variable(START)
             with section() as leave_if:
                 for offset in loop(0, length):
@@ -48,7 +49,7 @@ def murmur_hash(_isa: InstructionSet) -> Routine:
 
     def hash_messages(arguments: HashArguments, task: Value, _scratch: Ref) -> None:
         y = pointer_at(arguments.messages.y, "uint32")
-        for number, message, length in _messages_of_task(arguments.messages, task):
+        for number, message, length in messages_of_task(arguments.messages, task):
             state = Variable(arguments.seed)
             end_of_words = round_down(length, 4)
             for offset in loop(0, end_of_words, 4):
