@@ -33,6 +33,16 @@ def test_no_keys_give_the_default(agree):
     agree(Op("CategoryMapper", domain=ML, default_int64=5), drawn(WORDS, 300))
 
 
+def test_a_subclass_of_str_counts_as_its_characters(runtime):
+    class Wide(str):
+        def encode(self, encoding="utf-16", errors="strict"):
+            return super().encode(encoding, errors)
+
+    op = Op("LabelEncoder", domain=ML, keys_strings=["a", "a\0", "b"], values_int64s=[1, 2, 3])
+    texts = np.array([Wide("a"), "a\0", "b"] * 100, object)
+    assert runtime.run(op, [texts], backend="numba").tolist() == [1, 2, 3] * 100
+
+
 def ngram_counter(tokens, *, shortest, longest, skipped, mode="TF"):
     """Some 1-grams, 2-grams and 3-grams of the tokens, with repeats among them and among their columns."""
     counts = [len(tokens) // 2, 60, 200]

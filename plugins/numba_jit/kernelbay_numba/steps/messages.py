@@ -55,14 +55,16 @@ def message_launch(target: Target, routine: str, arguments: Any) -> Callable[...
 
 
 def encoded(texts: list[str], errors: str) -> Messages:
-    """At least one text, in UTF-8. A routine may read a whole word from any byte of a text.
+    """The texts in UTF-8. A routine may read a whole word from any byte of a text.
 
     Encoding them all at once is many times quicker than one by one.
     """
     content = np.frombuffer(("\0".join(texts) + "\0" * (1 + WORD_BYTES)).encode(errors=errors), np.uint8)
     (ends,) = (content[:-WORD_BYTES] == 0).nonzero()
-    if len(ends) > len(texts):  # Some text has a NUL of its own.
-        ends = np.cumsum([len(text.encode(errors=errors)) + 1 for text in texts]) - 1
+    if len(ends) > len(texts):  # Some text has a NUL of its own, or there are no texts.
+        # `join` ignores a subclass's `encode`, whose lengths could lead a routine past the content.
+        sizes = [len(str.encode(text, errors=errors)) + 1 for text in texts]
+        ends = np.cumsum(sizes, dtype=np.int64) - 1
     starts = np.zeros(len(texts), np.int64)
     starts[1:] = ends[:-1] + 1
     return Messages(content, starts, ends)
