@@ -5,15 +5,16 @@ import weakref
 import numpy as np
 
 from graph.helpers import REFERENCE, model_of
+from kernelbay import Runtime
 
 NAMES = [f"y{number}" for number in range(8)]
 SIZE = 70_000
 
 
-def scaler():
+def scaler(runtime=REFERENCE):
     body = " ".join(f"{name} = Mul(x, c{name})" for name in NAMES)
     factors = {f"c{name}": np.float32(number + 2) for number, name in enumerate(NAMES)}
-    return REFERENCE.load(model_of(f"g (float[n] x) => ({', '.join(NAMES)}) {{ {body} }}", **factors))
+    return runtime.load(model_of(f"g (float[n] x) => ({', '.join(NAMES)}) {{ {body} }}", **factors))
 
 
 def run(model, value, size=SIZE):
@@ -28,6 +29,16 @@ def test_a_slightly_longer_run_takes_the_memory_of_dropped_results():
     model = scaler()
     first = addresses(run(model, 1))
     assert addresses(run(model, 2, SIZE + 1)) == first
+
+
+def test_a_plan_that_is_patched_for_each_new_length_reuses_memory_too():
+    model = scaler(Runtime(threads=2))
+    first = addresses(run(model, 1))
+    for growth in range(1, 12):
+        results = run(model, growth, SIZE + growth)
+        assert addresses(results) == first
+        np.testing.assert_array_equal(results["y1"], np.full(SIZE + growth, 3 * growth))
+        del results
 
 
 def test_results_and_their_views_are_never_overwritten():

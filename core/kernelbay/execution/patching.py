@@ -13,6 +13,7 @@ from kernelbay.devices.device import CACHE_LINE
 from kernelbay.errors import out_of_memory
 from kernelbay.execution.binding import BoundCall
 from kernelbay.execution.executor import Executor
+from kernelbay.execution.recycling import MANY_RESULTS
 from kernelbay.execution.segments import Buffers, PythonSegment
 from kernelbay.kernels.delegates import Delegate
 from kernelbay.kernels.kernel import Context
@@ -122,7 +123,10 @@ class Patcher:
             copy = _Copy(self)
         try:
             arena = self._arenas.lease(copy.arena_size, copy.slot_offsets)
-            results = list(starmap(np.empty, fresh))
+            if len(fresh) >= MANY_RESULTS:
+                results = self._arenas.recycler.allocate(fresh)
+            else:
+                results = list(starmap(np.empty, fresh))
         except MemoryError as error:
             raise out_of_memory(error, "the model") from error
         buffers = [arena.memory, *inputs, *results, *arena.slots]
