@@ -4,7 +4,7 @@ from kernelbay.native import CACHE_LINE
 from kernelbay_numba.routines.boxes import Box, box_routine
 from kernelbay_numba.routines.copy import copy_row
 from kernelbay_numba.routines.indices import checked, moved
-from kernelbay_numba.simd import Routine, loop, prefetch, select
+from kernelbay_numba.simd import Routine, loop, prefetch, select, when
 from kernelbay_numba.steps.indices import IndexedAxis
 from kernelbay_numba.toolkit import InstructionSet
 
@@ -21,12 +21,19 @@ def elements(_isa: InstructionSet, itemsize: int) -> Routine:
         picks_from_a_line = (data.column_stride == 0) & (axis.stride == itemsize) & (data.row_stride != 0)
         is_dense = line_bytes <= (box.end_column - box.first_column) * CACHE_LINE
         bytes_ahead = select(picks_from_a_line & is_dense, line_bytes, 0)
+        # With strides that are known when it is compiled, a pick needs no multiplication.
+        is_contiguous = picks_from_a_line & (indices.column_stride == 8) & (y.column_stride == itemsize)
         for row in loop(box.first_row, box.end_row):
             for offset in loop(0, bytes_ahead, CACHE_LINE):
                 prefetch(data.row(row + 1).address + offset, level=1)
-            for column in loop(box.first_column, box.end_column):
-                with checked(indices.at(row, column)[0], axis.size, box) as position:
-                    y.at(row, column)[0] = moved(data.at(row, column), position, axis, dtype)[0]
+            with when(is_contiguous):
+                for column in loop(box.first_column, box.end_column):
+                    with checked(indices.row(row)[column], axis.size, box) as position:
+                        y.row(row)[column] = data.row(row)[position]
+            with when(~is_contiguous):
+                for column in loop(box.first_column, box.end_column):
+                    with checked(indices.at(row, column)[0], axis.size, box) as position:
+                        y.at(row, column)[0] = moved(data.at(row, column), position, axis, dtype)[0]
 
     return box_routine(IndexedAxis, [dtype, "int64", dtype], visit)
 
