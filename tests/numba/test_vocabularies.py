@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from kernelbay import Op
+from kernelbay import Op, OutOfRangeError
 
 ML = "ai.onnx.ml"
 rng = np.random.default_rng(0)
@@ -27,6 +27,22 @@ def test_each_text_gets_the_value_of_its_last_key(agree, keys):
         agree(Op("LabelEncoder", domain=ML, keys_strings=keys, values_int64s=numbers), x)
         agree(Op("LabelEncoder", domain=ML, keys_strings=keys, values_strings=keys[::-1]), x)
         agree(Op("CategoryMapper", domain=ML, cats_strings=keys, cats_int64s=numbers), x)
+
+
+@pytest.mark.parametrize("categories", [AWKWARD[::2], AWKWARD * 2, ["a"]], ids=len)
+def test_each_text_sets_the_place_of_its_last_category(agree, categories):
+    texts = drawn([*AWKWARD, None, np.nan, b"a", 7], 40, 50)
+    for x in (texts, texts.T):
+        agree(Op("OneHotEncoder", domain=ML, cats_strings=categories), x)
+
+
+def test_a_text_of_no_category_is_named_where_that_is_an_error(runtime):
+    op = Op("OneHotEncoder", domain=ML, cats_strings=["a", "b"], zeros=0)
+    texts = np.array([["a", "b"]] * 200, object).T
+    assert runtime.run(op, [texts], backend="numba").tolist() == [[[1, 0]] * 200, [[0, 1]] * 200]
+    texts[1, 70] = "c"
+    with pytest.raises(OutOfRangeError, match="'c' is none of the 2 categories"):
+        runtime.run(op, [texts], backend="numba")
 
 
 def test_no_keys_give_the_default(agree):

@@ -133,6 +133,7 @@ _WITHOUT_HALVES: _Table = {
     "texts.FullMatch": ("RegexFullMatch",),
     "texts.MurmurHash": ("com.microsoft.MurmurHash3",),
     "vocabularies.TextEncoder": ("ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper"),
+    "vocabularies.TextOneHot": ("ai.onnx.ml.OneHotEncoder",),
     "vocabularies.NGramCounts": ("TfIdfVectorizer",),
     "features.Scaler": ("ai.onnx.ml.Scaler",),
     "features.Normalizer": ("ai.onnx.ml.Normalizer",),

@@ -87,7 +87,7 @@ def category_mapper(x: Spec, **attributes: Any) -> Spec:
 
 
 def _one_hot_cases() -> Iterator[Case]:
-    for x in (_SMALL, (0, 2), Random((), 0, 3)):
+    for x in (_SMALL, _LARGE, (0, 2), Random((), 0, 3)):
         yield from (Case(x, cats_int64s=[2, 0, 3]), Case(x, cats_strings=["5", "1", "8"]))
     yield Case([1, 4, 1], cats_int64s=[4, 1, 4], zeros=0)
 

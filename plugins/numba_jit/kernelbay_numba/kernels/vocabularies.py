@@ -1,11 +1,11 @@
-"""Looking many texts or n-grams up in a hash table: LabelEncoder, CategoryMapper and TfIdfVectorizer."""
+"""Looking many texts or n-grams up in a hash table, for the encoders of categories and TfIdfVectorizer."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelbay import Array, Call, Context, PerfRecord
+from kernelbay import Array, Call, Context, OutOfRangeError, PerfRecord
 from kernelbay.native import Address, Step
 from kernelbay.ops import Lookup, NGrams, texts_of
 from kernelbay_numba.steps.messages import (
@@ -94,9 +94,7 @@ class _Encoding(NamedTuple):
     values: Array
 
 
-class TextEncoder(NumbaKernel):
-    """Looks each text up in a hash table, in native code."""
-
+class _TextLookUp(NumbaKernel):
     name = "hash_table"
     dtypes = ("object",)
     takes_recorded_sizes = False
@@ -105,6 +103,10 @@ class TextEncoder(NumbaKernel):
         if call.input(0).size < _FEWEST_TEXTS:
             return f"is quicker than a dict only from {_FEWEST_TEXTS} texts on"
         return None
+
+
+class TextEncoder(_TextLookUp):
+    """Looks each text up in a hash table, in native code."""
 
     def prepare(self, call: Call, record: PerfRecord, context: Context) -> _Encoding:
         lookup = Lookup.of(self.op, call.attributes, call.input(0).dtype)
@@ -118,6 +120,28 @@ class TextEncoder(NumbaKernel):
         find, values = launch
         # The numbers are all in range, and in its default mode `take` would write to a buffer first.
         values.take(find(inputs[0]), out=outputs[0].reshape(-1), mode="clip")
+
+
+class TextOneHot(_TextLookUp):
+    """Looks each text up in a hash table, in native code, and sets that place in a row of zeros."""
+
+    def prepare(self, call: Call, record: PerfRecord, context: Context) -> HashTable:
+        return _hash_table(self.target(context), _as_messages(list(call.attributes["cats_strings"])))
+
+    def reshape(self, call: Call, prepared: HashTable, record: PerfRecord, context: Context) -> Any:
+        return _text_finder(self.target(context), prepared, call.input(0).size), call.attributes["zeros"]
+
+    def run(self, launch: Any, inputs: Sequence[Any], outputs: Sequence[Array], context: Context) -> None:
+        find, allows_unknown = launch
+        (x,), (y,) = inputs, outputs
+        count = y.shape[-1]
+        numbers = find(x)
+        (known,) = (numbers < count).nonzero()
+        if len(known) < x.size and not allows_unknown:
+            unknown = x.item(numbers.argmax())
+            raise OutOfRangeError(f"{unknown!r} is none of the {count} categories, and `zeros` is 0")
+        y.fill(0)
+        y.reshape(-1)[known * count + numbers[known]] = 1
 
 
 class _Vocabulary(NamedTuple):
