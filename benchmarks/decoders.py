@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any, Protocol
@@ -13,9 +14,11 @@ import engines
 import numpy as np
 from engines import ORT
 from harness import OURS, THREADS, Once, command_line, compare, print_heading, print_row, report, serve
+from llama_cpp_peer import LlamaCpp
 from zoo import fetch
 
 GENAI = "onnxruntime-genai"
+LLAMA_CPP = "llama.cpp"
 TIMED_TOKENS = 64
 PROMPT = "a prompt of 512 tokens"
 PAGE_TOKENS = 512
@@ -113,6 +116,8 @@ def build(engine: str, work: str) -> Callable[[], Any]:
     decoder: Decoder
     if engine == GENAI:
         decoder = GenAI(capacity=len(ids) + 1)
+    elif engine == LLAMA_CPP:
+        decoder = LlamaCpp(fetch("smollm2-gguf"), capacity=len(ids) + 1)
     elif engine == OURS and work not in PLAIN:
         decoder = Streamed()
     else:
@@ -203,7 +208,10 @@ def main() -> None:
         return
     model_path()
     streamed = [*STREAMED, PROMPT]
-    times = compare({OURS: [*streamed, *PLAIN], ORT: [*streamed, *PLAIN], GENAI: streamed}, given, TOLERANCE)
+    works = {OURS: [*streamed, *PLAIN], ORT: [*streamed, *PLAIN], GENAI: streamed}
+    if find_spec("llama_cpp"):
+        works[LLAMA_CPP] = streamed
+    times = compare(works, given, TOLERANCE)
     for work in times.keys() - {PROMPT}:
         times[work] = {engine: seconds / TIMED_TOKENS for engine, seconds in times[work].items()}
     report("milliseconds", times)

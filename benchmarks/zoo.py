@@ -18,6 +18,7 @@ FOLDER = Path(os.environ.get("KERNELBAY_MODELS") or user_cache_path("kernelbay-b
 Export = Callable[[Path], None]
 """Writes a model to the path that it is given."""
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
@@ -218,7 +219,7 @@ def _decoder(precision: str) -> Export:
     def export(path: Path) -> None:
         from huggingface_hub import snapshot_download
 
-        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct")
+        source = snapshot_download(SMOLLM2)
         builder = Path(find_spec("onnxruntime_genai").origin).with_name("models") / "builder.py"
         options = ["-p", precision, "-e", "cpu", "--extra_options", "hf_token=false"]
         subprocess.run(
@@ -226,6 +227,13 @@ def _decoder(precision: str) -> Export:
         )
 
     return export
+
+
+def _decoder_as_gguf(path: Path) -> None:
+    from huggingface_hub import snapshot_download
+    from llama_cpp_peer import write_q4_0
+
+    write_q4_0(Path(snapshot_download(SMOLLM2)), path)
 
 
 LIGHT = [
@@ -266,6 +274,7 @@ EXPORTS = {
     "lstm": _lstm,
     "smollm2": _decoder("fp32"),
     "smollm2-int4": _decoder("int4"),
+    "smollm2-gguf": _decoder_as_gguf,
     "distilgpt2": _with_optimum("distilbert/distilgpt2", "text-generation-with-past"),
     "whisper_tiny": _with_optimum(
         "openai/whisper-tiny", "automatic-speech-recognition-with-past", main_file="decoder_model_merged.onnx"
@@ -287,17 +296,21 @@ def fetch(name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(*DOWNLOADS[name]))
-    path = FOLDER / name / "model.onnx"
+    path = FOLDER / name / _file_name(name)
     if not path.exists():
         subprocess.run([sys.executable, __file__, name], check=True, stdout=sys.stderr)
     return path
+
+
+def _file_name(name: str) -> str:
+    return "model.gguf" if name.endswith("-gguf") else "model.onnx"
 
 
 def _export(name: str) -> None:
     # The folder gets its name last, so that an interrupted export is not taken for a whole one.
     partial = FOLDER / f"{name}.partial"
     partial.mkdir(parents=True, exist_ok=True)
-    EXPORTS[name](partial / "model.onnx")
+    EXPORTS[name](partial / _file_name(name))
     partial.rename(FOLDER / name)
 
 
