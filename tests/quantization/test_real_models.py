@@ -1,4 +1,8 @@
-"""Trained models on the real kernels and the real clock. Which steps gain depends on the machine."""
+"""Trained models on the real kernels.
+
+The clock is the one by which narrower arithmetic always wins. By the real one, some processors gain nothing
+from integers, and the model would stay in float32 with no error to check.
+"""
 
 from pathlib import Path
 
@@ -11,7 +15,7 @@ from hub import hub_file
 from kernelbay import Runtime
 from models.networks import resnet18
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("seconds")]
 
 
 def check_on_fresh_inputs(model, samples, tolerance):
