@@ -264,6 +264,8 @@ _CONVOLUTIONS: list[tuple[Shape, Shape, Mapping[str, Any]]] = [
     ((1, 4, 11), (6, 2, 3), {"group": 2, "dilations": [2], "pads": [2, 1]}),
     ((0, 2, 4, 4), (3, 2, 2, 2), {}),
     ((2, 35, 5, 6), (19, 35, 3, 3), {"pads": [1, 0, 1, 2]}),
+    # A slow backend is given only small cases, and its kernel for 3×3 filters needs one too.
+    ((1, 33, 5, 4), (6, 33, 3, 3), {"pads": [1, 1, 1, 1]}),
 ]
 
 
