@@ -1,4 +1,4 @@
-"""Trained models on the real kernels.
+"""Models on the real kernels.
 
 The clock is the one by which narrower arithmetic always wins. By the real one, some processors gain nothing
 from integers, and the model would stay in float32 with no error to check.
@@ -14,6 +14,8 @@ from tokenizers import Tokenizer
 from hub import hub_file
 from kernelbay import Runtime
 from models.networks import resnet18
+from onnx_helpers import floats
+from saved_helpers import assert_same, run_without_compiler, with_weights
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("seconds")]
 
@@ -54,3 +56,18 @@ def test_resnet18_on_parts_of_photographs(tmp_path):
     saved = runtime.load_saved(tmp_path / "small.kbay")
     assert np.array_equal(saved.run(samples[1])["logits"], small.run(samples[1])["logits"])
     assert saved.quantization == small.quantization
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_saved_model_keeps_its_quantisation_and_the_report(tmp_path):
+    runtime = Runtime(threads=2)
+    text = "g (float[n, 512] x) => (float[n, 512] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, v) }"
+    model = runtime.load(with_weights(text, w=(512, 512), v=(512, 512)))
+    small = model.quantize([{"x": floats(128, 512)} for _ in range(6)], tolerance=0.1)
+    assert [step.precision for step in small.quantization.steps] == ["int8", "int8"]
+    saved_for, other = {"x": floats(128, 512)}, {"x": floats(70, 512)}
+    small.save(tmp_path / "m.kbay", saved_for)
+    loaded = runtime.load_saved(tmp_path / "m.kbay")
+    assert loaded.quantization == small.quantization
+    assert_same(run_without_compiler(tmp_path / "m.kbay", saved_for), small.run(saved_for))
+    assert_same(loaded.run(other), small.run(other))

@@ -233,16 +233,3 @@ def test_it_keeps_its_tuning_and_stores_none_of_it(tmp_path):
     assert choices(elsewhere.load_saved(tmp_path / "again.kbay")) == choices(tuned)
     assert all(source != "stored record" for _, _, source in choices(elsewhere.load(network())))
     assert not (tmp_path / "there" / "records.sqlite").exists()
-
-
-@pytest.mark.slow
-def test_it_keeps_its_quantisation_and_the_report(runtime, tmp_path):
-    text = "g (float[n, 512] x) => (float[n, 512] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, v) }"
-    model = runtime.load(with_weights(text, w=(512, 512), v=(512, 512)))
-    small = model.quantize([{"x": floats(128, 512)} for _ in range(6)], tolerance=0.1)
-    saved_for, other = {"x": floats(128, 512)}, {"x": floats(70, 512)}
-    small.save(tmp_path / "m.kbay", saved_for)
-    loaded = runtime.load_saved(tmp_path / "m.kbay")
-    assert loaded.quantization == small.quantization
-    assert_same(run_without_compiler(tmp_path / "m.kbay", saved_for), small.run(saved_for))
-    assert_same(loaded.run(other), small.run(other))
